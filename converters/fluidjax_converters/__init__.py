@@ -1,0 +1,1 @@
+"""Exporters that turn a Fluid model into something that needs no Paddle."""

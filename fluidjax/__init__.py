@@ -1,0 +1,1 @@
+"""PaddlePaddle Fluid, rebuilt on JAX."""

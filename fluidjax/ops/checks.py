@@ -1,0 +1,133 @@
+"""Checks on values that still work under jit, where XLA would clamp a bad index in silence.
+
+A check on known values raises at once. A check on traced values goes into the `Status` of the
+enclosing `collect`, which the caller returns from the computation and inspects on the host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.errors import OpError
+from fluidjax.values.arrays import is_traced, namespace
+
+# The number of the first failed check (0 if none), then the two integers that its message quotes.
+Status: TypeAlias = Array
+
+
+class Collector:
+    """The checks made while tracing one computation."""
+
+    def __init__(self, outer: Collector | None) -> None:
+        self.messages: list[tuple[str, str]] = outer.messages if outer else []
+        self.where: str = outer.where if outer else ""
+        self.status: Status | None = None
+        self._guarded: dict[int, Array] = {}
+
+    def add(self, status: Status) -> None:
+        earlier = self.status
+        self.status = status if earlier is None else jnp.where(earlier[0] != 0, earlier, status)
+        self._guarded.clear()
+
+    def result(self) -> Status:
+        """The status so far, in a fixed shape that a loop can carry."""
+        return passed() if self.status is None else self.status
+
+    def keep_if_failed(self, new: Array, old: Array) -> Array:
+        """`old` if any check failed, else `new`."""
+        if self.status is None or id(new) in self._guarded:
+            return new
+        return jnp.where(self.status[0] == 0, new, old)
+
+
+_collector: contextvars.ContextVar[Collector | None] = contextvars.ContextVar(
+    "collector", default=None
+)
+
+
+def passed() -> Status:
+    return jnp.zeros(3, int)
+
+
+@contextlib.contextmanager
+def collect() -> Iterator[Collector]:
+    """Gather the traced checks made inside.
+
+    The body of a `lax.scan`, `lax.cond` or `jax.vjp` that makes checks needs its own `collect`:
+    return the status from the body, and pass it to `report` outside.
+    """
+    collector = Collector(_collector.get())
+    token = _collector.set(collector)
+    try:
+        yield collector
+    finally:
+        _collector.reset(token)
+
+
+def report(status: Status | None) -> None:
+    """Hand the status of an inner `collect` to the enclosing one."""
+    collector = _collector.get()
+    if collector is not None and status is not None:
+        collector.add(status)
+
+
+def blame(where: str) -> None:
+    """Name the op that the following checks belong to."""
+    if collector := _collector.get():
+        collector.where = where
+
+
+def raise_if_failed(status: Any, messages: list[tuple[str, str]]) -> None:
+    number, *quoted = np.asarray(status).tolist()
+    if number:
+        where, message = messages[number - 1]
+        raise OpError(f"{where}: {message.format(*quoted)}")
+
+
+def check(ok: Any, message: str, *values: Any) -> None:
+    """Fail unless `ok` holds everywhere.
+
+    `message` has a `{}` for each of up to two integer `values`, which broadcast against `ok`.
+    """
+    if not is_traced(ok):
+        if not np.all(ok):
+            quoted = [np.broadcast_to(value, np.shape(ok))[~np.asarray(ok)][0] for value in values]
+            raise OpError(message.format(*quoted))
+        return
+    collector = _collector.get()
+    if collector is None or ok.size == 0:
+        return
+    collector.messages.append((collector.where, message))
+    lowest = jnp.iinfo(passed().dtype).min
+    culprits = [jnp.where(ok, lowest, jnp.asarray(value).astype(int)).max() for value in values]
+    number = jnp.where(ok.all(), 0, len(collector.messages))
+    collector.add(jnp.stack([number, *culprits, 0, 0][:3]).astype(int))
+
+
+def check_index(index: Any, size: int, what: str, *, unless: Any = False) -> None:
+    """Fail unless each `index` is in [0, size), or excused by `unless`."""
+    ok = namespace(index, unless).logical_or((index >= 0) & (index < size), unless)
+    check(ok, f"{what} {{}} is outside the range [0, {size})", index)
+
+
+def update_rows(table: Array, rows: Array, values: Array, *, add: bool = False) -> Array:
+    """Write or add `values` to some rows of a table, unless a check has failed.
+
+    Rows past the end are dropped. Skipping the write here spares the step a `where` over the
+    whole table, which would copy it.
+    """
+    collector = _collector.get()
+    if collector is not None and collector.status is not None:
+        rows = jnp.where(collector.status[0] == 0, rows, table.shape[0])
+    target = jnp.asarray(table).at[rows]
+    updated = target.add(values, mode="drop") if add else target.set(values, mode="drop")
+    if collector is not None:
+        collector._guarded[id(updated)] = updated
+    return updated

@@ -1,0 +1,80 @@
+"""Running an op written for dense arrays on padded rows, without the padding showing."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fluidjax.ops.checks import check
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_inexact, per_row, resize_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class RowWise:
+    """Declares that row i of every output depends on row i of the inputs, and on no other row.
+
+    Attributes:
+        slots: The inputs that hold rows, the first by default. The others are shared by all rows.
+        when: Takes the op's arguments, and says whether this call is row-wise. Default: all are.
+        broadcast: Whether a dense input of lower rank, or of one row, is shared by all rows.
+    """
+
+    slots: str = ""
+    when: Callable[..., bool] | None = None
+    broadcast: bool = False
+
+
+ROW_WISE = RowWise()
+
+
+def align(x: Ragged | Array, lead: Ragged) -> Array:
+    """The rows of `x` at the capacity of `lead`, which must have as many real ones."""
+    values, rows = (x.values, x.num_rows) if isinstance(x, Ragged) else (x, x.shape[0])
+    if not (isinstance(x, Ragged) and _same_rows(x, lead)):
+        message = "the inputs must have the same number of rows, but have {} and {}"
+        check(lead.num_rows == rows, message, lead.num_rows, rows)
+    return resize_rows(values, lead.capacity)
+
+
+def _same_rows(x: Ragged, y: Ragged) -> bool:
+    if x.offsets and y.offsets:
+        return x.offsets[-1] is y.offsets[-1]
+    return not x.offsets and not y.offsets and x.count is not None and x.count is y.count
+
+
+def harmless(values: Array, lead: Ragged) -> Array:
+    """Fill the padding with a real row.
+
+    Zeros would not do: a zero cotangent times an infinite slope is NaN, and that NaN would be
+    summed into the gradient of whatever the rows share.
+    """
+    if lead.capacity == 0:
+        return values
+    first = jnp.where(lead.num_rows > 0, values[:1], jnp.asarray(is_inexact(values), values.dtype))
+    return jnp.where(per_row(lead.mask, values), values, lax.stop_gradient(first))
+
+
+def map_rows(
+    function: Callable[..., Any], lead: Ragged, rows: Sequence[Any], *, shares: bool = True
+) -> Any:
+    """Apply a row-wise `function` to `rows`, each aligned with `lead`, and return its arrays.
+
+    If the function `shares` no floating-point operand between rows, what the padding holds stays
+    in the padding, forward and backward, and only indices need care.
+    """
+
+    def enter(x: Ragged | Array) -> Array:
+        values = align(x, lead)
+        return harmless(values, lead) if shares or not is_inexact(values) else values
+
+    def leave(y: Array) -> Array:
+        return lead.with_values(y).masked() if shares and is_inexact(y) else y
+
+    inputs = jax.tree.map(enter, list(rows), is_leaf=lambda x: isinstance(x, Ragged))
+    return jax.tree.map(leave, function(*inputs))

@@ -1,0 +1,1 @@
+"""Everything mutable: scopes, compile caches, executors and models."""

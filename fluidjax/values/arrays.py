@@ -1,0 +1,36 @@
+"""Helpers that treat NumPy arrays (known while tracing) and JAX arrays alike."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def namespace(*values: Any) -> Any:
+    """NumPy unless some value is a JAX array, so that shape arithmetic stays known under jit."""
+    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(values)) else np
+
+
+def is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def is_inexact(value: Any) -> bool:
+    return hasattr(value, "dtype") and bool(jnp.issubdtype(value.dtype, jnp.inexact))
+
+
+def per_row(vector: Array, like: Array) -> Array:
+    """Give `vector` trailing axes, so that it broadcasts against the rows of `like`."""
+    return vector.reshape(vector.shape + (1,) * (like.ndim - vector.ndim))
+
+
+def resize_rows(x: Array, rows: int, *, repeat_last: bool = False) -> Array:
+    """Cut `x` to `rows` rows, or extend it with zeros or with its last row."""
+    if rows <= x.shape[0]:
+        return x if rows == x.shape[0] else x[:rows]
+    xp, missing = namespace(x), (rows - x.shape[0], *x.shape[1:])
+    filler = xp.broadcast_to(x[-1:], missing) if repeat_last else xp.zeros(missing, x.dtype)
+    resized: Array = xp.concatenate([x, filler])
+    return resized

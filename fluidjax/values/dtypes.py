@@ -1,0 +1,33 @@
+"""Fluid's numbers for element types, as they appear in `dtype` attributes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fluidjax.errors import UnsupportedError
+
+_DTYPES: dict[int, Any] = {
+    0: np.bool_,
+    1: np.int16,
+    2: np.int32,
+    3: np.int64,
+    4: np.float16,
+    5: np.float32,
+    6: np.float64,
+    19: np.uint64,
+    20: np.uint8,
+    21: np.int8,
+    22: jnp.bfloat16,
+    23: np.complex64,
+    24: np.complex128,
+}
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = 0, 2, 3, 5, 6
+
+
+def dtype_of(code: int) -> np.dtype[Any]:
+    """The dtype that `code` stands for, narrowed to 32 bits where JAX's x64 mode is off."""
+    if code not in _DTYPES:
+        raise UnsupportedError(f"{code} is not the number of an element type")
+    return np.dtype(jax.dtypes.canonicalize_dtype(_DTYPES[code]))
