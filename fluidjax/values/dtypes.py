@@ -8,7 +8,7 @@ import numpy as np
 
 from fluidjax.errors import UnsupportedError
 
-_DTYPES: dict[int, Any] = {
+DTYPES: dict[int, Any] = {
     0: np.bool_,
     1: np.int16,
     2: np.int32,
@@ -28,6 +28,6 @@ BOOL, INT32, INT64, FLOAT32, FLOAT64 = 0, 2, 3, 5, 6
 
 def dtype_of(code: int) -> np.dtype[Any]:
     """The dtype that `code` stands for, narrowed to 32 bits where JAX's x64 mode is off."""
-    if code not in _DTYPES:
+    if code not in DTYPES:
         raise UnsupportedError(f"{code} is not the number of an element type")
-    return np.dtype(jax.dtypes.canonicalize_dtype(_DTYPES[code]))
+    return np.dtype(jax.dtypes.canonicalize_dtype(DTYPES[code]))
