@@ -1,0 +1,97 @@
+"""Finding a model's files from whatever path a user has."""
+
+from pathlib import Path
+
+from fluidjax.errors import FormatError
+from fluidjax.formats import limits
+from fluidjax.formats.atomic import finish_saves
+from fluidjax.formats.files import Content, content_of, listing, visible, with_suffix
+
+_PARAMS_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
+
+
+def find_program(path: Path) -> Path:
+    """The program file that `path` means: itself, its prefix's, or the only one in its folder."""
+    finish_saves(path.parent)
+    if path.is_file():
+        for suffix in _PARAMS_SUFFIXES:
+            if path.name.endswith(suffix):
+                return _by_prefix(Path(str(path).removesuffix(suffix))) or path
+        return path
+    if path.is_dir() and (program := _search(path)):
+        return program
+    if program := _by_prefix(path):
+        return program
+    if not path.is_dir():
+        raise FormatError(f"{path} does not exist, and nor does {path}.pdmodel")
+    held = listing(entry.name for entry in visible(path)) or "nothing"
+    raise FormatError(
+        f"{path} holds no program (__model__ or a .pdmodel file), only {held}. A checkpoint has "
+        "parameters alone: a model comes from save_inference_model or jit.save"
+    )
+
+
+def find_combined(program: Path, variable_names: set[str]) -> list[Path]:
+    """The files that may hold all the parameters of `program`; only one, if its name says so."""
+    files = [
+        path
+        for path in visible(program.parent)
+        if path.is_file() and path != program and path.name not in variable_names
+    ]
+    prefix = program.name.removesuffix(".pdmodel")
+    for name in (f"{prefix}.pdiparams", program.name.replace("model", "params")):
+        if program.with_name(name) in files:
+            return [program.with_name(name)]
+    if (checkpoint := program.with_name(f"{prefix}.pdparams")) in files:
+        return [checkpoint]
+    # Parameters that bear another program's prefix are that program's.
+    files = [path for path in files if not _has_own_program(path)]
+    usual = [p for p in files if p.name in ("__params__", "params") or p.suffix == ".pdiparams"]
+    return usual or [path for path in files if content_of(path) is Content.TENSORS]
+
+
+def _has_own_program(path: Path) -> bool:
+    return path.suffix in _PARAMS_SUFFIXES and path.with_suffix(".pdmodel").is_file()
+
+
+def _by_prefix(prefix: Path) -> Path | None:
+    legacy, pir = with_suffix(prefix, ".pdmodel"), with_suffix(prefix, ".json")
+    if legacy.is_file():
+        return legacy
+    return pir if content_of(pir) is Content.PIR else None
+
+
+def _search(folder: Path) -> Path | None:
+    level, searched = [folder], 0
+    for _ in range(limits.FOLDER_DEPTH + 1):
+        searched += len(level)
+        if searched > limits.FOLDERS_SEARCHED:
+            raise FormatError(f"{folder} has too many folders to search. Give the model's own")
+        programs = [program for below in level for program in _programs_in(below)]
+        if len(programs) > 1:
+            names = listing(program.relative_to(folder) for program in programs)
+            raise FormatError(f"{folder} holds several programs: {names}. Give the path of one")
+        if programs:
+            return programs[0]
+        level = [entry for below in level for entry in _readable(below) if entry.is_dir()]
+    return None
+
+
+def _programs_in(folder: Path) -> list[Path]:
+    """Usual names count whatever they hold, so that a damaged program is reported as such."""
+    finish_saves(folder)
+    files = [path for path in _readable(folder) if path.is_file()]
+    if usual := [path for path in files if path.name == "__model__" or path.suffix == ".pdmodel"]:
+        return usual
+    contents = {path: content_of(path) for path in files}
+    unreadable = (Content.PIR, Content.EARLY_PICKLE)
+    return [path for path in files if contents[path] is Content.PROGRAM] or [
+        path for path in files if contents[path] in unreadable or path.name == "model"
+    ]
+
+
+def _readable(folder: Path) -> list[Path]:
+    try:
+        return visible(folder)
+    except FormatError:  # such as lost+found
+        return []

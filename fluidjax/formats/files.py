@@ -1,0 +1,109 @@
+"""Opening files, and telling from their first bytes what they hold."""
+
+import contextlib
+import enum
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
+
+from fluidjax.errors import FormatError
+
+PathLike = str | os.PathLike[str]
+HEAD_BYTES = 512
+
+
+class Content(enum.Enum):
+    """What a file holds. The value completes the sentence "The file ..."."""
+
+    PROGRAM = "holds a program"
+    TENSORS = "holds tensors, as a parameters file does"
+    PICKLE = "is a pickle, as .pdparams and .pdopt checkpoints are"
+    ZIP = "is a zip archive"
+    TAR = "is a tar archive or a compressed file"
+    EMPTY = "is empty. Copy or download it again"
+    LFS_POINTER = "is a Git LFS pointer. Run `git lfs pull` to fetch the real file"
+    WEB_PAGE = "is a web page, which a failed download leaves. Download the file again"
+    PIR = (
+        "is a Paddle 3 (PIR) program, which fluidjax does not read. "
+        "Export the model again with FLAGS_enable_pir_api=0 to get a .pdmodel"
+    )
+    EARLY_PICKLE = (
+        "is a pickled program of Paddle 0.11, whose schema later versions dropped. "
+        "Save the model again with Paddle 0.12 or later"
+    )
+    UNKNOWN = "is damaged, or was not written by Paddle"
+
+
+# The first match wins. Paddle's own formats have no magic number, only a predictable start.
+_SIGNATURES = {
+    Content.EMPTY: rb"\Z",
+    Content.TENSORS: rb"\0{4}.{4}\0{4}",
+    Content.PROGRAM: rb"\n[\x80-\xff]{0,4}[\0-\x7f]\x08\0\x10",
+    Content.LFS_POINTER: rb"version https://\S+/spec/v1",
+    Content.PIR: rb'\s*\{.*"(base_code|magic)"',
+    Content.WEB_PAGE: rb"(?i)\s*<(!doctype|html|\?xml)",
+    Content.EARLY_PICKLE: rb"(\x80|\(dp|\}q).*(program_desc_str|fe(ed|tch)_var_names)",
+    Content.PICKLE: rb"\x80[\x02-\x05]",
+    Content.ZIP: rb"PK(\x03\x04|\x05\x06)",
+    Content.TAR: rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|.{257}ustar",
+}
+
+
+def identify(data: bytes) -> Content:
+    matches = (c for c, start in _SIGNATURES.items() if re.match(start, data[:HEAD_BYTES], re.S))
+    return next(matches, Content.UNKNOWN)
+
+
+def content_of(path: Path) -> Content:
+    """What the file at `path` holds. A stray file that cannot be read holds nothing we know."""
+    try:
+        with opened(path) as file:
+            return identify(file.read(HEAD_BYTES))
+    except FormatError:
+        return Content.UNKNOWN
+
+
+@contextlib.contextmanager
+def reporting(action: str, path: PathLike) -> Iterator[None]:
+    """Turn what the operating system refuses into an error that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise FormatError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    with reporting("read", path):
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise FormatError(f"{path} is {'a folder' if path.is_dir() else 'special'}, not a file")
+        with path.open("rb") as file:
+            yield file
+
+
+def inside(folder: Path, name: str, what: str = "variable") -> Path:
+    """The path that `name` has in `folder`. A slash in it makes a subfolder."""
+    windows = PureWindowsPath(name)
+    escapes = windows.root or ".." in windows.parts or (os.name == "nt" and windows.drive)
+    if escapes or "\0" in name or not windows.parts:
+        raise FormatError(f"the {what} {name!r} does not name a file inside {folder}")
+    return folder / name
+
+
+def visible(folder: Path) -> list[Path]:
+    """The entries of `folder`, less hidden ones and what macOS leaves in archives."""
+    with reporting("read", folder):
+        return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "__MACOSX")))
+
+
+def with_suffix(prefix: Path, suffix: str) -> Path:
+    """Unlike `Path.with_suffix`, this keeps the end of a prefix such as `model_v1.2`."""
+    return Path(f"{prefix}{suffix}")
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    items = [str(name) for name in names]
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest

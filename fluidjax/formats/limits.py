@@ -1,0 +1,13 @@
+"""How much a file may ask of us. Each limit is well above what real models need."""
+
+PROGRAM_BYTES = 2**31 - 1  # the most that protobuf can write
+BLOCK_NESTING = 64
+RANK = 32
+LOD_LEVELS = 32
+FOLDER_DEPTH = 4  # how far below the given folder a model is looked for
+FOLDERS_SEARCHED = 1_000
+ARCHIVE_MEMBERS = 100_000
+ARCHIVE_FREE_BYTES = 256 * 2**20  # any archive may expand this far: zeros compress 1,000 times
+ARCHIVE_EXPANSION = 100  # and beyond that, to this many times its own size
+ARCHIVE_HEADER_BYTES = 2**20
+ARCHIVE_DEPTH = 64

@@ -1,0 +1,100 @@
+"""A program's saved variables: which they are, and reading and writing them by name."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fluidjax.errors import FormatError
+from fluidjax.formats.files import inside, listing
+from fluidjax.formats.framework_pb2 import ProgramDesc, VarDesc
+from fluidjax.formats.kinds import Kind
+from fluidjax.formats.tensors import Stored, write_combined, write_tensor
+from fluidjax.values import Ragged, SparseRows
+from fluidjax.values.dtypes import DTYPES
+
+
+def saved_variables(desc: ProgramDesc) -> dict[str, VarDesc]:
+    """The persistable tensors of every block, in order of name, as a combined file has them."""
+    found = {
+        var.name: var
+        for block in reversed(desc.blocks)
+        for var in block.vars
+        if var.persistable and var.type.type in (Kind.LOD_TENSOR, Kind.SELECTED_ROWS)
+    }
+    return dict(sorted(found.items()))
+
+
+def needed_names(desc: ProgramDesc) -> set[str]:
+    """The variables that some op reads before any has written them."""
+    needed: set[str] = set()
+    written: set[str] = set()
+    for block in desc.blocks:
+        for op in block.ops:
+            needed |= {name for slot in op.inputs for name in slot.arguments} - written
+            needed |= {n for a in op.attrs for n in (a.var_name, *a.vars_name) if n} - written
+            # What an op of an inner block writes, or one that runs such a block, may not happen.
+            if block.idx == 0 and not any(attr.HasField("block_idx") for attr in op.attrs):
+                written |= {name for slot in op.outputs for name in slot.arguments}
+        written = set()
+    return needed
+
+
+def check_stored(var: VarDesc, value: Stored, source: object) -> None:
+    """Raise unless `value`, which came from `source`, is what the program declares as `var`."""
+    if isinstance(value, SparseRows):
+        declared, array = var.type.selected_rows, value.values
+        dims = [-1, *declared.dims[1:]]
+    else:
+        declared = var.type.lod_tensor.tensor
+        array, dims = value.values if isinstance(value, Ragged) else value, list(declared.dims)
+    dtype = np.dtype(DTYPES.get(declared.data_type, array.dtype))
+    if isinstance(value, SparseRows) != (var.type.type == Kind.SELECTED_ROWS):
+        expected, found = Kind(var.type.type).name, type(value).__name__
+    elif dtype != array.dtype or not _fits(array.shape, dims):
+        expected, found = f"{dtype}{dims}", f"{array.dtype}{list(array.shape)}"
+    else:
+        return
+    raise FormatError(
+        f"{source} has {found} for {var.name!r}, which the program declares as {expected}. "
+        "Do the program and the parameters come from the same model?"
+    )
+
+
+def _fits(shape: tuple[int, ...], dims: list[int]) -> bool:
+    if not dims:  # 0-D, or never declared
+        return True
+    if len(shape) != len(dims):  # a scalar is [1] in Fluid, and has no dims from 2.5 on
+        return [size for size in shape if size != 1] == [dim for dim in dims if dim != 1]
+    return all(dim < 0 or dim == size for dim, size in zip(dims, shape, strict=True))
+
+
+def write_variables(folder: Path, values: Mapping[str, Any], filename: str | None = None) -> None:
+    """Fill a draft folder with one file per variable, or with the combined file `filename`."""
+    if filename is not None:
+        with _created(folder, filename, "file name") as file:
+            write_combined(file, values.items())
+        return
+    for name, value in values.items():
+        with _created(folder, name, "variable") as file:
+            write_tensor(file, value, repr(name))
+
+
+def _created(folder: Path, name: str, what: str) -> Any:
+    path = folder / inside(Path("the folder"), name, what).relative_to("the folder")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("xb")
+    except (FileExistsError, NotADirectoryError) as error:
+        raise FormatError(
+            f"the {what} {name!r} needs a path that another file of this save has taken. "
+            "Save to a combined file, under a name of its own"
+        ) from error
+
+
+def missing_error(source: object, names: list[str]) -> FormatError:
+    return FormatError(
+        f"{source} lacks {listing(map(repr, names))}, which the program needs. "
+        "Copy or save the parameters again"
+    )
