@@ -1,0 +1,247 @@
+"""Convolutions and their transposes, in two and three dimensions. Filters are OIHW."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fluidjax.ops.registry import op
+from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.surrogates import second_gradient
+from fluidjax.ops.windows import (
+    Layout,
+    Padding,
+    PaddingAlgorithm,
+    channel_axis,
+    dilated,
+    require_fit,
+    require_spatial,
+    resolve_padding,
+    spatial_axes,
+    spatial_shape,
+)
+
+# Settings of cuDNN's and oneDNN's kernels, which Fluid's own kernels disregard.
+LIBRARY_SETTINGS = (
+    "workspace_size_MB exhaustive_search use_addto use_quantizer mkldnn_data_type "
+    "force_fp32_output Scale_in Scale_out Scale_in_eltwise Scale_weights fuse_relu fuse_brelu "
+    "fuse_brelu_threshold fuse_activation fuse_alpha fuse_beta fuse_residual_connection"
+)
+
+
+def _refuse_fusion(attributes: Mapping[str, Any]) -> str | None:
+    fusions = ("fuse_relu", "fuse_brelu", "fuse_activation", "fuse_residual_connection")
+    fused = [name for name in fusions if attributes.get(name)]
+    if fused and attributes.get("use_mkldnn"):
+        return f"{fused[0]} is set by oneDNN's passes; use the model as it was before them"
+    return None
+
+
+convolution_op = functools.partial(
+    op,
+    inputs="Input Filter",
+    outputs="Output",
+    rows=ROW_WISE,
+    ignores=LIBRARY_SETTINGS,
+    supports=_refuse_fusion,
+)
+second_gradient_op = functools.partial(
+    op,
+    inputs="Input Filter DOutput DDInput? DDFilter?",
+    outputs="DInput DFilter DDOutput",
+    ignores=LIBRARY_SETTINGS,
+)
+
+
+def convolve(
+    x: Array,
+    kernel: Array,
+    strides: Sequence[int],
+    padding: Padding,
+    dilations: Sequence[int],
+    groups: int,
+    layout: str,
+    input_dilations: Sequence[int] | None = None,
+) -> Array:
+    """Correlate `x` with an OIHW kernel, keeping the layout of `x`."""
+    image = (0, channel_axis(x, layout), *spatial_axes(x, layout))
+    axes = lax.ConvDimensionNumbers(image, tuple(range(x.ndim)), image)
+    return lax.conv_general_dilated(
+        x, kernel, strides, padding, input_dilations, dilations, axes, groups
+    )
+
+
+def conv_geometry(
+    x: Array,
+    kernel: Array,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: PaddingAlgorithm,
+    dilations: Sequence[int],
+    layout: str,
+) -> tuple[Padding, Sequence[int]]:
+    """The padding and the dilations in effect: SAME padding cancels dilation."""
+    window = kernel.shape[2:]
+    require_spatial(x, filter_sizes=window, strides=strides, dilations=dilations)
+    padding = resolve_padding(paddings, algorithm, spatial_shape(x, layout), window, strides)
+    return padding, (1,) * len(window) if algorithm == "SAME" else dilations
+
+
+def _conv(
+    x: Array,
+    kernel: Array,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: PaddingAlgorithm,
+    dilations: Sequence[int],
+    groups: int,
+    layout: str,
+) -> Array:
+    padding, dilations = conv_geometry(x, kernel, strides, paddings, algorithm, dilations, layout)
+    channels = x.shape[channel_axis(x, layout)]
+    if channels != kernel.shape[1] * groups:
+        raise ValueError(
+            f"the input has {channels} channels ({layout}), "
+            f"but the filter takes {groups} group(s) of {kernel.shape[1]}"
+        )
+    require_fit(spatial_shape(x, layout), dilated(kernel.shape[2:], dilations), padding)
+    return convolve(x, kernel, strides, padding, dilations, groups, layout)
+
+
+@convolution_op("conv2d depthwise_conv2d")
+def conv2d(
+    x: Array,
+    kernel: Array,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1),
+    groups: int = 1,
+    data_format: Layout = "NCHW",
+    fuse_relu_before_depthwise_conv: bool = False,
+) -> Array:
+    if fuse_relu_before_depthwise_conv:
+        x = jnp.where(x <= 0, 0, x)
+    return _conv(x, kernel, strides, paddings, padding_algorithm, dilations, groups, data_format)
+
+
+@convolution_op("conv3d")
+def conv3d(
+    x: Array,
+    kernel: Array,
+    *,
+    strides: Sequence[int] = (1, 1, 1),
+    paddings: Sequence[int] = (0, 0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1, 1),
+    groups: int = 1,
+    data_format: Layout = "NCDHW",
+) -> Array:
+    return _conv(x, kernel, strides, paddings, padding_algorithm, dilations, groups, data_format)
+
+
+def _conv_transpose(
+    x: Array,
+    kernel: Array,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    algorithm: PaddingAlgorithm,
+    dilations: Sequence[int],
+    groups: int,
+    layout: str,
+    output_size: Sequence[int],
+    output_padding: Sequence[int],
+) -> Array:
+    padding, dilations = conv_geometry(x, kernel, strides, paddings, algorithm, dilations, layout)
+    inputs, group_outputs, *window = kernel.shape
+    channels = x.shape[channel_axis(x, layout)]
+    if channels != inputs or inputs % groups:
+        raise ValueError(
+            f"the input has {channels} channels ({layout}), "
+            f"but the filter takes {inputs} in {groups} group(s)"
+        )
+    if len(output_size or output_padding or window) != len(window):
+        raise ValueError(f"output_size and output_padding need {len(window)} entries, or none")
+
+    sizes, full_padding = spatial_shape(x, layout), []
+    for axis, extent in enumerate(dilated(window, dilations)):
+        before, after = padding[axis]
+        smallest = (sizes[axis] - 1) * strides[axis] + extent - before - after
+        extra = output_padding[axis] if output_padding else 0
+        if output_size:
+            extra = output_size[axis] - smallest
+        if isinstance(extra, int) and not 0 <= extra < max(strides[axis], dilations[axis]):
+            raise ValueError(
+                f"spatial axis {axis} cannot grow from {sizes[axis]} to {smallest + extra}: "
+                f"a stride of {strides[axis]} gives {smallest}, or less than a stride more"
+            )
+        full_padding.append((extent - 1 - before, extent - 1 - after + extra))
+
+    by_group = kernel.reshape(groups, inputs // groups, group_outputs, *window)
+    swapped = by_group.swapaxes(1, 2).reshape(groups * group_outputs, inputs // groups, *window)
+    flipped = jnp.flip(swapped, range(2, x.ndim))
+    steps = (1,) * len(window)
+    return convolve(x, flipped, steps, tuple(full_padding), dilations, groups, layout, strides)
+
+
+@convolution_op("conv2d_transpose depthwise_conv2d_transpose")
+def conv2d_transpose(
+    x: Array,
+    kernel: Array,
+    *,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1),
+    groups: int = 1,
+    data_format: Layout = "NCHW",
+    output_size: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+) -> Array:
+    geometry = (strides, paddings, padding_algorithm, dilations, groups, data_format)
+    return _conv_transpose(x, kernel, *geometry, output_size, output_padding)
+
+
+@convolution_op("conv3d_transpose")
+def conv3d_transpose(
+    x: Array,
+    kernel: Array,
+    *,
+    strides: Sequence[int] = (1, 1, 1),
+    paddings: Sequence[int] = (0, 0, 0),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    dilations: Sequence[int] = (1, 1, 1),
+    groups: int = 1,
+    data_format: Layout = "NCHW",
+    output_size: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+) -> Array:
+    geometry = (strides, paddings, padding_algorithm, dilations, groups, data_format)
+    return _conv_transpose(x, kernel, *geometry, output_size, output_padding)
+
+
+@second_gradient_op("conv2d_grad_grad conv3d_grad_grad depthwise_conv2d_grad_grad")
+def conv_grad_grad(
+    x: Array,
+    kernel: Array,
+    dy: Array,
+    ddx: Array | None = None,
+    ddkernel: Array | None = None,
+    *,
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    groups: int = 1,
+    data_format: Layout = "NCHW",
+    fuse_relu_before_depthwise_conv: bool = False,
+) -> tuple[Array, ...]:
+    def forward(x: Array, kernel: Array) -> Array:
+        x = jnp.where(x <= 0, 0, x) if fuse_relu_before_depthwise_conv else x
+        geometry = (strides, paddings, padding_algorithm, dilations, groups, data_format)
+        return _conv(x, kernel, *geometry)
+
+    return second_gradient(forward, (x, kernel), dy, (ddx, ddkernel))
