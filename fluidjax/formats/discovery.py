@@ -10,9 +10,13 @@ from fluidjax.formats.files import Content, content_of, listing, visible, with_s
 _PARAMS_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
 
 
-def find_program(path: Path) -> Path:
+def find_program(path: Path, filename: str | None = None) -> Path:
     """The program file that `path` means: itself, its prefix's, or the only one in its folder."""
     finish_saves(path.parent)
+    if filename is not None:
+        finish_saves(path)
+        named = path / filename
+        return named if named.exists() else _search(path, filename) or named
     if path.is_file():
         for suffix in _PARAMS_SUFFIXES:
             if path.name.endswith(suffix):
@@ -50,6 +54,13 @@ def find_combined(program: Path, variable_names: set[str]) -> list[Path]:
     return usual or [path for path in files if content_of(path) is Content.TENSORS]
 
 
+def program_beside(params: Path) -> Path | None:
+    """The program that the combined file `params` belongs to, if that is clear."""
+    programs = _programs_in(params.parent)
+    paired = [program for program in programs if find_combined(program, set()) == [params]]
+    return paired[0] if len(paired) == 1 else None
+
+
 def _has_own_program(path: Path) -> bool:
     return path.suffix in _PARAMS_SUFFIXES and path.with_suffix(".pdmodel").is_file()
 
@@ -61,13 +72,13 @@ def _by_prefix(prefix: Path) -> Path | None:
     return pir if content_of(pir) is Content.PIR else None
 
 
-def _search(folder: Path) -> Path | None:
+def _search(folder: Path, filename: str | None = None) -> Path | None:
     level, searched = [folder], 0
     for _ in range(limits.FOLDER_DEPTH + 1):
         searched += len(level)
         if searched > limits.FOLDERS_SEARCHED:
             raise FormatError(f"{folder} has too many folders to search. Give the model's own")
-        programs = [program for below in level for program in _programs_in(below)]
+        programs = [program for below in level for program in _programs_in(below, filename)]
         if len(programs) > 1:
             names = listing(program.relative_to(folder) for program in programs)
             raise FormatError(f"{folder} holds several programs: {names}. Give the path of one")
@@ -77,10 +88,12 @@ def _search(folder: Path) -> Path | None:
     return None
 
 
-def _programs_in(folder: Path) -> list[Path]:
+def _programs_in(folder: Path, filename: str | None = None) -> list[Path]:
     """Usual names count whatever they hold, so that a damaged program is reported as such."""
     finish_saves(folder)
     files = [path for path in _readable(folder) if path.is_file()]
+    if filename is not None:
+        return [path for path in files if path.name == filename]
     if usual := [path for path in files if path.name == "__model__" or path.suffix == ".pdmodel"]:
         return usual
     contents = {path: content_of(path) for path in files}

@@ -45,7 +45,7 @@ _SIGNATURES = {
     Content.PIR: rb'\s*\{.*"(base_code|magic)"',
     Content.WEB_PAGE: rb"(?i)\s*<(!doctype|html|\?xml)",
     Content.EARLY_PICKLE: rb"(\x80|\(dp|\}q).*(program_desc_str|fe(ed|tch)_var_names)",
-    Content.PICKLE: rb"\x80[\x02-\x05]",
+    Content.PICKLE: rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n",
     Content.ZIP: rb"PK(\x03\x04|\x05\x06)",
     Content.TAR: rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|.{257}ustar",
 }
@@ -85,11 +85,20 @@ def opened(path: Path) -> Iterator[BinaryIO]:
 
 def inside(folder: Path, name: str, what: str = "variable") -> Path:
     """The path that `name` has in `folder`. A slash in it makes a subfolder."""
-    windows = PureWindowsPath(name)
-    escapes = windows.root or ".." in windows.parts or (os.name == "nt" and windows.drive)
-    if escapes or "\0" in name or not windows.parts:
+    if not stays_inside(name):
         raise FormatError(f"the {what} {name!r} does not name a file inside {folder}")
     return folder / name
+
+
+def stays_inside(name: str) -> bool:
+    """Windows takes either slash as a separator, so its rules are the stricter."""
+    path = PureWindowsPath(name)
+    rooted = name.startswith(("/", "\\")) or (os.name == "nt" and path.drive)
+    return not (rooted or ".." in re.split(r"[/\\]", name) or "\0" in name or not path.parts)
+
+
+def has_file(folder: Path, name: str) -> bool:
+    return stays_inside(name) and os.path.isfile(folder / name)
 
 
 def visible(folder: Path) -> list[Path]:

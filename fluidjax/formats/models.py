@@ -1,8 +1,9 @@
 """Saved models: a program and its parameters, in any of Paddle's layouts."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,17 +12,28 @@ import numpy as np
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.archives import is_archive, unpacked
-from fluidjax.formats.atomic import atomic_folder, finish_saves
+from fluidjax.formats.atomic import atomic_folder
+from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.discovery import find_combined, find_program
-from fluidjax.formats.files import PathLike, inside, listing, reporting
+from fluidjax.formats.files import (
+    Content,
+    PathLike,
+    content_of,
+    has_file,
+    inside,
+    listing,
+    reporting,
+)
 from fluidjax.formats.framework_pb2 import ProgramDesc
-from fluidjax.formats.kinds import Kind
 from fluidjax.formats.programs import read_program
-from fluidjax.formats.tensors import Stored, read_combined_file, read_variable_file
+from fluidjax.formats.tensors import Stored
 from fluidjax.formats.variables import (
-    check_stored,
+    check_variables,
+    create_file,
     missing_error,
     needed_names,
+    read_declared_combined,
+    read_declared_files,
     saved_variables,
     write_variables,
 )
@@ -96,12 +108,10 @@ def write_model(
     if missing := [name for name in variables if name in required and name not in params]:
         raise missing_error(f"the model to be saved as {path}", missing)
     values = {name: _as_stored(params[name]) for name in variables if name in params}
-    for name, value in values.items():
-        check_stored(variables[name], value, f"the model to be saved as {path}")
-    program = inside(folder, model_filename or "__model__", "file name").relative_to(folder)
+    check_variables(desc, values, f"the model to be saved as {path}")
     with atomic_folder(folder) as draft:
-        (draft / program).parent.mkdir(parents=True, exist_ok=True)
-        (draft / program).write_bytes(desc.SerializeToString())
+        with create_file(draft, model_filename or "__model__", "file name") as file:
+            file.write(desc.SerializeToString())
         if values:
             write_variables(draft, values, params_filename)
 
@@ -111,113 +121,94 @@ def _as_stored(value: Any) -> Stored:
 
 
 def _read(path: Path, model_filename: str | None, params_filename: str | None) -> SavedModel:
-    if model_filename is None:
-        program = find_program(path)
-    else:
-        finish_saves(path)
-        program = path / model_filename
+    program = find_program(path, model_filename)
     desc = read_program(program)
-    if params_filename is not None:
+    if not saved_variables(desc):
+        params, held = dict[str, Stored](), "no parameters"
+    elif params_filename is not None:
         folder = path if (path / params_filename).exists() else program.parent
-        params, layout = _read_combined(desc, program, [folder / params_filename])
+        params, held = _read_combined(desc, program, [folder / params_filename])
     else:
-        params, layout = _find_params(desc, program, fluid_rules=model_filename is not None)
-    return SavedModel(desc, params, layout, str(program))
+        params, held = _find_params(desc, program, prefer_separate=model_filename is not None)
+    return SavedModel(desc, params, f"{program.name} and {held}", str(program))
 
 
 def _find_params(
-    desc: ProgramDesc, program: Path, *, fluid_rules: bool
+    desc: ProgramDesc, program: Path, *, prefer_separate: bool
 ) -> tuple[dict[str, Stored], str]:
-    variables, folder = saved_variables(desc), program.parent
-    present = [name for name in variables if _has_file(folder, name) and name != program.name]
-    needed = needed_names(desc)
-    missing = sorted((needed & variables.keys()) - set(present))
-    combined = find_combined(program, set(present)) if variables else []
-    named_pair = program.suffix == ".pdmodel" and combined and combined[0].stem == program.stem
+    folder = program.parent
+    present = {name for name in saved_variables(desc) if has_file(folder, name)} - {program.name}
+    missing = _missing(desc, present)
+    combined = find_combined(program, present)
+    named_pair = program.suffix == ".pdmodel" and any(p.stem == program.stem for p in combined)
     if combined and (named_pair or not present):
         return _read_combined(desc, program, combined)
-    if missing:
-        if combined:
-            try:
-                return _read_combined(desc, program, combined)
-            except FormatError:
-                pass  # those were stray files, and the layout is one file per variable
-        for name in missing:
-            inside(folder, name)
-        if present:
-            raise missing_error(folder, missing)
-        expected = f"{program.stem}.pdiparams" if program.suffix == ".pdmodel" else "__params__"
-        raise FormatError(
-            f"{program} has no parameters beside it: neither a combined file such as {expected}, "
-            f"nor the files {listing(missing)}. Copy them into {folder}"
-        )
-    params = {}
-    for name in present:
-        sparse = variables[name].type.type == Kind.SELECTED_ROWS
-        params[name] = read_variable_file(inside(folder, name), sparse=sparse)
-        check_stored(variables[name], params[name], folder / name)
-    if combined and not fluid_rules:
-        _check_no_rival(desc, params, combined)
-    held = "one file per variable" if params else "no parameters"
-    return params, f"{program.name} and {held}"
+    if not missing:
+        params = read_declared_files(folder, desc)
+        if not prefer_separate:
+            _check_no_rival(desc, params, combined)
+        return params, "one file per variable"
+    if combined:
+        with contextlib.suppress(FormatError):  # then they are stray files
+            return _read_combined(desc, program, combined)
+    for name in missing:
+        inside(folder, name)
+    if present:
+        raise missing_error(folder, missing)
+    expected = f"{program.stem}.pdiparams" if program.suffix == ".pdmodel" else "__params__"
+    raise FormatError(
+        f"{program} has no parameters beside it: neither a combined file such as {expected}, "
+        f"nor the files {listing(missing)}. Copy them into {folder}"
+    )
 
 
-def _has_file(folder: Path, name: str) -> bool:
-    try:
-        return os.path.isfile(inside(folder, name))
-    except FormatError:  # such a name does no harm in a combined file
-        return False
+def _missing(desc: ProgramDesc, present: Iterable[str]) -> list[str]:
+    return sorted((needed_names(desc) & saved_variables(desc).keys()) - set(present))
 
 
 def _check_no_rival(desc: ProgramDesc, params: dict[str, Stored], combined: list[Path]) -> None:
-    """Saving twice, in two layouts, leaves two sets of parameters, and one is stale."""
+    """Saving twice, in two layouts, leaves two sets of parameters, and one may be stale."""
     for path in combined:
         try:
-            rival = _named_tensors(desc, path)
+            rival = read_declared_combined(path, desc)
         except FormatError:
             continue
-        if not all(_same(value, params[name]) for name, value in rival.items() if name in params):
+        if any(_bytes(rival[name]) != _bytes(value) for name, value in params.items()):
             raise FormatError(
                 f"{path.parent} holds two different sets of parameters: {path.name}, and one "
                 "file per variable. Remove the stale set"
             )
 
 
-def _same(a: Stored, b: Stored) -> bool:
-    return [x.tobytes() for x in jax.tree.leaves(a)] == [x.tobytes() for x in jax.tree.leaves(b)]
+def _bytes(value: Stored) -> list[bytes]:
+    return [leaf.tobytes() for leaf in jax.tree.leaves(value)]
 
 
 def _read_combined(
     desc: ProgramDesc, program: Path, candidates: list[Path]
 ) -> tuple[dict[str, Stored], str]:
+    if content_of(candidates[0]) is Content.PICKLE:
+        return _read_pickled(desc, candidates[0]), f"the pickled {candidates[0].name}"
     fitting, errors = {}, []
     for path in candidates:
         try:
-            fitting[path.name] = _named_tensors(desc, path)
+            fitting[path.name] = read_declared_combined(path, desc)
         except FormatError as error:
-            errors.append(error)
+            errors.append(str(error))
     if not fitting:
-        raise FormatError("\n".join(map(str, errors[:3])))
+        raise FormatError("\n".join(errors[:3]))
     if len(fitting) > 1:
         raise FormatError(
             f"several files could be the parameters of {program}: {listing(fitting)}. "
             "Move the others away, or choose with params_filename"
         )
     ((name, params),) = fitting.items()
-    return params, f"{program.name} and the combined file {name}"
+    return params, f"the combined file {name}"
 
 
-def _named_tensors(desc: ProgramDesc, path: Path) -> dict[str, Stored]:
-    variables = saved_variables(desc)
-    if not variables:
-        return {}
-    tensors = read_combined_file(path)
-    if len(tensors) != len(variables):
-        raise FormatError(
-            f"{path} holds {len(tensors)} tensors, but the program has {len(variables)} "
-            "parameters. The file is truncated, or belongs to another model"
-        )
-    params: dict[str, Stored] = dict(zip(variables, tensors, strict=True))
-    for name, value in params.items():
-        check_stored(variables[name], value, path)
-    return params
+def _read_pickled(desc: ProgramDesc, path: Path) -> dict[str, Stored]:
+    """`fluid.save` splits the variables between .pdparams and .pdopt."""
+    values = read_checkpoint(str(path).removesuffix(".pdparams"), desc).values
+    if missing := _missing(desc, values):
+        raise missing_error(path, missing)
+    return {name: values[name] for name in saved_variables(desc) if name in values}

@@ -1,5 +1,6 @@
 """Programs: the ProgramDesc message, checked so that later layers can trust its structure."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -57,8 +58,10 @@ def _problems(desc: ProgramDesc) -> Iterator[str]:
     inherits = [{block.parent_idx, block.forward_block_idx} - {-1} for block in desc.blocks]
     inherits[0] = set()  # the earliest versions gave block 0 itself as its parent
     yield from _nesting_problems(inherits, "is its own ancestor")
-    runs = [{index for op in block.ops for index in _sub_blocks(op)} for block in desc.blocks]
-    yield from _nesting_problems(runs, "contains itself")
+    runs = [[index for op in block.ops for index in _sub_blocks(op)] for block in desc.blocks]
+    yield from _nesting_problems([set(run) for run in runs], "contains itself")
+    if _expanded_size(runs) > limits.BLOCK_RUNS:
+        yield f"its ops share blocks, which expand to over {limits.BLOCK_RUNS:,}"
 
 
 def _block_problems(block: BlockDesc, index: int, count: int) -> Iterator[str]:
@@ -91,7 +94,7 @@ def _names(op: OpDesc) -> Iterator[object]:
         yield slot.parameter
         yield from slot.arguments
     for attr in op.attrs:
-        yield attr.name
+        yield from (attr.name, attr.var_name, *attr.vars_name)
 
 
 def _sub_blocks(op: OpDesc) -> Iterator[int]:
@@ -116,3 +119,13 @@ def _nesting_problems(links: list[set[int]], cyclic: str) -> Iterator[str]:
                 block = came_from[block]
             yield f"block {block} {cyclic}"
     yield f"its blocks nest more than {limits.BLOCK_NESTING} deep"
+
+
+def _expanded_size(runs: list[list[int]]) -> int:
+    """Count blocks as a trace would visit them: 60 that each run the next twice make 2**60."""
+
+    @functools.cache
+    def size(block: int) -> int:
+        return 1 + sum(map(size, runs[block]))
+
+    return size(0)

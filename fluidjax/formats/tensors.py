@@ -1,10 +1,8 @@
 """Tensor streams: LoDTensor, SelectedRows, and LoDTensors end to end (a combined file).
 
-Readers take a seekable binary file and leave it just after what they read. Arrays are read
-straight into place, and only once the file is known to be long enough to fill them.
+Readers take a seekable binary file, and leave it just after what they read.
 """
 
-import io
 import math
 import struct
 from collections.abc import Iterable
@@ -18,12 +16,12 @@ from fluidjax.errors import FeedError, FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.files import HEAD_BYTES, Content, identify, opened
 from fluidjax.formats.framework_pb2 import TensorDesc
+from fluidjax.formats.streams import Stream, bytes_of
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.dtypes import DTYPES
 
 Stored: TypeAlias = np.ndarray | Ragged | SparseRows
 
-_ALIGNMENT = 64  # XLA on a CPU adopts a buffer aligned like this, and copies any other
 _DESC_BYTES = 1024
 _CODES = {np.dtype(dtype): code for code, dtype in DTYPES.items()}
 
@@ -104,24 +102,13 @@ def write_combined(file: BinaryIO, values: Iterable[tuple[str, Any]]) -> None:
         write_tensor(file, value, repr(name))
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(dtype).reshape(shape)
-
-
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
-
-
 def _write_body(file: BinaryIO, array: np.ndarray, name: str) -> None:
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if dtype not in _CODES:
         raise FormatError(f"{name} has dtype {dtype}, which Paddle's files cannot hold")
     desc = TensorDesc(data_type=_CODES[dtype], dims=array.shape).SerializeToString()
     file.write(struct.pack("<Ii", 0, len(desc)) + desc)
-    file.write(_bytes_of(np.asarray(array, dtype, order="C")))
+    file.write(bytes_of(array).data)
 
 
 def _check_content(file: BinaryIO, path: Path) -> None:
@@ -135,16 +122,10 @@ def _check_content(file: BinaryIO, path: Path) -> None:
         raise FormatError(f"{path} holds no tensors: it {content.value}")
 
 
-class _Reader:
-    def __init__(self, file: BinaryIO, source: str) -> None:
-        self.file, self.source = file, source
-        start = file.tell()
-        self.remaining = file.seek(0, io.SEEK_END) - start
-        file.seek(start)
-
+class _Reader(Stream):
     def lod_tensor(self) -> np.ndarray | Ragged:
         self._version()
-        depth = self._integer("<Q")
+        depth = self.number("<Q")
         if depth > limits.LOD_LEVELS:
             self._damaged(f"a tensor claims {depth:,} LoD levels")
         levels = [self._offsets() for _ in range(depth)]
@@ -158,8 +139,8 @@ class _Reader:
 
     def selected_rows(self) -> SparseRows:
         self._version()
-        rows: Any = self._array((self._integer("<Q"),), np.int64)
-        height = self._integer("<q")
+        rows: Any = self.array((self.number("<Q"),), np.int64)
+        height = self.number("<q")
         values: Any = self._body()
         if values.shape[:1] != rows.shape:
             self._damaged(f"it lists {len(rows)} rows, but its values have shape {values.shape}")
@@ -168,21 +149,21 @@ class _Reader:
         return SparseRows(rows, values, height)
 
     def _offsets(self) -> np.ndarray:
-        count, odd = divmod(self._integer("<Q"), 8)
+        count, odd = divmod(self.number("<Q"), 8)
         if odd:
             self._damaged("a LoD level is not a whole number of offsets")
-        offsets = self._array((count,), np.uint64)
+        offsets = self.array((count,), np.uint64)
         if offsets.max(initial=0) > np.iinfo(np.int32).max:
             self._damaged(f"a LoD has the offset {offsets.max():,}")
         return offsets
 
     def _body(self) -> np.ndarray:
         self._version()
-        size = self._integer("<i")
+        size = self.number("<i")
         if not 0 < size <= _DESC_BYTES:
             self._damaged(f"a tensor's header claims {size:,} bytes")
         try:
-            desc = TensorDesc.FromString(self._read(size))
+            desc = TensorDesc.FromString(self.read(size))
         except DecodeError:
             self._damaged("a tensor's header does not parse")
         if not desc.HasField("data_type") or desc.data_type not in DTYPES:
@@ -191,39 +172,11 @@ class _Reader:
         extent = math.prod(dim or 1 for dim in shape)  # NumPy bounds this even for an empty array
         if len(shape) > limits.RANK or min(shape, default=0) < 0 or extent > 2**56:
             self._damaged(f"a tensor claims the shape {list(shape)}")
-        return self._array(shape, DTYPES[desc.data_type])
+        return self.array(shape, DTYPES[desc.data_type])
 
     def _version(self) -> None:
-        if version := self._integer("<I"):
+        if version := self.number("<I"):
             self._damaged(f"a tensor starts with version {version}, and Paddle only wrote 0")
-
-    def _integer(self, layout: str) -> int:
-        return int(struct.unpack(layout, self._read(struct.calcsize(layout)))[0])
-
-    def _read(self, size: int) -> bytes:
-        self._claim(size)
-        data = self.file.read(size)
-        self._check_filled(len(data), size)
-        return data
-
-    def _array(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        self._claim(math.prod(shape) * np.dtype(dtype).itemsize)
-        array = aligned_empty(shape, np.dtype(dtype))
-        filled = self.file.readinto(_bytes_of(array))  # type: ignore[attr-defined]
-        self._check_filled(filled, array.nbytes)
-        return array
-
-    def _claim(self, size: int) -> None:
-        if size > self.remaining:
-            raise FormatError(
-                f"{self.source} is truncated: a tensor needs {size:,} more bytes, and "
-                f"{self.remaining:,} are left. Copy or download it again"
-            )
-        self.remaining -= size
-
-    def _check_filled(self, filled: int, size: int) -> None:
-        if filled != size:
-            raise FormatError(f"{self.source} shrank while it was being read")
 
     def _damaged(self, cause: str) -> NoReturn:
         raise FormatError(f"{self.source} is damaged, or holds no tensors: {cause}")

@@ -2,15 +2,21 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from fluidjax.errors import FormatError
-from fluidjax.formats.files import inside, listing
+from fluidjax.formats.files import has_file, listing, stays_inside
 from fluidjax.formats.framework_pb2 import ProgramDesc, VarDesc
 from fluidjax.formats.kinds import Kind
-from fluidjax.formats.tensors import Stored, write_combined, write_tensor
+from fluidjax.formats.tensors import (
+    Stored,
+    read_combined_file,
+    read_variable_file,
+    write_combined,
+    write_tensor,
+)
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.dtypes import DTYPES
 
@@ -41,8 +47,42 @@ def needed_names(desc: ProgramDesc) -> set[str]:
     return needed
 
 
-def check_stored(var: VarDesc, value: Stored, source: object) -> None:
-    """Raise unless `value`, which came from `source`, is what the program declares as `var`."""
+def read_declared_files(folder: Path, desc: ProgramDesc) -> dict[str, Stored]:
+    """Read those of the program's variables that have a file of their own in `folder`."""
+    values, needed = {}, needed_names(desc)
+    for name, var in saved_variables(desc).items():
+        if has_file(folder, name):
+            sparse = var.type.type == Kind.SELECTED_ROWS
+            values[name] = read_variable_file(folder / name, sparse=sparse)
+            if name in needed:
+                _check(var, values[name], folder / name)
+    return values
+
+
+def read_declared_combined(path: Path, desc: ProgramDesc) -> dict[str, Stored]:
+    names, tensors = saved_variables(desc), read_combined_file(path)
+    if len(tensors) != len(names):
+        raise FormatError(
+            f"{path} holds {len(tensors)} tensors, but the program has {len(names)} "
+            "saved variables. The file is truncated, or belongs to another model"
+        )
+    values: dict[str, Stored] = dict(zip(names, tensors, strict=True))
+    check_variables(desc, values, path)
+    return values
+
+
+def check_variables(desc: ProgramDesc, values: Mapping[str, Stored], source: object) -> None:
+    """Raise unless the `values` that the program reads are as it declares them.
+
+    Others may differ: quantisation, for one, leaves outputs whose declared shape is a guess.
+    """
+    needed = needed_names(desc)
+    for name, var in saved_variables(desc).items():
+        if name in needed and name in values:
+            _check(var, values[name], source)
+
+
+def _check(var: VarDesc, value: Stored, source: object) -> None:
     if isinstance(value, SparseRows):
         declared, array = var.type.selected_rows, value.values
         dims = [-1, *declared.dims[1:]]
@@ -73,16 +113,18 @@ def _fits(shape: tuple[int, ...], dims: list[int]) -> bool:
 def write_variables(folder: Path, values: Mapping[str, Any], filename: str | None = None) -> None:
     """Fill a draft folder with one file per variable, or with the combined file `filename`."""
     if filename is not None:
-        with _created(folder, filename, "file name") as file:
+        with create_file(folder, filename, "file name") as file:
             write_combined(file, values.items())
         return
     for name, value in values.items():
-        with _created(folder, name, "variable") as file:
+        with create_file(folder, name, "variable") as file:
             write_tensor(file, value, repr(name))
 
 
-def _created(folder: Path, name: str, what: str) -> Any:
-    path = folder / inside(Path("the folder"), name, what).relative_to("the folder")
+def create_file(folder: Path, name: str, what: str) -> BinaryIO:
+    if not stays_inside(name):
+        raise FormatError(f"cannot save the {what} {name!r}: its path would leave the folder")
+    path = folder / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.open("xb")
