@@ -15,6 +15,7 @@ from typing import Dict
 
 import numpy as np
 from paddle import fluid
+from paddle.fluid.proto.framework_pb2 import ProgramDesc
 from sklearn.datasets import load_digits
 
 TRAIN_IMAGES = 1440
@@ -70,10 +71,11 @@ def train(data: Dict[str, np.ndarray], folder: Path) -> None:
 
 def drop_call_stacks(path: Path) -> None:
     """Fluid notes where each op was made, with the paths of the machine that made it."""
-    program = fluid.Program.parse_from_string(path.read_bytes())
-    for op in program.global_block().ops:
-        op.desc.remove_attr("op_callstack")
-    path.write_bytes(program.desc.serialize_to_string())
+    program = ProgramDesc.FromString(path.read_bytes())
+    for op in program.blocks[0].ops:
+        for attr in [attr for attr in op.attrs if attr.name == "op_callstack"]:
+            op.attrs.remove(attr)
+    path.write_bytes(program.SerializeToString())
 
 
 def predict(folder: Path, images: np.ndarray) -> np.ndarray:
