@@ -1,6 +1,7 @@
 """Helpers that treat NumPy arrays (known while tracing) and JAX arrays alike."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +9,16 @@ import numpy as np
 from jax import Array
 
 
-def namespace(*values: Any) -> Any:
+class Namespace(Protocol):
+    """The functions that `numpy` and `jax.numpy` have in common."""
+
+    def __getattr__(self, name: str) -> Callable[..., Array]: ...
+
+
+def namespace(*values: Any) -> Namespace:
     """NumPy unless some value is a JAX array, so that shape arithmetic stays known under jit."""
-    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(values)) else np
+    module: Namespace = jnp if any(isinstance(x, Array) for x in jax.tree.leaves(values)) else np
+    return module
 
 
 def is_traced(value: Any) -> bool:

@@ -1,0 +1,149 @@
+"""Comparisons, and logical and bitwise operations."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from fluidjax.ops.axes import broadcast_at, versioned_rank
+from fluidjax.ops.elementwise import binary_op
+from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_inexact, namespace
+
+
+@binary_op("less_than")
+def less_than(x: Array, y: Array, *, axis: int = -1) -> Array:
+    x, y = broadcast_at(x, y, axis)
+    return x < y
+
+
+@binary_op("less_equal")
+def less_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
+    x, y = broadcast_at(x, y, axis)
+    return x <= y
+
+
+@binary_op("greater_than")
+def greater_than(x: Array, y: Array, *, axis: int = -1) -> Array:
+    x, y = broadcast_at(x, y, axis)
+    return x > y
+
+
+@binary_op("greater_equal")
+def greater_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
+    x, y = broadcast_at(x, y, axis)
+    return x >= y
+
+
+@binary_op("equal")
+def equal(x: Array, y: Array, *, axis: int = -1) -> Array:
+    """Floats are equal if they are within 1e-8 of each other."""
+    x, y = broadcast_at(x, y, axis)
+    return (x == y) | (abs(x - y) < 1e-8) if is_inexact(x) else x == y
+
+
+@binary_op("not_equal")
+def not_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
+    return ~equal(x, y, axis=axis)
+
+
+@op("equal_reduce", inputs="X Y")
+def equal_reduce(x: Array, y: Array, *, axis: int = -1) -> Array:
+    return jnp.all(equal(x, y, axis=axis)).reshape(1)
+
+
+@op("equal_all", inputs="X Y", ignores="axis")
+def equal_all(x: Array, y: Array, *, paddle_version: int = FLUID) -> Array:
+    return versioned_rank(jnp.all(x.shape == y.shape and equal(x, y)), paddle_version)
+
+
+@op(
+    "isclose",
+    inputs="Input Other",
+    rows=RowWise("Input Other"),
+    overrides={"rtol": "Rtol", "atol": "Atol"},
+)
+def isclose(
+    x: Array,
+    y: Array,
+    *,
+    rtol: float | str | Array = 1e-5,
+    atol: float | str | Array = 1e-8,
+    equal_nan: bool = False,
+) -> Array:
+    # Paddle 2 saves the tolerances as text, to keep them in double precision.
+    relative, absolute = (float(t) if isinstance(t, str) else t for t in (rtol, atol))
+    return jnp.isclose(x, y, relative, absolute, equal_nan)
+
+
+@op("allclose", inputs="Input Other", overrides={"rtol": "Rtol", "atol": "Atol"})
+def allclose(
+    x: Array,
+    y: Array,
+    *,
+    rtol: float | str | Array = 1e-5,
+    atol: float | str | Array = 1e-8,
+    equal_nan: bool = False,
+    paddle_version: int = FLUID,
+) -> Array:
+    close = isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan)
+    return versioned_rank(close.all(), paddle_version)
+
+
+def _real_values(x: Ragged | Array) -> Array:
+    return x.masked() if isinstance(x, Ragged) else x
+
+
+@op("isfinite")
+def all_finite(x: Ragged | Array) -> Array:
+    return jnp.isfinite(_real_values(x)).all().reshape(1)
+
+
+@op("isinf")
+def any_inf(x: Ragged | Array) -> Array:
+    return jnp.isinf(_real_values(x)).any().reshape(1)
+
+
+@op("isnan")
+def any_nan(x: Ragged | Array) -> Array:
+    return jnp.isnan(_real_values(x)).any().reshape(1)
+
+
+@binary_op("logical_and")
+def logical_and(x: Array, y: Array) -> Array:
+    return namespace(x, y).logical_and(x, y)
+
+
+@binary_op("logical_or")
+def logical_or(x: Array, y: Array) -> Array:
+    return namespace(x, y).logical_or(x, y)
+
+
+@binary_op("logical_xor")
+def logical_xor(x: Array, y: Array) -> Array:
+    return namespace(x, y).logical_xor(x, y)
+
+
+@op("logical_not", rows=ROW_WISE, folds=True)
+def logical_not(x: Array) -> Array:
+    return namespace(x).logical_not(x)
+
+
+@binary_op("bitwise_and")
+def bitwise_and(x: Array, y: Array) -> Array:
+    return x & y
+
+
+@binary_op("bitwise_or")
+def bitwise_or(x: Array, y: Array) -> Array:
+    return x | y
+
+
+@binary_op("bitwise_xor")
+def bitwise_xor(x: Array, y: Array) -> Array:
+    return x ^ y
+
+
+@op("bitwise_not", rows=ROW_WISE, folds=True)
+def bitwise_not(x: Array) -> Array:
+    return ~x

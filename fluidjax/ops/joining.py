@@ -1,0 +1,118 @@
+"""Joining tensors along an axis, and cutting them apart."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fluidjax.ops.axes import positive_axis, spares_rows, versioned_rank
+from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.rows import ROW_WISE, RowWise, align
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import namespace
+from fluidjax.values.ragged import values_of
+
+
+@op("concat", inputs="X*", overrides={"axis": "AxisTensor"}, folds=True)
+def concat(xs: list[Ragged | Array], *, axis: int = 0) -> Ragged | Array:
+    """Empty inputs are skipped. Along axis 0 the LoDs are joined; otherwise the first is kept."""
+    xs = [x for x in xs if isinstance(x, Ragged) or x.size] or xs
+    axis = positive_axis(axis, values_of(xs[0]).ndim)
+    lead = next((x for x in xs if isinstance(x, Ragged)), None)
+    if lead is None:
+        return namespace(xs).concatenate(xs, axis)
+    if axis == 0:
+        return _append_rows([x if isinstance(x, Ragged) else Ragged(x, (), ()) for x in xs])
+    joined = jnp.concatenate([align(x, lead) for x in xs], axis)
+    return (lead if lead is xs[0] else lead.without_lod()).with_values(joined)
+
+
+def _pack(arrays: Sequence[Array], counts: Sequence[Array]) -> Array:
+    """The first `counts` rows of each array, end to end, and then the last array's padding."""
+    if len({array.shape[1:] for array in arrays}) > 1:
+        raise ValueError("the rows of all inputs must have one shape")
+    packed = jnp.zeros((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
+    for array, start in zip(arrays, itertools.accumulate(counts, initial=0), strict=False):
+        packed = lax.dynamic_update_slice_in_dim(packed, array, start, 0)
+    return packed
+
+
+def _append_rows(xs: Sequence[Ragged]) -> Ragged:
+    if not all(x.offsets for x in xs):
+        xs = [x.without_lod() for x in xs]
+    if len({len(x.offsets) for x in xs}) > 1:
+        raise ValueError("all inputs must have the same number of LoD levels")
+    counts: list[Any] = [x.sizes[0] if x.count is None else x.count for x in xs]
+    count = None if all(x.count is None for x in xs) else jnp.asarray(sum(counts), np.int32)
+    offsets = []
+    for levels in zip(*(x.offsets for x in xs), strict=True):
+        # Padding entries are empty, so the packed lengths end in zeros too.
+        lengths = _pack([jnp.diff(level) for level in levels], counts)
+        offsets.append(jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True))
+        counts = [level[-1] for level in levels]
+    bounds = tuple(map(max, zip(*(x.bounds for x in xs), strict=True)))
+    return Ragged(_pack([x.values for x in xs], counts), tuple(offsets), bounds, count)
+
+
+@op(
+    "split",
+    outputs="Out*",
+    rows=RowWise(when=spares_rows),
+    overrides={"axis": "AxisTensor", "sections": "SectionsTensorList*"},
+    folds=True,
+)
+def split(x: Array, *, sections: Sequence[int] = (), num: int = 0, axis: int = 0) -> list[Array]:
+    """Cut into `num` equal parts or into `sections`, of which one may be -1 for the rest."""
+    size = x.shape[positive_axis(axis, x.ndim)]
+    sizes = [size // num] * num if num > 0 else list(sections)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = size - sum(sizes) - 1
+    if sum(sizes) != size or min(sizes, default=-1) < 0:
+        raise ValueError(f"cannot split a length of {size} into {num or list(sections)} parts")
+    return list(namespace(x).split(x, list(itertools.accumulate(sizes[:-1])), axis))
+
+
+@op(
+    "stack",
+    inputs="X*",
+    outputs="Y",
+    rows=RowWise(when=lambda xs, *, axis: positive_axis(axis, xs[0].ndim + 1) != 0),
+    folds=True,
+)
+def stack(xs: list[Array], *, axis: int = 0) -> Array:
+    return namespace(xs).stack(xs, axis)
+
+
+@op("unbind", outputs="Out*", rows=RowWise(when=spares_rows), folds=True)
+def unbind(x: Array, *, axis: int = 0, paddle_version: int = FLUID) -> list[Array]:
+    parts = split(x, num=x.shape[positive_axis(axis, x.ndim)], axis=axis)
+    return [versioned_rank(part.squeeze(axis), paddle_version) for part in parts]
+
+
+@op("unstack", outputs="Y*", rows=RowWise(when=spares_rows), lod="", folds=True)
+def unstack(x: Array, *, axis: int = 0, num: int = 0, paddle_version: int = FLUID) -> list[Array]:
+    parts = unbind(x, axis=axis, paddle_version=paddle_version)
+    if num > 0 and num != len(parts):
+        raise ValueError(f"num is {num}, but axis {axis} has a length of {len(parts)}")
+    return parts
+
+
+def _columns(x: Array, start: int, length: int) -> Array:
+    first = start + x.shape[1] if start < 0 else start
+    end = x.shape[1] if length < 0 else first + length
+    if not 0 <= first < end <= x.shape[1]:
+        raise ValueError(f"{length} columns from {start} on do not fit into {x.shape[1]}")
+    return x[:, first:end]
+
+
+@op("partial_concat", inputs="X*", rows=ROW_WISE)
+def partial_concat(xs: list[Array], *, start_index: int = 0, length: int = -1) -> Array:
+    return jnp.concatenate([_columns(x, start_index, length) for x in xs], 1)
+
+
+@op("partial_sum", inputs="X*", rows=ROW_WISE)
+def partial_sum(xs: list[Array], *, start_index: int = 0, length: int = -1) -> Array:
+    return jnp.stack([_columns(x, start_index, length) for x in xs]).sum(0, xs[0].dtype)

@@ -1,0 +1,280 @@
+"""Random numbers. They have Fluid's distributions, but not its sequences."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fluidjax.ops.activations import softmax
+from fluidjax.ops.axes import as_matrix, positive_axis
+from fluidjax.ops.checks import check
+from fluidjax.ops.creation import SHAPE_INPUTS, checked_shape, with_batch_of
+from fluidjax.ops.registry import op
+from fluidjax.ops.rows import ROW_WISE
+from fluidjax.values import Ragged
+from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of
+
+
+@op("uniform_random", inputs="", overrides=SHAPE_INPUTS)
+def uniform_random(
+    *,
+    rng: Array,
+    shape: Sequence[int] = (),
+    min: float | Array = -1.0,
+    max: float | Array = 1.0,
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+    dtype: int = FLOAT32,
+) -> Array:
+    values = jax.random.uniform(rng, (math.prod(checked_shape(shape)),), dtype_of(dtype), min, max)
+    if diag_num > 0:
+        if (diag_num - 1) * (diag_step + 1) >= values.size:
+            raise ValueError(f"a diagonal of {diag_num} values does not fit into {list(shape)}")
+        values = values.at[np.arange(diag_num) * (diag_step + 1)].set(diag_val)
+    return values.reshape(shape)
+
+
+@op("uniform_random_batch_size_like", inputs="Input")
+def uniform_random_batch_size_like(
+    x: Ragged | Array,
+    *,
+    rng: Array,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    min: float = -1.0,
+    max: float = 1.0,
+    diag_num: int = 0,
+    diag_step: int = 0,
+    diag_val: float = 1.0,
+    dtype: int = FLOAT32,
+) -> Ragged | Array:
+    def draw(shape: Sequence[int]) -> Array:
+        return uniform_random(
+            rng=rng,
+            shape=shape,
+            min=min,
+            max=max,
+            diag_num=diag_num,
+            diag_step=diag_step,
+            diag_val=diag_val,
+            dtype=dtype,
+        )
+
+    return with_batch_of(x, draw, shape, input_dim_idx, output_dim_idx)
+
+
+@op("gaussian_random", inputs="", overrides=SHAPE_INPUTS)
+def gaussian_random(
+    *,
+    rng: Array,
+    shape: Sequence[int] = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    dtype: int = FLOAT32,
+) -> Array:
+    return mean + std * jax.random.normal(rng, checked_shape(shape), dtype_of(dtype))
+
+
+@op("gaussian_random_batch_size_like", inputs="Input")
+def gaussian_random_batch_size_like(
+    x: Ragged | Array,
+    *,
+    rng: Array,
+    shape: Sequence[int],
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    mean: float = 0.0,
+    std: float = 1.0,
+    dtype: int = FLOAT32,
+) -> Ragged | Array:
+    def draw(shape: Sequence[int]) -> Array:
+        return gaussian_random(rng=rng, shape=shape, mean=mean, std=std, dtype=dtype)
+
+    return with_batch_of(x, draw, shape, input_dim_idx, output_dim_idx)
+
+
+@op("truncated_gaussian_random", inputs="")
+def truncated_gaussian_random(
+    *, rng: Array, shape: Sequence[int], mean: float = 0.0, std: float = 1.0, dtype: int = FLOAT32
+) -> Array:
+    unit = jax.random.truncated_normal(rng, -2, 2, checked_shape(shape), dtype_of(dtype))
+    return mean + std * unit
+
+
+@op("randint", inputs="", overrides=SHAPE_INPUTS)
+def randint(
+    *, rng: Array, low: int, high: int, shape: Sequence[int] = (), dtype: int = INT64
+) -> Array:
+    if low >= high:
+        raise ValueError(f"there is no integer in [{low}, {high})")
+    return jax.random.randint(rng, checked_shape(shape), low, high, dtype_of(dtype))
+
+
+@op("randperm", inputs="")
+def randperm(*, rng: Array, n: int, dtype: int = INT64) -> Array:
+    return jax.random.permutation(rng, n).astype(dtype_of(dtype))
+
+
+@op("bernoulli", rows=ROW_WISE)
+def bernoulli(x: Array, *, rng: Array) -> Array:
+    return jax.random.bernoulli(rng, x).astype(x.dtype)
+
+
+@op("poisson", rows=ROW_WISE)
+def poisson(x: Array, *, rng: Array) -> Array:
+    return jax.random.poisson(rng, lax.stop_gradient(x)).astype(x.dtype)
+
+
+@op("exponential", rows=ROW_WISE)
+def exponential(x: Array, *, rng: Array, lambda_: float = 1.0) -> Array:
+    return jax.random.exponential(rng, x.shape, x.dtype) / lambda_
+
+
+@op("dirichlet", inputs="Alpha")
+def dirichlet(alpha: Array, *, rng: Array) -> Array:
+    return jax.random.dirichlet(rng, alpha, dtype=alpha.dtype)
+
+
+@op("multinomial")
+def multinomial(x: Array, *, rng: Array, num_samples: int = 1, replacement: bool = False) -> Array:
+    check(x >= 0, "a probability is negative")
+    possible, needed = (x > 0).sum(-1), 1 if replacement else num_samples
+    check(possible >= needed, f"cannot draw {needed} of {{}} possible categories", possible)
+    shape = (num_samples, *x.shape[:-1])
+    draws = jax.random.categorical(rng, jnp.log(x), shape=shape, replace=replacement)
+    return jnp.moveaxis(draws, 0, -1).astype(int)
+
+
+@op("sampling_id", rows=ROW_WISE)
+def sampling_id(x: Array, *, rng: Array, min: float = 0.0, max: float = 1.0) -> Array:
+    """For each row, the first column at which the running total passes a uniform draw."""
+    draw = jax.random.uniform(rng, (len(x), 1), x.dtype, min, max)
+    return jnp.argmax((jnp.cumsum(x, 1) > draw).at[:, -1].set(True), 1).astype(int)
+
+
+@op("gumbel_softmax", lod="Out")
+def gumbel_softmax(
+    x: Array, *, rng: Array, temperature: float = 1.0, hard: bool = False, axis: int = -1
+) -> Array:
+    soft = softmax((x + jax.random.gumbel(rng, x.shape, x.dtype)) / temperature, axis=axis)
+    if not hard:
+        return soft
+    chosen = jax.nn.one_hot(soft.argmax(axis), x.shape[axis], dtype=x.dtype, axis=axis)
+    return chosen + (soft - lax.stop_gradient(soft))
+
+
+@op("rrelu", outputs="Out Noise", rows=ROW_WISE)
+def rrelu(
+    x: Array, *, rng: Array, lower: float = 1 / 8, upper: float = 1 / 3, is_test: bool = False
+) -> tuple[Array, Array]:
+    leak = (
+        (lower + upper) / 2 if is_test else jax.random.uniform(rng, x.shape, x.dtype, lower, upper)
+    )
+    slope = jnp.where(x < 0, leak, 1).astype(x.dtype)
+    return slope * x, slope
+
+
+def _draw_seed(key: Array) -> Array:
+    return jax.random.randint(key, (1,), 1, np.iinfo(np.int32).max, np.int32)
+
+
+@op("seed", inputs="", ignores="force_cpu deterministic rng_name")
+def seed(*, rng: Array, seed: int = 0) -> Array:
+    return jnp.asarray([seed], np.int32) if seed else _draw_seed(rng)
+
+
+def _key_of(seed: Array) -> Array:
+    return jax.random.key(seed.ravel()[0])
+
+
+def _advance(seed: Array | None, rng: Array) -> tuple[Array, Array]:
+    """A key, and the next seed, for an op that carries its own seed from step to step."""
+    key, next_key = jax.random.split(rng if seed is None else _key_of(seed))
+    return key, _draw_seed(next_key).astype(int)
+
+
+@op("random_crop", inputs="X Seed?", outputs="Out SeedOut", ignores="startup_seed")
+def random_crop(
+    x: Array, seed: Array | None = None, *, rng: Array, shape: Sequence[int]
+) -> tuple[Array, Array]:
+    """Crop the last axes to `shape`, at another place in each instance."""
+    key, next_seed = _advance(seed, rng)
+    batch, instance = x.shape[: -len(shape)], x.shape[-len(shape) :]
+    slack = np.subtract(instance, shape)
+    if slack.min() < 0:
+        raise ValueError(f"a crop of {list(shape)} does not fit into {list(instance)}")
+    corners = jax.random.randint(key, (math.prod(batch), len(shape)), 0, slack + 1)
+    crop = jax.vmap(lambda one, corner: lax.dynamic_slice(one, corner, shape))
+    return crop(x.reshape(-1, *instance), corners).reshape(*batch, *shape), next_seed
+
+
+@op(
+    "shuffle_batch",
+    inputs="X Seed?",
+    outputs="Out ShuffleIdx SeedOut",
+    lod="Out",
+    ignores="startup_seed",
+)
+def shuffle_batch(x: Array, seed: Array | None = None, *, rng: Array) -> tuple[Array, Array, Array]:
+    """Row i goes to row `ShuffleIdx[i]`, where rows run over all axes but the last."""
+    key, next_seed = _advance(seed, rng)
+    rows = jnp.asarray(as_matrix(x, x.ndim - 1))
+    places = jax.random.permutation(key, len(rows)).astype(int)
+    return rows[jnp.argsort(places)].reshape(x.shape), places, next_seed
+
+
+def _scramble(bits: Array) -> Array:
+    """A bijection of uint32 in which each input bit flips every output bit half of the time."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def keep_mask(key: Array, drop: float | Array, shape: Sequence[int]) -> Array:
+    """False with probability `drop`.
+
+    Each element hashes its own position under two words of the key. XLA fuses that into whatever
+    uses the mask, which it cannot do with `jax.random.bernoulli` on a CPU.
+    """
+    first, second = jax.random.bits(key, (2,), np.uint32)
+    positions = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    bits = _scramble(_scramble(positions ^ first) + second)
+    return (bits >> 8).astype(np.int32) >= jnp.asarray(drop * 2**24).astype(np.int32)
+
+
+@op(
+    "dropout dropout_nd",
+    inputs="X Seed?",
+    outputs="Out Mask",
+    rows=ROW_WISE,
+    ignores="fix_seed",
+)
+def dropout(
+    x: Array,
+    seed: Array | None = None,
+    *,
+    rng: Array,
+    dropout_prob: float | Array = 0.5,
+    is_test: bool = False,
+    dropout_implementation: Literal[
+        "downgrade_in_infer", "upscale_in_train"
+    ] = "downgrade_in_infer",
+    axis: Sequence[int] = (),
+) -> tuple[Array, Array | None]:
+    """The mask varies along `axis` only, if that is given."""
+    upscales = dropout_implementation == "upscale_in_train"
+    kept = 1 - jnp.asarray(dropout_prob, jnp.promote_types(x.dtype, np.float32))
+    if is_test:
+        return x if upscales else x * kept.astype(x.dtype), None
+    varying = {positive_axis(each, x.ndim) for each in axis} or range(x.ndim)
+    shape = [size if each in varying else 1 for each, size in enumerate(x.shape)]
+    mask = keep_mask(rng if seed is None else _key_of(seed), dropout_prob, shape)
+    if upscales:
+        x = x * jnp.where(kept > 0, 1 / kept, 0).astype(x.dtype)
+    return jnp.where(mask, x, 0), mask.astype(np.uint8)

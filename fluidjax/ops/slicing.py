@@ -1,0 +1,174 @@
+"""Reading and writing regular blocks of a tensor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from fluidjax.ops.axes import PADDLE_2_6, checked_index, positive_axis
+from fluidjax.ops.checks import check
+from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.rows import RowWise
+from fluidjax.values.arrays import is_traced, namespace
+
+_BOUNDS = {"starts": "StartsTensor StartsTensorList*", "ends": "EndsTensor EndsTensorList*"}
+
+
+def _slices_within_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:
+    return all(positive_axis(axis, x.ndim) for axis in axes)
+
+
+def _block(
+    x: Array,
+    axes: Sequence[int],
+    starts: Sequence[Any],
+    ends: Sequence[Any],
+    steps: Sequence[int],
+    dropped: Sequence[int],
+) -> tuple[Any, ...]:
+    """A slice for each axis of `x`, or a one-element index where a dropped axis has a traced one.
+
+    Any other traced bound decides a shape, and JAX's error then asks the bridge for its value.
+    """
+    if not len(axes) == len(starts) == len(ends) == len(steps):
+        raise ValueError(f"each of the axes {list(axes)} needs one start, end and step")
+    block: list[Any] = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if axis in dropped and step == 1:
+            index = checked_index(namespace(start).asarray(start), x.shape[axis], from_end=True)
+            block[axis] = index if is_traced(index) else slice(int(index), int(index) + 1)
+        else:
+            # Going backwards, an end of -1 means "through the first element".
+            block[axis] = slice(int(start), None if step < 0 and end == -1 else int(end), step)
+    return tuple(block)
+
+
+def _read(x: Array, block: Sequence[Any], dropped: Sequence[int], paddle_version: int) -> Array:
+    x = x[tuple(part if isinstance(part, slice) else slice(None) for part in block)]
+    for axis, part in enumerate(block):
+        if not isinstance(part, slice):
+            x = lax.dynamic_index_in_dim(x, part, axis)
+    x = x.squeeze(tuple(dropped))
+    # Indexing gave scalars one release later than the other ops.
+    return x.reshape(1) if x.ndim == 0 and paddle_version < PADDLE_2_6 else x
+
+
+@op(
+    "slice",
+    inputs="Input",
+    rows=RowWise(when=_slices_within_rows),
+    overrides=_BOUNDS,
+    ignores="infer_flags",
+    folds=True,
+)
+def slice_(
+    x: Array,
+    *,
+    axes: Sequence[int],
+    starts: Sequence[int | Array] = (),
+    ends: Sequence[int | Array] = (),
+    decrease_axis: Sequence[int] = (),
+    paddle_version: int = FLUID,
+) -> Array:
+    block = _block(x, axes, starts, ends, [1] * len(axes), decrease_axis)
+    return _read(x, block, decrease_axis, paddle_version)
+
+
+@op(
+    "strided_slice",
+    inputs="Input",
+    rows=RowWise(when=_slices_within_rows),
+    overrides={**_BOUNDS, "strides": "StridesTensor StridesTensorList*"},
+    ignores="infer_flags",
+    folds=True,
+)
+def strided_slice(
+    x: Array,
+    *,
+    axes: Sequence[int],
+    starts: Sequence[int | Array] = (),
+    ends: Sequence[int | Array] = (),
+    strides: Sequence[int] = (),
+    decrease_axis: Sequence[int] = (),
+    paddle_version: int = FLUID,
+) -> Array:
+    block = _block(x, axes, starts, ends, strides, decrease_axis)
+    return _read(x, block, decrease_axis, paddle_version)
+
+
+@op(
+    "set_value",
+    inputs="Input ValueTensor?",
+    lod="Out",
+    overrides={
+        "starts": "StartsTensorList*",
+        "ends": "EndsTensorList*",
+        "steps": "StepsTensorList*",
+    },
+    ignores="dtype",
+)
+def set_value(
+    x: Array,
+    value: Array | None = None,
+    *,
+    axes: Sequence[int],
+    starts: Sequence[int | Array] = (),
+    ends: Sequence[int | Array] = (),
+    steps: Sequence[int] = (),
+    decrease_axes: Sequence[int] = (),
+    none_axes: Sequence[int] = (),
+    shape: Sequence[int] = (),
+    values: Sequence[Any] = (),
+    bool_values: Sequence[int] = (),
+    fp16_values: Sequence[float] = (),
+    fp32_values: Sequence[float] = (),
+    fp64_values: Sequence[float] = (),
+    int32_values: Sequence[int] = (),
+    int64_values: Sequence[int] = (),
+) -> Array:
+    """`x[block] = value`. Before Paddle 2.5, a constant value is in the list of its dtype."""
+    if value is None:
+        floats, integers = fp64_values or fp32_values or fp16_values, int64_values or int32_values
+        value = namespace().asarray(values or floats or integers or bool_values).reshape(shape)
+    block = _block(x, axes, starts, ends, steps or [1] * len(axes), decrease_axes)
+    extents = [
+        len(range(size)[part]) if isinstance(part, slice) else 1
+        for size, part in zip(x.shape, block, strict=True)
+    ]
+    seen = [size for axis, size in enumerate(extents) if axis not in decrease_axes]
+    for axis in none_axes:
+        seen.insert(axis, 1)
+    update = jnp.broadcast_to(value, [1] * (value.ndim - len(seen)) + seen).astype(x.dtype)
+    written = [size for size, part in zip(extents, block, strict=True) if isinstance(part, slice)]
+    return jnp.asarray(x).at[block].set(update.reshape(written))
+
+
+def _crop(x: Array, shape: Sequence[int], offsets: Sequence[int | Array]) -> Array:
+    """A size of -1 takes everything from the offset on."""
+    offsets = offsets or [0] * x.ndim
+    if not len(shape) == len(offsets) == x.ndim:
+        raise ValueError(f"the shape and the offsets need {x.ndim} entries each")
+    sizes = [x.shape[i] - int(offsets[i]) if size == -1 else size for i, size in enumerate(shape)]
+    for offset, size, whole in zip(offsets, sizes, x.shape, strict=True):
+        message = f"a crop of {size} at offset {{}} does not fit into a length of {whole}"
+        check((offset >= 0) & (offset + size <= whole), message, offset)
+    return lax.dynamic_slice(x, [jnp.asarray(offset, int) for offset in offsets], sizes)
+
+
+@op("crop", inputs="X Y?", overrides={"offsets": "Offsets"})
+def crop(
+    x: Array,
+    like: Array | None = None,
+    *,
+    shape: Sequence[int] = (),
+    offsets: Sequence[int | Array] = (),
+) -> Array:
+    return _crop(x, shape if like is None else like.shape, offsets)
+
+
+@op("crop_tensor", overrides={"shape": "ShapeTensor* Shape", "offsets": "OffsetsTensor* Offsets"})
+def crop_tensor(
+    x: Array, *, shape: Sequence[int] = (), offsets: Sequence[int | Array] = ()
+) -> Array:
+    return _crop(x, shape, offsets)

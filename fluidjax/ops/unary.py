@@ -1,0 +1,176 @@
+"""Mathematical functions of one element, and changes of scale or dtype."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy import special
+
+from fluidjax.ops.activations import clamp
+from fluidjax.ops.registry import op
+from fluidjax.ops.rows import ROW_WISE
+from fluidjax.values import SparseRows
+from fluidjax.values.arrays import is_inexact, namespace
+from fluidjax.values.dtypes import dtype_of
+
+
+def _real_function(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Paddle evaluates a function of integers in float32, whatever their width."""
+
+    def apply(x: Array) -> Array:
+        return function(x if is_inexact(x) else x.astype(np.float32))
+
+    return apply
+
+
+exp = op("exp", rows=ROW_WISE)(_real_function(jnp.exp))
+expm1 = op("expm1", rows=ROW_WISE)(_real_function(jnp.expm1))
+log = op("log", rows=ROW_WISE)(_real_function(jnp.log))
+log1p = op("log1p", rows=ROW_WISE)(_real_function(jnp.log1p))
+log2 = op("log2", rows=ROW_WISE)(_real_function(jnp.log2))
+log10 = op("log10", rows=ROW_WISE)(_real_function(jnp.log10))
+sqrt = op("sqrt", rows=ROW_WISE)(_real_function(jnp.sqrt))
+rsqrt = op("rsqrt", rows=ROW_WISE)(_real_function(lax.rsqrt))
+reciprocal = op("reciprocal", rows=ROW_WISE)(_real_function(jnp.reciprocal))
+sin = op("sin", rows=ROW_WISE)(_real_function(jnp.sin))
+cos = op("cos", rows=ROW_WISE)(_real_function(jnp.cos))
+tan = op("tan", rows=ROW_WISE)(_real_function(jnp.tan))
+asin = op("asin", rows=ROW_WISE)(_real_function(jnp.asin))
+acos = op("acos", rows=ROW_WISE)(_real_function(jnp.acos))
+atan = op("atan", rows=ROW_WISE)(_real_function(jnp.atan))
+sinh = op("sinh", rows=ROW_WISE)(_real_function(jnp.sinh))
+cosh = op("cosh", rows=ROW_WISE)(_real_function(jnp.cosh))
+asinh = op("asinh", rows=ROW_WISE)(_real_function(jnp.asinh))
+acosh = op("acosh", rows=ROW_WISE)(_real_function(jnp.acosh))
+atanh = op("atanh", rows=ROW_WISE)(_real_function(jnp.atanh))
+erf = op("erf", rows=ROW_WISE)(_real_function(lax.erf))
+erfinv = op("erfinv", rows=ROW_WISE)(_real_function(lax.erf_inv))
+lgamma = op("lgamma", rows=ROW_WISE)(_real_function(lax.lgamma))
+digamma = op("digamma", rows=ROW_WISE)(_real_function(lax.digamma))
+i0 = op("i0", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i0))
+i0e = op("i0e", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i0e))
+i1 = op("i1", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i1))
+i1e = op("i1e", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i1e))
+
+
+@op("polygamma", inputs="x", outputs="out", rows=ROW_WISE)
+def polygamma(x: Array, *, n: int) -> Array:
+    return lax.polygamma(jnp.asarray(n, x.dtype), x)
+
+
+@op("logit", rows=ROW_WISE)
+def logit(x: Array, *, eps: float = 1e-6) -> Array:
+    p = jnp.where(x < eps, eps, jnp.where(x > 1 - eps, 1 - eps, x)) if eps else x
+    return jnp.log(p / (1 - p))
+
+
+@op("square", rows=ROW_WISE)
+def square(x: Array) -> Array:
+    return jnp.square(x)
+
+
+@op("pow", rows=ROW_WISE, overrides={"factor": "FactorTensor"})
+def power(x: Array, *, factor: float | Array = 1.0) -> Array:
+    if isinstance(factor, Array):
+        return jnp.power(x, factor.astype(x.dtype))
+    whole = float(factor).is_integer() or not is_inexact(x)
+    return jnp.power(x, int(factor) if whole else factor)
+
+
+@op("abs", rows=ROW_WISE)
+def absolute(x: Array) -> Array:
+    # jnp.abs has a slope of 1 at zero, and Fluid's has 0.
+    return jnp.abs(jnp.where(x == 0, 0, x))
+
+
+@op("sign", rows=ROW_WISE)
+def sign(x: Array) -> Array:
+    return jnp.sign(x)
+
+
+@op("floor", rows=ROW_WISE, folds=True)
+def floor(x: Array) -> Array:
+    return namespace(x).floor(x)
+
+
+@op("ceil", rows=ROW_WISE, folds=True)
+def ceil(x: Array) -> Array:
+    return namespace(x).ceil(x)
+
+
+@op("trunc", rows=ROW_WISE)
+def trunc(x: Array) -> Array:
+    return jnp.trunc(x)
+
+
+@op("round", rows=ROW_WISE)
+def round_half_away(x: Array) -> Array:
+    return lax.round(x, lax.RoundingMethod.AWAY_FROM_ZERO) if is_inexact(x) else x
+
+
+@op("isfinite_v2", rows=ROW_WISE)
+def is_finite(x: Array) -> Array:
+    return jnp.isfinite(x)
+
+
+@op("isinf_v2", rows=ROW_WISE)
+def is_inf(x: Array) -> Array:
+    return jnp.isinf(x)
+
+
+@op("isnan_v2", rows=ROW_WISE)
+def is_nan(x: Array) -> Array:
+    return jnp.isnan(x)
+
+
+@op("cast transfer_dtype", rows=ROW_WISE, folds=True, ignores="in_dtype")
+def cast(x: Array, *, out_dtype: int) -> Array:
+    dtype = dtype_of(out_dtype)
+    return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
+
+
+def scalar_like(value: float | Array, x: Array) -> Array:
+    """An attribute in the dtype of `x`. For integers that truncates it, as Fluid does."""
+    return namespace(value).asarray(value).astype(x.dtype)
+
+
+@op("scale", rows=ROW_WISE, folds=True, overrides={"scale": "ScaleTensor"})
+def scale(
+    x: SparseRows | Array,
+    *,
+    scale: float | Array = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+) -> SparseRows | Array:
+    values = x.values if isinstance(x, SparseRows) else x
+    factor, shift = scalar_like(scale, values), scalar_like(bias, values)
+    if bias == 0:
+        values = values * factor
+    else:
+        values = values * factor + shift if bias_after_scale else (values + shift) * factor
+    return x.with_values(values) if isinstance(x, SparseRows) else values
+
+
+@op("increment", rows=ROW_WISE, folds=True)
+def increment(x: Array, *, step: float = 1.0) -> Array:
+    return x + scalar_like(step, x)
+
+
+def _bound_like(bound: float | Array, x: Array) -> Array:
+    """A bound in the dtype of `x`. An absent one is saved as a float too large for an integer."""
+    if isinstance(bound, Array):
+        return bound.astype(x.dtype)
+    if not is_inexact(x):
+        limits = np.iinfo(x.dtype)
+        bound = min(max(bound, limits.min), limits.max)
+    with np.errstate(over="ignore"):
+        return scalar_like(bound, x)
+
+
+@op("clip", rows=ROW_WISE, overrides={"min": "Min", "max": "Max"})
+def clip(x: SparseRows | Array, *, min: float | Array, max: float | Array) -> SparseRows | Array:
+    if isinstance(x, SparseRows):
+        x = x.merged()
+        return x.with_values(clamp(x.values, min, max))
+    return clamp(x, _bound_like(min, x), _bound_like(max, x))
