@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
-from fluidjax.ops.surrogates import second_gradient, with_gradient_of
+from fluidjax.ops.surrogates import second_gradient, with_slope
 from fluidjax.ops.windows import Layout, along, channel_axis
 
 
@@ -159,5 +159,4 @@ def spectral_norm(
         u /= jnp.linalg.norm(u) + eps
     sigma = u @ matrix @ v
     slope = (1 - jnp.outer(u, v) * matrix.sum() / sigma) / sigma
-    slope = jnp.moveaxis(slope.reshape(moved.shape), 0, dim)
-    return with_gradient_of(weight / sigma, weight * lax.stop_gradient(slope))
+    return with_slope(weight / sigma, weight, jnp.moveaxis(slope.reshape(moved.shape), 0, dim))

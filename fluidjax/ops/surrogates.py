@@ -19,6 +19,11 @@ def _surrogate_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> t
     return with_gradient_of(*primals), tangents[1]
 
 
+def with_slope(value: Array, x: Array, slope: Array) -> Array:
+    """`value`, whose derivative with respect to `x` is taken to be `slope`, element by element."""
+    return with_gradient_of(value, x * jax.lax.stop_gradient(slope))
+
+
 def second_gradient(
     function: Callable[..., Array],
     primals: Sequence[Array],
