@@ -1,0 +1,161 @@
+"""Resizing by interpolation, one spatial axis at a time.
+
+Source positions are worked out in float32, as Fluid does: rounding decides which cell is nearest.
+"""
+
+import fractions
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.ops.registry import op
+from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.windows import Layout, along, require_spatial, spatial_axes, spatial_shape
+from fluidjax.values.arrays import is_inexact, namespace
+
+Method: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
+# The free parameter of Keys's cubic kernel.
+SHARPNESS = -0.75
+
+interpolation_op = functools.partial(
+    op,
+    rows=ROW_WISE,
+    lod="",
+    overrides={"size_tensor": "SizeTensor*", "out_size": "OutSize", "scale": "Scale"},
+)
+
+
+def _scaled(size: int, scale: float) -> int:
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    ratio = fractions.Fraction(scale).limit_denominator(1024)  # The size is symbolic.
+    return size * ratio.numerator // ratio.denominator
+
+
+def _positions(size: int, new_size: int, scale: float, corners: bool, centres: bool) -> Any:
+    """Where each new cell lies along the old axis. They are NumPy values unless symbolic."""
+    xp: Any = np if isinstance(size, int) and isinstance(new_size, int) else jnp
+    old, new = xp.asarray(size).astype(np.float32), xp.asarray(new_size).astype(np.float32)
+    if corners:
+        step = (old - 1) / xp.maximum(new - 1, 1)
+    else:
+        step = np.float32(1 / scale) if scale > 0 else old / new
+    step, cells = xp.where(new > 1, step, np.float32(0)), xp.arange(new_size, dtype=np.float32)
+    return step.astype(float) * (cells + 0.5) - 0.5 if centres and not corners else step * cells
+
+
+def _linear_taps(positions: Any) -> list[tuple[Any, Any]]:
+    xp = namespace(positions)
+    positions = xp.maximum(positions, 0).astype(np.float32)
+    left = xp.floor(positions)
+    return [(left, 1 - (positions - left)), (left + 1, positions - left)]
+
+
+def _cubic_taps(positions: Any) -> list[tuple[Any, Any]]:
+    left = namespace(positions).floor(positions)
+
+    def weight(offset: int) -> Any:
+        distance = abs(positions - left - offset)
+        if offset in (0, 1):
+            return ((SHARPNESS + 2) * distance - (SHARPNESS + 3)) * distance**2 + 1
+        return SHARPNESS * (((distance - 5) * distance + 8) * distance - 4)
+
+    return [(left + offset, weight(offset)) for offset in (-1, 0, 1, 2)]
+
+
+def _take(x: Array, cells: Any, axis: int) -> Array:
+    return jnp.take(x, cells.astype(np.int32), axis, mode="clip")
+
+
+def _nearest(x: Array, cells: Any, axis: int) -> Array:
+    if isinstance(cells, np.ndarray):
+        times = len(cells) // x.shape[axis]
+        # A plain repetition is a broadcast, and its gradient a sum rather than a scatter.
+        if np.array_equal(cells, np.arange(x.shape[axis]).repeat(times)):
+            return jnp.repeat(x, times, axis)
+    return _take(x, cells, axis)
+
+
+def _resize(
+    x: Array,
+    sizes: Sequence[int],
+    scales: Sequence[float],
+    method: Method,
+    corners: bool,
+    align_mode: int,
+    layout: str,
+) -> Array:
+    require_spatial(x, sizes=sizes)
+    if tuple(sizes) == spatial_shape(x, layout):
+        return x
+    centres = method == "bicubic" or (method != "nearest" and align_mode == 0)
+    y = x if is_inexact(x) or method == "nearest" else x.astype(np.float32)
+    for axis, size, scale in reversed(
+        list(zip(spatial_axes(x, layout), sizes, scales, strict=True))
+    ):
+        positions = _positions(x.shape[axis], size, scale, corners, centres)
+        if method == "nearest":
+            y = _nearest(y, (positions.astype(float) + 0.5 * corners).astype(np.int32), axis)
+            continue
+        if method == "bicubic":
+            taps = _cubic_taps(positions.astype(jnp.promote_types(y.dtype, np.float32)))
+        else:
+            taps = _linear_taps(positions)
+        terms = [_take(y, at, axis) * along(w.astype(y.dtype), axis, y.ndim) for at, w in taps]
+        y = sum(terms[1:], terms[0])
+    return y.astype(x.dtype)
+
+
+@interpolation_op("nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp")
+def interpolate(
+    x: Array,
+    *,
+    interp_method: Method = "bilinear",
+    size_tensor: Sequence[int] = (),
+    out_size: Sequence[int] = (),
+    scale: float = 0.0,
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    align_corners: bool = True,
+    align_mode: int = 1,
+    data_layout: Layout = "NCHW",
+) -> Array:
+    """The new size is the first one given, in the order of the parameters."""
+    old = spatial_shape(x, data_layout)
+    stated = [_scaled(n, scale) for n in old] if scale > 0 else [out_d, out_h, out_w][-len(old) :]
+    sizes = size_tensor or out_size or stated
+    return _resize(x, sizes, [0] * len(old), interp_method, align_corners, align_mode, data_layout)
+
+
+@interpolation_op(
+    "nearest_interp_v2 linear_interp_v2 bilinear_interp_v2 trilinear_interp_v2 bicubic_interp_v2"
+)
+def interpolate_v2(
+    x: Array,
+    *,
+    interp_method: Method = "bilinear",
+    size_tensor: Sequence[int] = (),
+    out_size: Sequence[int] = (),
+    scale: Sequence[float] = (),
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    align_corners: bool = True,
+    align_mode: int = 1,
+    data_layout: Layout = "NCHW",
+) -> Array:
+    """There is a scale for each axis, and it sets the step between samples as well as the size."""
+    old = spatial_shape(x, data_layout)
+    stated, scales = [out_d, out_h, out_w][-len(old) :], [0.0] * len(old)
+    if scale and min(scale) > 0 and not size_tensor:
+        scales = list(scale) * len(old) if len(scale) == 1 else list(scale)
+        if len(scales) != len(old):
+            raise ValueError(f"scale needs 1 or {len(old)} entries, not {scales}")
+        stated = [_scaled(size, factor) for size, factor in zip(old, scales, strict=True)]
+    sizes = size_tensor or out_size or stated
+    return _resize(x, sizes, scales, interp_method, align_corners, align_mode, data_layout)
