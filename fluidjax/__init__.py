@@ -1,1 +1,24 @@
 """PaddlePaddle Fluid, rebuilt on JAX."""
+
+from fluidjax.bridge.support import is_registered, is_supported
+from fluidjax.errors import FluidError
+from fluidjax.ops.registry import op
+from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.runtime.cache import compilation_count
+from fluidjax.runtime.model import Model, load
+from fluidjax.values import Ragged
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ROW_WISE",
+    "FluidError",
+    "Model",
+    "Ragged",
+    "RowWise",
+    "compilation_count",
+    "is_registered",
+    "is_supported",
+    "load",
+    "op",
+]

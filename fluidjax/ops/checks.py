@@ -26,8 +26,8 @@ class Collector:
     """The checks made while tracing one computation."""
 
     def __init__(self, outer: Collector | None) -> None:
-        self.messages: list[tuple[str, str]] = outer.messages if outer else []
-        self.where: str = outer.where if outer else ""
+        self.messages: list[tuple[object, str]] = outer.messages if outer else []
+        self.where: object = outer.where if outer else ""
         self.status: Status | None = None
         self._guarded: dict[int, Array] = {}
 
@@ -40,9 +40,11 @@ class Collector:
         """The status so far, in a fixed shape that a loop can carry."""
         return passed() if self.status is None else self.status
 
-    def keep_if_failed(self, new: Array, old: Array) -> Array:
-        """`old` if any check failed, else `new`."""
+    def keep_if_failed(self, new: Any, old: Any) -> Any:
+        """`old` if any check failed, else `new`. Values of different shapes cannot be swapped."""
         if self.status is None or id(new) in self._guarded:
+            return new
+        if not hasattr(new, "shape") or getattr(old, "shape", None) != new.shape:
             return new
         return jnp.where(self.status[0] == 0, new, old)
 
@@ -78,13 +80,13 @@ def report(status: Status | None) -> None:
         collector.add(status)
 
 
-def blame(where: str) -> None:
+def blame(where: object) -> None:
     """Name the op that the following checks belong to."""
     if collector := _collector.get():
         collector.where = where
 
 
-def raise_if_failed(status: Any, messages: list[tuple[str, str]]) -> None:
+def raise_if_failed(status: Any, messages: list[tuple[object, str]]) -> None:
     number, *quoted = np.asarray(status).tolist()
     if number:
         where, message = messages[number - 1]

@@ -69,6 +69,10 @@ class OpDef:
         return {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
 
     @functools.cached_property
+    def attribute_types(self) -> dict[str, tuple[Any, ...]]:
+        return {name: alternatives(p.annotation) for name, p in self.attributes.items()}
+
+    @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         return {name: p.default for name, p in self.attributes.items() if p.default is not p.empty}
 

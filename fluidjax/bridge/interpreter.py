@@ -1,0 +1,265 @@
+"""Evaluating op nodes in order, on traced values or on real ones. No op is known here by name."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from fluidjax.bridge.attributes import override_value, overriding_inputs, static_attributes
+from fluidjax.bridge.cuts import NOT_KNOWN, Cut
+from fluidjax.bridge.gradients import Position, Pullback, Values, linearize
+from fluidjax.bridge.messages import describe_failure, describe_missing
+from fluidjax.bridge.random import Stream
+from fluidjax.errors import FluidError, OpError
+from fluidjax.ir import Graph, OpNode, VarNode
+from fluidjax.ir.graph import READS, WRITES, NodeSlots, free_variables, names
+from fluidjax.ir.passes.prune import needed_ops
+from fluidjax.ir.program import GRAD
+from fluidjax.ops import checks
+from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
+from fluidjax.ops.calling import NeedsExactRows, call
+from fluidjax.ops.registry import OpDef, Slot, definitions
+from fluidjax.values.arrays import is_traced
+
+Environment: TypeAlias = dict[VarNode, Any]
+
+# Values up to this size count as shape arithmetic, and are computed while tracing if they can be.
+SMALL = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What ops depend on besides their inputs.
+
+    Attributes:
+        on_host: Whether the ops run one by one on real values, rather than being traced.
+        run_block: How a sub-block runs on the host. By default its ops are evaluated one by one.
+    """
+
+    paddle_version: int
+    stream: Stream
+    on_host: bool = False
+    run_block: (
+        Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None
+    ) = None
+
+
+def definition_of(op: OpNode) -> OpDef:
+    """The definition that `op` runs, or that it differentiates."""
+    return definitions()[(op.forward or op).type]
+
+
+def has_effects(op: OpNode) -> bool:
+    """Whether `op` must run even if nothing reads it. An unknown op must, to be refused."""
+    if op.forward is not None:
+        return False
+    if op.block is not None and any(map(has_effects, op.block.ops)):
+        return True
+    return op.type not in definitions() or definitions()[op.type].effects
+
+
+def is_random(op: OpNode) -> bool:
+    block = (op.forward or op).block
+    return "rng" in definition_of(op).attributes or any(map(is_random, block.ops if block else ()))
+
+
+def evaluate(ops: Sequence[OpNode], env: Environment, context: Context) -> None:
+    """Run `ops`, adding what they write to `env`."""
+    gradients = collections.defaultdict(list)
+    for op in ops:
+        if op.forward is not None:
+            gradients[op.forward].append(op)
+    pullbacks: dict[OpNode, Pullback] = {}
+    for op in ops:
+        inputs = {position: env.get(node) for position, node in _positions(op.inputs)}
+        with _blame(op, inputs):
+            if op.forward is not None:
+                # A forward op that ran in another computation is run again.
+                if op.forward not in pullbacks:
+                    _, pullbacks[op.forward] = _linearize(op.forward, gradients, inputs, context)
+                cotangents = _without_suffix(inputs)
+                outputs = {
+                    (s + GRAD, i): g for (s, i), g in pullbacks[op.forward](cotangents).items()
+                }
+            elif op in gradients:
+                outputs, pullbacks[op] = _linearize(op, gradients, inputs, context)
+            else:
+                outputs = _apply(op, inputs, context)
+        for position, node in _positions(op.outputs):
+            if position in outputs:
+                env[node] = outputs[position]
+
+
+def _positions(slots: NodeSlots) -> Iterator[tuple[Position, VarNode]]:
+    for slot, nodes in slots.items():
+        yield from (((slot, index), node) for index, node in enumerate(nodes) if node)
+
+
+def _without_suffix(values: Mapping[Position, Any]) -> Values:
+    return {(s.removesuffix(GRAD), i): x for (s, i), x in values.items() if s.endswith(GRAD)}
+
+
+def _linearize(
+    op: OpNode, gradients: Mapping[OpNode, list[OpNode]], inputs: Values, context: Context
+) -> tuple[Values, Pullback]:
+    of = _without_suffix({p: n for g in gradients[op] for p, n in _positions(g.inputs)})
+    wrt = _without_suffix({p: n for g in gradients[op] for p, n in _positions(g.outputs)})
+    return linearize(lambda values: _apply(op, values, context, True), inputs, of, wrt)
+
+
+@contextlib.contextmanager
+def _blame(op: OpNode, inputs: Values) -> Iterator[None]:
+    """Tie whatever goes wrong inside to `op`."""
+    checks.blame(op)
+    try:
+        with jax.named_scope(op.type):
+            yield
+    except Cut as cut:
+        if cut.op is op or cut.op is op.forward:
+            raise Cut(op, cut.reason, cut.wanted) from None
+        raise Cut(op, f"in its block, {cut.op.type} cannot be compiled: {cut.reason}") from None
+    except NeedsKnownValues as need:
+        wanted = [node for node in op.inputs.get(READS, ()) if node and node.name in need.names]
+        raise Cut(op, str(need), wanted) from None
+    except NeedsExactRows:
+        raise Cut(op, "it needs the exact number of rows of a ragged input") from None
+    except NOT_KNOWN:
+        overrides = overriding_inputs(definition_of(op), op)
+        given = {node: inputs[position] for position, node in _positions(op.inputs)}
+        wanted = [node for _, nodes in overrides for node in nodes if is_traced(given[node])]
+        raise Cut(op, "the shape of its result depends on values", wanted) from None
+    except Exception as error:
+        # What a reader or a user's function raises is theirs to catch.
+        theirs = definition_of(op).effects and not isinstance(error, OpError)
+        if theirs or getattr(error, "op", None) or (op.block and not isinstance(error, ValueError)):
+            raise
+        kind = type(error) if isinstance(error, FluidError) else OpError
+        blamed = kind(describe_failure(op, inputs, error))
+        blamed.op = op  # type: ignore[attr-defined]
+        raise blamed from (None if isinstance(error, FluidError) else error)
+
+
+def _apply(op: OpNode, inputs: Values, context: Context, differentiated: bool = False) -> Values:
+    definition = definition_of(op)
+    if definition.host and not context.on_host:
+        raise Cut(op, definition.host)
+    arguments = [_argument(op, slot, inputs) for slot in definition.inputs]
+    attributes = _attributes(op, definition, inputs, context, differentiated)
+    run = functools.partial(call, definition, attributes=attributes)
+    if context.on_host or definition.folds or op.block or not _is_small(arguments, attributes):
+        results = run(arguments)
+    else:
+        results = _while_tracing(run, arguments)
+    outputs: Values = {}
+    for slot, result in zip(definition.outputs, results, strict=True):
+        nodes = op.outputs.get(slot.name, [])
+        if slot.name == WRITES:
+            result = [result.get(node.name) for node in nodes if node]
+        elif not slot.many:
+            result = [result]
+        elif nodes and result is not None and len(result) != len(nodes):
+            raise ValueError(f"{len(result)} results for the {len(nodes)} variables of {slot.name}")
+        outputs |= {(slot.name, index): value for index, value in enumerate(result or ())}
+    return outputs
+
+
+def _read(op: OpNode, slot: str, index: int, inputs: Values, may_lack: bool = False) -> Any:
+    node, value = op.inputs[slot][index], inputs.get((slot, index))
+    if value is None and node is not None and not slot.startswith("@"):
+        is_absent_result = node.producer is not None or GRAD in node.name
+        if not (may_lack and is_absent_result) and not node.is_array:
+            raise describe_missing(node)
+    return value
+
+
+def _argument(op: OpNode, slot: Slot, inputs: Values) -> Any:
+    nodes = op.inputs.get(slot.name, [])
+    values = [_read(op, slot.name, i, inputs, slot.optional) for i in range(len(nodes))]
+    if slot.name == READS:
+        return {node.name: value for node, value in zip(nodes, values, strict=True) if node}
+    if slot.many:
+        return values if slot.optional else [value for value in values if value is not None]
+    return values[0] if values else None
+
+
+def _attributes(
+    op: OpNode, definition: OpDef, inputs: Values, context: Context, differentiated: bool
+) -> dict[str, Any]:
+    attributes = static_attributes(definition, op.attrs)
+    for name, nodes in overriding_inputs(definition, op):
+        given = {
+            node: _read(op, *position, inputs)
+            for position, node in _positions(op.inputs)
+            if node in nodes
+        }
+        traced = [node for node in nodes if is_traced(given[node])]
+        cut = functools.partial(Cut, op, f"its {name} is only known at run time", traced)
+        attributes[name] = override_value(definition, name, [given[node] for node in nodes], cut)
+    wanted = definition.attributes
+    if "rng" in wanted:
+        attributes["rng"] = context.stream.key(op)
+    if "paddle_version" in wanted:
+        attributes["paddle_version"] = context.paddle_version
+    if "num_outputs" in wanted:
+        attributes["num_outputs"] = len(op.outputs.get(definition.outputs[0].name, ()))
+    if "sub_block" in wanted:
+        attributes["sub_block"] = _sub_block(op, context, differentiated)
+    return attributes
+
+
+def _is_small(arguments: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+    leaves = jax.tree.leaves(arguments)
+    known = all(isinstance(x, np.ndarray) and x.size <= SMALL and x.dtype != object for x in leaves)
+    return bool(leaves) and known and not is_traced(attributes)
+
+
+def _while_tracing(run: Callable[[Any], list[Any]], arguments: Sequence[Any]) -> list[Any]:
+    """Compute an op on known values now, so that its results are known too, if they are small."""
+    shapes = []
+    with contextlib.suppress(NeedsExactRows, *NOT_KNOWN), checks.collect():
+        shapes = jax.tree.leaves(jax.eval_shape(lambda: run(arguments)))
+    if not all(isinstance(shape.size, int) and shape.size <= SMALL for shape in shapes):
+        return run(arguments)
+    with jax.ensure_compile_time_eval():
+        results: list[Any] = jax.tree.map(np.asarray, run(arguments))
+    return results
+
+
+def _sub_block(op: OpNode, context: Context, differentiated: bool) -> SubBlock:
+    graph = op.block
+    assert graph is not None
+    writes = [node.name for node in op.outputs[WRITES] if node]
+
+    @functools.cache
+    def plan(wanted: tuple[str, ...], effects: bool) -> tuple[list[OpNode], list[VarNode]]:
+        targets = [_final(graph, name) for name in wanted]
+        return needed_ops(graph.ops, targets, keep=lambda op: effects and has_effects(op)), targets
+
+    def run(values: Mapping[str, Any], wanted: Sequence[str], step: Any) -> dict[str, Any]:
+        ops, targets = plan(tuple(wanted), step is not None)
+        env = {node: values.get(node.name) for node in (*graph.initial.values(), *targets)}
+        inner = dataclasses.replace(context, stream=context.stream.within(op, step))
+        if context.run_block is None or differentiated:
+            evaluate(ops, env, dataclasses.replace(inner, run_block=None))
+        else:
+            context.run_block(ops, targets, env, inner)
+        checks.blame(op)
+        return {name: env[node] for name, node in zip(wanted, targets, strict=True)}
+
+    def reads(wanted: Sequence[str]) -> list[str]:
+        ops, targets = plan(tuple(wanted), False)
+        return [node.name for node in (*free_variables(ops), *targets) if node.producer is None]
+
+    slots = names(op.inputs) | names(op.outputs)
+    return SubBlock(run, reads, writes, slots, differentiated, context.on_host)
+
+
+def _final(graph: Graph, name: str) -> VarNode:
+    return graph.latest.setdefault(name, VarNode(name))

@@ -1,0 +1,44 @@
+"""Keys for random ops: reproducible from the seeds, and fresh at each step."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.ir import OpNode
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """The source of every key in one run of a program.
+
+    Attributes:
+        seed: The program's seed, perhaps traced.
+        path: What sets this run apart: the step, then a device or a turn of a loop, if any.
+        program_seed: `Program.random_seed`. Layers copy it into their ops, where it does not count
+            as the op's own seed: two layers of one shape would draw the same numbers.
+    """
+
+    seed: Any
+    path: tuple[Any, ...] = ()
+    program_seed: int = 0
+
+    def within(self, op: OpNode, step: Any) -> Stream:
+        """The stream of the sub-block of `op`, at one turn."""
+        return dataclasses.replace(self, path=(*self.path, op.index, 0 if step is None else step))
+
+    def key(self, op: OpNode) -> Array:
+        seed, fixed = op.attrs.get("seed", 0), op.attrs.get("fix_seed")
+        if (seed if fixed is None else fixed) and not (seed and seed == self.program_seed):
+            seed, path = np.uint32(seed % 2**32), self.path
+        else:
+            seed, path = self.seed, (*self.path, op.index)
+        key = jax.random.key(jnp.asarray(seed, np.uint32))
+        for number in path:
+            key = jax.random.fold_in(key, number)
+        return key

@@ -1,0 +1,162 @@
+"""Whether ops can run, decided from the program alone."""
+
+import collections
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+from fluidjax.bridge.attributes import (
+    INJECTED,
+    allowed_values,
+    overriding_inputs,
+    static_attributes,
+)
+from fluidjax.errors import UnsupportedError
+from fluidjax.ir import Graph, Operator, OpNode, VarNode
+from fluidjax.ir.graph import ATTRIBUTE
+from fluidjax.ir.passes.gradients import forward_type, link_gradients
+from fluidjax.ops.registry import OpDef, definitions, parameter_name, refusals
+
+# Attributes that choose a kernel or serve Paddle's own tools, and never change a result.
+INERT = frozenset(
+    """
+    Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y Scale_data Shift_data
+    exhaustive_search force_cpu force_fp32_output fuse_with_relu is_test mkldnn_data_type name
+    op_callstack op_device op_namescope op_role op_role_var place_type skip_eager_deletion_vars
+    use_addto use_cudnn use_mkldnn use_quantizer with_quant_attr workspace_size_MB
+    x_data_format y_data_format scale_x scale_y scale_out out_threshold skip_quant
+    quantization_type weight_bits activation_bits bit_length weight_quant_axis support_int8
+    X_threshold Y_threshold Input_threshold Out0_threshold Output0_threshold Y0_threshold
+    seed fix_seed sub_block struct_name
+    """.split()
+)
+
+_warned: set[tuple[str, str]] = set()
+
+
+def is_registered(type: str) -> bool:
+    """Whether ops of this type can run. A gradient op can if its forward op can."""
+    return type in definitions() or type in ("feed", "fetch") or forward_type(type) in definitions()
+
+
+class Support:
+    """True if an op can run; otherwise false, with the `reason`."""
+
+    def __init__(self, reason: str | None) -> None:
+        self.reason = reason
+
+    def __bool__(self) -> bool:
+        return self.reason is None
+
+    def __repr__(self) -> str:
+        return "supported" if self else f"unsupported: {self.reason}"
+
+
+def is_supported(op: Operator) -> Support:
+    """Whether this op can run, with the inputs and attributes that it has."""
+    graph = linked_graph(Graph(op.block))
+    nodes = [node for node in graph.ops if node.source is op]
+    return Support(next((reason for _, reason in unsupported(nodes)), None))
+
+
+def linked_graph(graph: Graph) -> Graph:
+    """Pair the gradient ops of `graph` that JAX is to derive with their forward ops."""
+    link_gradients(graph, definitions().__contains__)
+    return graph
+
+
+def unsupported(
+    ops: Sequence[OpNode], targets: Iterable[VarNode] = ()
+) -> Iterator[tuple[OpNode, str]]:
+    """Every op that cannot run, sub-blocks included, with the reason."""
+    read = {*targets, *(node for op in ops for node in _used_inputs(op))}
+    for op in ops:
+        if reason := _reason(op.forward or op, read):
+            yield op, reason
+        if op.block is not None:
+            yield from unsupported(op.block.ops)
+
+
+def require_support(ops: Sequence[OpNode], targets: Iterable[VarNode] = ()) -> None:
+    """Raise one error that lists everything unsupported."""
+    groups = collections.defaultdict(list)
+    for op, reason in unsupported(ops, targets):
+        groups[op.type, reason].append(op)
+    if not groups:
+        return
+    lines = []
+    for (type, reason), group in groups.items():
+        first = next((f", first writing {node.name!r}" for node in group[0].writes()), "")
+        lines.append(f"  {type} ({len(group)} in all{first}): {reason}")
+    raise UnsupportedError("\n".join(["The program has ops that cannot run:", *lines]))
+
+
+def _used_inputs(op: OpNode) -> Iterator[VarNode]:
+    definition = definitions().get(op.type)
+    for slot in definition.inputs if definition else ():
+        yield from filter(None, op.inputs.get(slot.name, ()))
+
+
+def _reason(op: OpNode, read: set[VarNode]) -> str | None:
+    definition = definitions().get(op.type)
+    if definition is not None:
+        return _slot_reason(definition, op, read) or _attribute_reason(definition, op)
+    if refusal := refusals().get(op.type) or refusals().get(forward_type(op.type) or ""):
+        return refusal
+    if is_registered(op.type):
+        return f"its block has no {forward_type(op.type)} op for it to differentiate"
+    return "there is no such op. If it is a custom one, register it with @fluidjax.op"
+
+
+def _slot_reason(definition: OpDef, op: OpNode, read: set[VarNode]) -> str | None:
+    overriding = (slot for slots in definition.overrides.values() for slot in slots)
+    known = {slot.name for slot in (*definition.inputs, *overriding)} | definition.ignores
+    for name, nodes in op.inputs.items():
+        if any(nodes) and name not in known and not name.startswith("@"):
+            return f"its input {name} is connected, but is not supported"
+        attribute = name.removeprefix(ATTRIBUTE)
+        if attribute != name and parameter_name(attribute) not in definition.attributes:
+            return f"its attribute {attribute} is given as a variable, which is not supported"
+    for slot in definition.inputs:
+        given = op.inputs.get(slot.name, ())
+        if not slot.many and not slot.optional and not any(given):
+            return f"its input {slot.name} is not connected"
+        if not slot.many and len(given) > 1:
+            return f"its input {slot.name} takes one variable, not {len(given)}"
+    computed = {node for slot in definition.outputs for node in op.outputs.get(slot.name, ())}
+    for name, nodes in op.outputs.items():
+        if op.block is None and any(node in read and node not in computed for node in nodes):
+            return f"its output {name} is used, but is scratch space that is not computed"
+    return None
+
+
+def _attribute_reason(definition: OpDef, op: OpNode) -> str | None:
+    attributes = static_attributes(definition, op.attrs)
+    overridden = {name for name, _ in overriding_inputs(definition, op)}
+    for name, parameter in definition.attributes.items():
+        if name in attributes:
+            allowed = allowed_values(definition, name)
+            if allowed is not None and attributes[name] not in allowed:
+                return f"{name} is {attributes[name]!r}, but must be one of {allowed}"
+        elif parameter.default is parameter.empty and name not in INJECTED | overridden:
+            return f"it lacks the attribute {name}"
+    _warn_of_unread(definition, op)
+    if definition.supports is None:
+        return None
+    given = {parameter_name(name): value for name, value in op.attrs.items()}
+    given |= definition.defaults | attributes
+    taken = inspect.signature(definition.supports).parameters
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in taken.values()):
+        given = {name: value for name, value in given.items() if name in taken}
+    return definition.supports(**given)
+
+
+def _warn_of_unread(definition: OpDef, op: OpNode) -> None:
+    for name in op.attrs.keys() - INERT - definition.ignores:
+        spelling = parameter_name(name)
+        unread = spelling not in definition.attributes and spelling not in definition.ignores
+        if unread and (op.type, name) not in _warned:
+            _warned.add((op.type, name))
+            warnings.warn(
+                f"{op.type} ignores its attribute {name}={op.attrs[name]!r}", stacklevel=2
+            )

@@ -1,0 +1,123 @@
+"""Pairing each saved gradient op with the op that it differentiates.
+
+A linked op no longer has Fluid's slots, which differ from one gradient to the next. It reads all
+its forward op's inputs, and a cotangent `S@GRAD` for each output slot S. It writes `S@GRAD` for
+each input slot S. Positions match the forward op's, with None where there is nothing.
+"""
+
+import collections
+from collections.abc import Callable, Iterator
+
+from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode, names
+from fluidjax.ir.program import EMPTY, GRAD
+
+# Slots in which control-flow ops list what their sub-block touches.
+_CAPTURED = {"X": READS, "Input": READS, "parameters": READS, "Out": WRITES}
+
+
+def forward_type(type: str) -> str | None:
+    """The type of op whose gradient an op of this type computes."""
+    if type == "cross_entropy_grad2":
+        return "cross_entropy2"
+    return type.removesuffix("_grad") if type.endswith("_grad") else None
+
+
+def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
+    """Link, in place, every gradient op that has no rule of its own and whose forward op is there."""
+    mentions: dict[tuple[str, str], list[OpNode]] = collections.defaultdict(list)
+    linked: set[OpNode] = set()
+    ops = []
+    for op in graph.ops:
+        type = None if has_own_rule(op.type) else forward_type(op.type)
+        if type and (forward := _find_forward(op, type, mentions, linked)):
+            linked.add(forward)
+            ops += _rewound_counters(op, forward)
+            _link(op, forward)
+        else:
+            for name in {node.name for node in (*op.reads(), *op.writes())}:
+                mentions[op.type, name].append(op)
+            if op.block is not None:
+                link_gradients(op.block, has_own_rule)
+        ops.append(op)
+    graph.ops = ops
+
+
+def _primal_names(name: str) -> tuple[str, str]:
+    """What a gradient may be the gradient of. Double gradients put a folder before the name."""
+    primal = name.rpartition(GRAD)[0]
+    return primal, primal.partition("/")[2] or primal
+
+
+def _find_forward(
+    op: OpNode, type: str, mentions: dict[tuple[str, str], list[OpNode]], linked: set[OpNode]
+) -> OpNode | None:
+    inputs, outputs = names(op.inputs), names(op.outputs)
+    shared = {slot: given for slot, given in inputs.items() if given and not slot.endswith(GRAD)}
+    gradients = [
+        (slot.removesuffix(GRAD), _primal_names(name))
+        for slot, given in (*inputs.items(), *outputs.items())
+        for name in given
+        if slot.endswith(GRAD)
+    ]
+    clues = [name for given in shared.values() for name in given]
+    clues += [primal for _, primals in gradients for primal in primals]
+    lists = [mentions[type, name] for name in clues if (type, name) in mentions]
+
+    def agrees(forward: OpNode) -> bool:
+        sides = names(forward.inputs), names(forward.outputs)
+        return all(
+            any(set(given) <= {EMPTY, *side[slot]} for side in sides if side.get(slot))
+            for slot, given in shared.items()
+            if any(side.get(slot) for side in sides)
+        )
+
+    def likeness(forward: OpNode) -> tuple[int, bool, bool, int]:
+        slots = names(forward.inputs) | names(forward.outputs)
+        matches = sum(any(p in slots.get(slot, ()) for p in primals) for slot, primals in gradients)
+        same_attrs = all(
+            op.attrs.get(name, value) == value
+            for name, value in forward.attrs.items()
+            if not name.startswith("op_")
+        )
+        # Ops that overwrite their input look alike: the backward pass meets the last one first.
+        return matches, same_attrs, forward not in linked, forward.index
+
+    # A shared weight is mentioned by many ops, so try the rarest name first.
+    for candidates in sorted(lists, key=len):
+        if agreeing := list(filter(agrees, candidates)):
+            return max(agreeing, key=likeness)
+    return None
+
+
+def _link(op: OpNode, forward: OpNode) -> None:
+    captured = _CAPTURED if forward.block else {}
+    op.inputs = forward.inputs | _by_position(op.inputs, forward.outputs, captured)
+    op.outputs = _by_position(op.outputs, forward.inputs, captured)
+    op.forward, op.block = forward, None
+
+
+def _by_position(gradients: NodeSlots, primals: NodeSlots, captured: dict[str, str]) -> NodeSlots:
+    placed: NodeSlots = {}
+    for slot, nodes in gradients.items():
+        primal_slot = slot.removesuffix(GRAD)
+        if primal_slot == slot or not primals.get(primal_slot):
+            continue
+        listed = [node.name if node else EMPTY for node in primals[primal_slot]]
+        if len(nodes) == len(listed) and primal_slot not in captured:
+            placed[slot] = nodes
+            continue
+        if len(nodes) == len(listed):
+            by_name = dict(zip(listed, nodes, strict=True))
+        else:
+            by_name = {primal: n for n in nodes if n for primal in _primal_names(n.name)}
+        target = captured.get(primal_slot, primal_slot)
+        placed[target + GRAD] = [by_name.pop(n.name, None) if n else None for n in primals[target]]
+    return placed
+
+
+def _rewound_counters(op: OpNode, forward: OpNode) -> Iterator[OpNode]:
+    """Fluid's backward loop counts back down to the start, and later ops rely on that."""
+    before: dict[str, VarNode] = {n.name: n for n in forward.inputs.get(READS, ()) if n}
+    for node in op.outputs.get(WRITES, ()):
+        if node and node.name in before:
+            yield OpNode("assign", {"X": [before[node.name]]}, {"Out": [node]}, index=op.index)

@@ -1,0 +1,162 @@
+"""Model: a saved inference program with its parameters."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.bridge.computation import Computation
+from fluidjax.bridge.partition import Segment
+from fluidjax.bridge.random import Stream
+from fluidjax.errors import FeedError, FluidError, OpError
+from fluidjax.formats.models import read_model
+from fluidjax.ir import Program
+from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.options import Options
+from fluidjax.runtime.places import device_of
+from fluidjax.runtime.pure import PureFunction
+from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.tensor import to_user
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    feeds: Sequence[str] | None = None,
+    fetches: Sequence[str] | None = None,
+    device: Any = None,
+    precision: str | None = None,
+) -> Model:
+    """Load a Paddle model from a folder, a program file, a prefix or an archive.
+
+    Args:
+        feeds: The variables to feed, if not the model's own. Any intermediate one will do.
+        fetches: The variables to return, likewise.
+        device: "cpu", "gpu", "gpu:N" or a JAX device. By default JAX's first device.
+        precision: "float32", or "tensorfloat32" or "bfloat16" for faster products.
+
+    Raises:
+        FluidError: If the files are not a model, or the model has ops that cannot run.
+    """
+    saved = read_model(path)
+    try:
+        return Model(Program(saved.desc), saved.params, feeds, fetches, device, precision)
+    except FluidError as error:
+        raise type(error)(f"{saved.source}: {error}") from None
+
+
+class Model:
+    """A program from feeds to fetches. Running it changes nothing, so threads may share one.
+
+    Attributes:
+        params: The persistable variables by Fluid's names, in Fluid's layouts. The arrays are
+            read-only; replace an entry to change it.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        params: Mapping[str, Any],
+        feeds: Sequence[str] | None = None,
+        fetches: Sequence[str] | None = None,
+        device: Any = None,
+        precision: str | None = None,
+    ) -> None:
+        self.program, self.params = program, {name: _frozen(x) for name, x in params.items()}
+        self.fetch_names = _names(fetches, program.fetch_names)
+        self.feed_names = _names(feeds, program.feed_names)
+        if not self.fetch_names:
+            raise FluidError("the program has no fetch op, so name the variables to fetch")
+        self._device, self._options = device_of(device), Options.resolve(precision)
+        computation = self._lower()
+        if feeds is None and fetches is not None:
+            used = {*computation.fetches, *(n for op in computation.ops for n in op.reads())}
+            self.feed_names = [name for name, node in computation.feeds.items() if node in used]
+            computation = self._lower()
+        self._expected = {
+            name: Expected(name, node.variable, strict=True)
+            for name, node in computation.feeds.items()
+        }
+        self._runner = Runner(computation, self._device, self._options)
+        self._placed: dict[str, tuple[Any, Any]] = {}
+        self._seed, self._steps = secrets.randbits(32), itertools.count()
+
+    def _lower(self) -> Computation:
+        return Computation.of_model(self.program, self.feed_names, self.fetch_names)
+
+    @property
+    def _segments(self) -> list[Segment]:
+        return self._runner.segments
+
+    def run(self, feed: Mapping[str, Any], return_numpy: bool = True) -> list[Any]:
+        """The fetches, in order, for a feed of arrays, lists, `Ragged` values or `LoDTensor`s.
+
+        With `return_numpy`, a ragged result is its rows alone; without, every result is a
+        `LoDTensor`.
+        """
+        computation, converted = self._runner.computation, self._convert(feed)
+        env = computation.bind(
+            {name: self._on_device(name) for name in computation.state}, converted
+        )
+        try:
+            fetches = self._runner.run(env, Stream(self._seed, (next(self._steps),)))
+        except OpError as error:
+            for name, value in converted.items():
+                if not self._expected[name].fits(shape := getattr(value, "shape", ())):
+                    declared = list(self._expected[name].shape)
+                    error.args = (
+                        f"{error}\n{name!r} is declared {declared}, but was fed {list(shape)}",
+                    )
+            raise
+        return [to_user(value, return_numpy) for value in fetches]
+
+    def apply(self, params: Mapping[str, Any], feed: Mapping[str, Any]) -> list[Any]:
+        """The fetches as a pure JAX function, for use under `jit`, `grad` and `vmap`.
+
+        Ragged results are `Ragged`. An index out of range raises where values are known, and turns
+        the floating-point results to NaN where they are traced.
+        """
+        return self._pure(params, self._convert(feed), Stream(self._seed))[0]
+
+    @functools.cached_property
+    def _pure(self) -> PureFunction:
+        return PureFunction(self._lower(), self._device.platform, self._options)
+
+    def _convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(feed, Mapping):
+            raise FeedError(f"feed must map {self.feed_names} to values; got {type(feed).__name__}")
+        if feed.keys() != self._expected.keys():
+            unknown = [f"it has no input {name!r}" for name in feed if name not in self._expected]
+            unfed = [f"{name!r} was not fed" for name in self._expected if name not in feed]
+            raise FeedError(
+                f"the model's inputs are {self.feed_names}: {'; '.join(unknown + unfed)}"
+            )
+        return {name: expected.convert(feed[name]) for name, expected in self._expected.items()}
+
+    def _on_device(self, name: str) -> Any:
+        value, placed = self.params.get(name), self._placed.get(name)
+        if placed is None or placed[0] is not value:
+            with jax.enable_x64(True):
+                placed = self._placed[name] = value, jax.device_put(value, self._device)
+        return placed[1]
+
+    def __repr__(self) -> str:
+        return f"Model({self.feed_names} -> {self.fetch_names}, {len(self.params)} parameters)"
+
+
+def _names(chosen: Sequence[str] | None, default: list[str]) -> list[str]:
+    return default if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value

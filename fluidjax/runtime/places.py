@@ -1,0 +1,75 @@
+"""Fluid's places, and the JAX devices that they stand for."""
+
+import dataclasses
+import os
+from typing import Any
+
+import jax
+
+from fluidjax.errors import FluidError
+
+CUDA_ON_CPU = "FLUIDJAX_CUDA_ON_CPU"
+
+
+@dataclasses.dataclass(frozen=True)
+class CPUPlace:
+    """The CPU. `index` tells virtual devices apart."""
+
+    index: int = 0
+
+    @property
+    def device(self) -> Any:
+        return jax.local_devices(backend="cpu")[self.index]
+
+
+class CUDAPinnedPlace(CPUPlace):
+    """Host memory, which JAX manages itself."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CUDAPlace:
+    """One GPU."""
+
+    index: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.index < len(gpus()) and not _cuda_on_cpu():
+            raise FluidError(
+                f"CUDAPlace({self.index}) needs a GPU, but JAX sees {len(gpus())}. Install "
+                f"fluidjax[cuda], or run on the CPU with --cuda-on-cpu or {CUDA_ON_CPU}=1."
+            )
+
+    @property
+    def device(self) -> Any:
+        return CPUPlace().device if _cuda_on_cpu() else gpus()[self.index]
+
+
+def _cuda_on_cpu() -> bool:
+    return os.environ.get(CUDA_ON_CPU, "0") not in ("", "0")
+
+
+def gpus() -> list[Any]:
+    try:
+        return list(jax.local_devices(backend="gpu"))
+    except RuntimeError:
+        return []
+
+
+def device_of(where: Any) -> Any:
+    """The device for a place, a JAX device, or a name such as "cpu" or "gpu:1"; None is JAX's own."""
+    if where is None:
+        return jax.local_devices()[0]
+    if isinstance(where, CPUPlace | CUDAPlace):
+        return where.device
+    if isinstance(where, jax.Device):
+        return where
+    platform, _, index = str(where).lower().partition(":")
+    if platform not in ("cpu", "gpu", "cuda") or not (index or "0").isdigit():
+        raise FluidError(f"{where!r} is not a device: use 'cpu', 'gpu' or 'gpu:N'")
+    devices = jax.local_devices(backend="cpu") if platform == "cpu" else gpus()
+    if int(index or 0) >= len(devices):
+        hint = "" if devices else " Install fluidjax[cuda], or use 'cpu'."
+        raise FluidError(
+            f"there is no device {where!r}: JAX sees {len(devices)} of that kind.{hint}"
+        )
+    return devices[int(index or 0)]

@@ -1,0 +1,90 @@
+"""A computation made ready for one device."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.bridge.computation import Computation
+from fluidjax.bridge.interpreter import Context, Environment, has_effects, is_random
+from fluidjax.bridge.partition import Segment, host_reason
+from fluidjax.bridge.random import Stream
+from fluidjax.ir import OpNode, VarNode
+from fluidjax.ir.graph import free_variables
+from fluidjax.ir.passes.fold import fold_constants
+from fluidjax.runtime.optimize import optimize
+from fluidjax.runtime.options import Options
+from fluidjax.runtime.plan import Plan
+from fluidjax.runtime.segments import Target
+
+
+class Runner:
+    """Runs a computation again and again, redoing what depends on weights alone only if they change."""
+
+    def __init__(self, computation: Computation, device: Any, options: Options) -> None:
+        self.computation = computation
+        optimize(computation, device.platform, options)
+        state, updates = computation.state, computation.updates
+        weights = {node for name, node in state.items() if node.persistable and name not in updates}
+        once, self._folded, ops = fold_constants(
+            computation.ops, computation.targets, weights if options.optimize else (), _can_fold
+        )
+        target = Target(device, options, {*state.values(), *self._folded})
+        self._weights = free_variables(once)
+        self._prologue = Plan(once, self._folded, target)
+        self._remembered: tuple[list[Any], Environment] | None = None
+        fetched = set(computation.fetches)
+        donated = {
+            n: updates[name] for name, n in state.items() if name in updates and n not in fetched
+        }
+        self._plan = Plan(ops, computation.targets, target, donated)
+        self.is_random = any(map(is_random, ops))
+
+    @property
+    def segments(self) -> list[Segment]:
+        return self._plan.segments
+
+    def run(
+        self, env: Environment, stream: Stream, write: Callable[[str, Any], None] | None = None
+    ) -> list[Any]:
+        """Return the fetches, and `write` each update. If the run fails, no value changes."""
+        context = Context(self.computation.graph.paddle_version, stream)
+        pending = self.computation.updates
+
+        def overwritten(donated: Mapping[VarNode, VarNode]) -> None:
+            nonlocal pending
+            assert write is not None
+            for old, new in donated.items():
+                if env[new] is not None:
+                    write(old.name, env[new])
+            if len(donated) == len(pending):
+                pending = {}
+
+        with jax.enable_x64(True):
+            if self._folded:
+                env.update(self._constants(env, context))
+            self._plan.run(env, context, overwritten)
+        fetches = self.computation.fetch(env)
+        for name, node in pending.items():
+            if write and env.get(node) is not None:
+                write(name, env[node])
+        return fetches
+
+    def _constants(self, env: Environment, context: Context) -> Environment:
+        weights, remembered = [env[node] for node in self._weights], self._remembered
+        if remembered is None or not all(map(operator.is_, weights, remembered[0])):
+            self._prologue.run(env, context)
+            remembered = self._remembered = weights, {node: env.get(node) for node in self._folded}
+        return remembered[1]
+
+
+def _can_fold(op: OpNode) -> bool:
+    if op.forward or op.block or has_effects(op) or is_random(op) or host_reason(op):
+        return False
+    if not any(node.persistable for node in op.reads()):
+        return True
+    # Integers made from a weight, such as its shape, should stay known to the trace that reads them.
+    dtypes = (node.variable.numpy_dtype for node in op.writes() if node.variable)
+    return all(dtype is None or not np.issubdtype(dtype, np.integer) for dtype in dtypes)

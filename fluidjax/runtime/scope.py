@@ -1,0 +1,119 @@
+"""Scope: where the values of persistable variables live between runs."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import secrets
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.bridge.random import Stream
+from fluidjax.ir import Program
+from fluidjax.runtime.tensor import LoDTensor, SelectedRows
+from fluidjax.values import SparseRows
+
+
+class ScopeVariable:
+    """What `Scope.var` returns."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self) -> None:
+        self.tensor = LoDTensor()
+
+    def get_tensor(self) -> LoDTensor:
+        return self.tensor
+
+    def get_selected_rows(self) -> SelectedRows:
+        data = self.tensor.data
+        if not isinstance(data, SelectedRows):
+            data = SelectedRows.holding(data) if isinstance(data, SparseRows) else SelectedRows()
+            self.tensor.store(data)
+        return data
+
+
+class Scope:
+    """Variables by name. A lookup that fails goes on to the parent scope."""
+
+    def __init__(self, parent: Scope | None = None) -> None:
+        self._parent = parent
+        self._variables: dict[str, ScopeVariable] = {}
+        self._streams: weakref.WeakKeyDictionary[Program, tuple[int, Iterator[int]]]
+        self._streams = weakref.WeakKeyDictionary()
+
+    def var(self, name: str) -> ScopeVariable:
+        """This scope's variable of that name, made if need be."""
+        return self._variables.get(name) or self._variables.setdefault(name, ScopeVariable())
+
+    def find_var(self, name: str) -> ScopeVariable | None:
+        found = self._variables.get(name)
+        return found if found or self._parent is None else self._parent.find_var(name)
+
+    def local_var_names(self) -> list[str]:
+        return list(self._variables)
+
+    def erase(self, names: list[str]) -> None:
+        for name in names:
+            self._variables.pop(name, None)
+
+    def new_scope(self) -> Scope:
+        return Scope(self)
+
+    def drop_kids(self) -> None:
+        """Nothing to do: a child scope lives only as long as its user keeps it."""
+
+    def read(self, name: str, device: Any = None) -> Any:
+        """The value of a variable, or None. An array moves to `device`, and stays there."""
+        variable = self.find_var(name)
+        if variable is None:
+            return None
+        tensor = variable.tensor
+        if tensor.device is device and device is not None:
+            return tensor.data
+        if isinstance(tensor.data, SelectedRows):
+            return tensor.data.load(name)
+        if device is None or tensor.offsets or not hasattr(tensor.data, "__array__"):
+            return tensor.load(name)
+        data = tensor.data if isinstance(tensor.data, jax.Array) else np.asarray(tensor.data)
+        with jax.enable_x64(True):
+            tensor.data, tensor.device = jax.device_put(data, device), device
+        return tensor.data
+
+    def write(self, name: str, value: Any, device: Any = None) -> None:
+        """Set a variable, here unless a parent has it. `device` says where the value already is."""
+        tensor = (self.find_var(name) or self.var(name)).tensor
+        if device is not None and tensor.device is device and hasattr(value, "sharding"):
+            tensor.data = value
+        else:
+            tensor.store(value, device if isinstance(value, jax.Array) else None)
+
+    def next_stream(self, program: Program) -> Stream:
+        """The random stream of the next run of `program` in this scope."""
+        if program not in self._streams:
+            self._streams[program] = secrets.randbits(32), itertools.count()
+        unseeded, steps = self._streams[program]
+        seed = program.random_seed
+        return Stream(seed % 2**32 if seed else unseeded, (next(steps),), seed)
+
+
+_scopes = [Scope()]
+
+
+def global_scope() -> Scope:
+    """The scope that runs use unless they are given another."""
+    return _scopes[-1]
+
+
+@contextlib.contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Make `scope` the global one for a while."""
+    _scopes.append(scope)
+    try:
+        yield
+    finally:
+        _scopes.pop()

@@ -1,0 +1,145 @@
+"""LoDTensor: the mutable box in which Fluid's users feed, fetch and keep values."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.errors import FeedError, FluidError
+from fluidjax.values import Ragged, SparseRows
+from fluidjax.values.tagged import StrayLoD, untag
+
+
+class LoDTensor:
+    """An array and its LoD, which may be set in either order.
+
+    Attributes:
+        data: The array. In a scope it may also be sparse rows, a tensor array or a reader.
+        device: Where an executor put `data`, or None if none has.
+    """
+
+    __slots__ = ("data", "device", "offsets")
+
+    def __init__(self, recursive_sequence_lengths: Sequence[Sequence[int]] = ()) -> None:
+        self.data: Any = None
+        self.device: Any = None
+        self.set_recursive_sequence_lengths(recursive_sequence_lengths)
+
+    @classmethod
+    def holding(cls, value: Any) -> LoDTensor:
+        tensor = cls()
+        tensor.store(value)
+        return tensor
+
+    def store(self, value: Any, device: Any = None) -> None:
+        """Take a value as ops produce it."""
+        self.offsets: list[list[int]] = []
+        if isinstance(value, StrayLoD):
+            self.offsets = jax.device_get(value.owner).lod()
+        elif isinstance(value, Ragged):
+            exact = jax.device_get(value).trimmed()
+            self.offsets, value, device = exact.lod(), exact.values, None
+        self.data, self.device = untag(value), device
+
+    def load(self, name: str) -> Any:
+        """The value as ops take it. `name` is for errors."""
+        if not self.offsets or self.data is None:
+            return self.data
+        try:
+            return Ragged.from_offsets(np.asarray(self.data), self.offsets)
+        except FeedError as error:
+            raise FeedError(f"{name!r}: {error}") from None
+
+    def set(self, array: Any, place: Any = None, zero_copy: bool = False) -> None:
+        """Take a copy of `array`. The executor decides where it lives."""
+        self.data, self.device = np.array(array), None
+
+    def lod(self) -> list[list[int]]:
+        return [list(level) for level in self.offsets]
+
+    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
+        self.offsets = [[int(offset) for offset in level] for level in lod]
+        self.device = None
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        return [[end - start for start, end in itertools.pairwise(level)] for level in self.offsets]
+
+    def set_recursive_sequence_lengths(self, lengths: Sequence[Sequence[int]]) -> None:
+        self.set_lod([[0, *itertools.accumulate(level)] for level in lengths])
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        try:
+            self.load("")
+        except FeedError:
+            return False
+        return True
+
+    def shape(self) -> list[int]:
+        return [] if self.data is None else list(self.data.shape)
+
+    def _is_initialized(self) -> bool:
+        return self.data is not None
+
+    _get_dims = shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self.data is None:
+            raise FluidError("the tensor holds no data yet")
+        # Always a copy: a live view would stop the next step from updating the buffer in place.
+        return np.array(self.data, dtype)
+
+    def __repr__(self) -> str:
+        return f"LoDTensor(lod={self.offsets}, data={self.data!r})"
+
+
+class SelectedRows:
+    """Some rows of a table, as Fluid's users see a sparse gradient."""
+
+    def __init__(self, rows: Sequence[int] = (), height: int = 0) -> None:
+        self._rows, self._height, self._tensor = list(rows), height, LoDTensor()
+
+    @classmethod
+    def holding(cls, sparse: SparseRows) -> SelectedRows:
+        real = np.asarray(sparse.rows) < sparse.height
+        selected = cls(np.asarray(sparse.rows)[real].tolist(), sparse.height)
+        selected.get_tensor().set(np.asarray(sparse.values)[real])
+        return selected
+
+    def load(self, name: str) -> SparseRows:
+        rows: Any = np.asarray(self._rows, np.int64)
+        if (outside := rows[(rows < 0) | (rows >= self._height)]).size:
+            raise FeedError(f"{name!r}: row {outside[0]} is outside a table of {self._height}")
+        return SparseRows(rows, self._tensor.data, self._height)
+
+    def rows(self) -> list[int]:
+        return list(self._rows)
+
+    def set_rows(self, rows: Sequence[int]) -> None:
+        self._rows = list(rows)
+
+    def height(self) -> int:
+        return self._height
+
+    def set_height(self, height: int) -> None:
+        self._height = height
+
+    def get_tensor(self) -> LoDTensor:
+        return self._tensor
+
+
+def to_user(value: Any, return_numpy: bool) -> Any:
+    """A fetched value as users get it: their own copy, without padding."""
+    if isinstance(value, jax.Array | np.ndarray) and return_numpy:
+        return np.array(value)
+    if isinstance(value, SparseRows):
+        return SelectedRows.holding(value)
+    if value is None or hasattr(value, "unstacked"):
+        items = jax.device_get(value).unstacked() if value else []
+        return [to_user(item, return_numpy) for item in items]
+    tensor = LoDTensor.holding(value)
+    tensor.data = np.array(tensor.data)
+    return tensor.data if return_numpy else tensor
