@@ -22,7 +22,6 @@ from fluidjax.formats.files import Content, content_of, inside, opened
 
 _CHUNK_BYTES = 2**20
 _ENTRY_BYTES = 512  # what a file or folder costs, however small
-_NAME_BYTES = 4096
 _UTF8_FLAG = 0x800
 _EXTENDED_HEADERS = (
     tarfile.GNUTYPE_LONGNAME,
@@ -172,7 +171,7 @@ class _Unpacker:
     def _path(self, name: str) -> Path:
         if name in ("", ".", "./", "/"):
             return self.folder
-        if name.count("/") > limits.ARCHIVE_DEPTH or len(name) > _NAME_BYTES:
+        if name.count("/") > limits.PATH_DEPTH or len(name) > limits.PATH_BYTES:
             raise FormatError(f"{self.archive} has a path too long or too deep: {name[:80]!r}")
         return inside(self.folder, name, "archive member")
 

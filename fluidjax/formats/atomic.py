@@ -30,6 +30,10 @@ _COMMITTED = ".fluidjax-committed-v1-"
 def atomic_file(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that replaces `path` when the block ends without an error."""
     with reporting("write", path):
+        if os.path.exists(path) and not os.path.isfile(path):  # never replace a pipe or a device
+            with open(path, "wb") as special:
+                yield special
+            return
         target = Path(os.path.realpath(path))
         with _draft_in(target.parent) as draft:
             with draft.open("xb") as file:
@@ -87,7 +91,7 @@ def _destination(entry: Path, draft: Path, target: Path) -> Path:
     destination = target / entry.relative_to(draft)
     if not destination.parent.resolve().is_relative_to(target.resolve()):
         raise FormatError(f"cannot write {destination}: a link leads out of {target}")
-    if destination.exists() and (destination.is_dir(), entry.is_dir()) == (True, False):
+    if entry.is_file() and destination.is_dir():
         raise FormatError(f"cannot write the file {destination}: a folder has that name")
     if entry.is_dir() and destination.is_file():
         raise FormatError(f"cannot write the folder {destination}: a file has that name")

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.archives import is_archive, unpacked
@@ -14,7 +16,6 @@ from fluidjax.formats.files import (
     Content,
     PathLike,
     content_of,
-    has_file,
     inside,
     listing,
     reporting,
@@ -23,7 +24,8 @@ from fluidjax.formats.files import (
 )
 from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.formats.programs import read_program
-from fluidjax.formats.states import Checkpoint, read_state_file, write_state
+from fluidjax.formats.states import Checkpoint as Checkpoint
+from fluidjax.formats.states import read_state_file, write_state
 from fluidjax.formats.tensors import Stored, read_combined_file, read_variable_file
 from fluidjax.formats.variables import (
     check_variables,
@@ -32,8 +34,6 @@ from fluidjax.formats.variables import (
     saved_variables,
     write_variables,
 )
-
-__all__ = ["Checkpoint", "load_variables", "read_checkpoint", "save_state", "save_variables"]
 
 _SUFFIXES = (".pdparams", ".pdiparams", ".pdopt")
 
@@ -107,6 +107,24 @@ def save_state(
             (draft / f"{name}.pdmodel").write_bytes(desc.SerializeToString())
 
 
+def check_no_rival(desc: ProgramDesc, values: dict[str, Stored], rivals: list[Path]) -> None:
+    """Saving twice, in two layouts, leaves two sets of parameters, and one may be stale."""
+    for path in rivals:
+        try:
+            rival = _read_file(path, desc).values
+        except FormatError:
+            continue
+        if not all(_same(value, rival[name]) for name, value in values.items() if name in rival):
+            raise FormatError(
+                f"{path.parent} holds two different sets of parameters: {path.name}, and one "
+                "file per variable. Remove the stale set"
+            )
+
+
+def _same(a: Stored, b: Stored) -> bool:
+    return [x.tobytes() for x in jax.tree.leaves(a)] == [x.tobytes() for x in jax.tree.leaves(b)]
+
+
 def _read(path: Path, desc: ProgramDesc | None) -> Checkpoint:
     finish_saves(path.parent)
     if path.is_file() and path.suffix != ".pdmodel":
@@ -131,9 +149,9 @@ def _read(path: Path, desc: ProgramDesc | None) -> Checkpoint:
 def _read_prefix(prefix: Path, desc: ProgramDesc | None) -> Checkpoint | None:
     pickled, combined, optimizer = (with_suffix(prefix, suffix) for suffix in _SUFFIXES)
     params = pickled if pickled.is_file() else combined
-    parts = [_read_file(path, desc) for path in (optimizer, params) if path.is_file()]
     if not params.is_file():
         return None
+    parts = [_read_file(path, desc) for path in (optimizer, params) if path.is_file()]
     return Checkpoint(
         {name: value for part in parts for name, value in part.values.items()},
         {key: name for part in parts for key, name in part.parameter_names.items()},
@@ -143,17 +161,19 @@ def _read_prefix(prefix: Path, desc: ProgramDesc | None) -> Checkpoint | None:
 
 def _read_folder(folder: Path, desc: ProgramDesc | None) -> Checkpoint | None:
     finish_saves(folder)
-    if desc is not None and any(has_file(folder, name) for name in saved_variables(desc)):
-        return Checkpoint(read_declared_files(folder, desc))
     files = [path for path in visible(folder) if path.is_file()]
-    prefixes = sorted({path.with_suffix("") for path in files if path.suffix in _SUFFIXES[:2]})
+    usual = [path for path in files if path.name in ("__params__", "params")]
+    prefixed = [path for path in files if path.suffix in _SUFFIXES[:2]]
+    if desc is not None and (values := read_declared_files(folder, desc)):
+        check_no_rival(desc, values, usual + prefixed)
+        return Checkpoint(values)
+    prefixes = sorted({path.with_suffix("") for path in prefixed})
     if len(prefixes) > 1:
         names = listing(prefix.name for prefix in prefixes)
         raise FormatError(f"{folder} holds several checkpoints: {names}. Give the path of one")
     if prefixes:
         return _read_prefix(prefixes[0], desc)
     streams = [path for path in files if content_of(path) is Content.TENSORS]
-    usual = [path for path in files if path.name in ("__params__", "params")]
     if len(usual) == 1 and set(streams) <= set(usual):
         return _read_file(usual[0], desc)
     if len(streams) == 1 and (desc is not None or not _is_one_variable(streams[0])):
@@ -166,7 +186,7 @@ def _read_folder(folder: Path, desc: ProgramDesc | None) -> Checkpoint | None:
 def _read_every_file(folder: Path) -> dict[str, Stored]:
     """With no program to name the variables, every file of tensors is one."""
     paths, level = [], [folder]
-    for _ in range(limits.ARCHIVE_DEPTH):
+    for _ in range(limits.PATH_DEPTH):
         entries = [entry for below in level for entry in visible(below)]
         paths += [entry for entry in entries if entry.is_file()]
         level = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
@@ -210,9 +230,14 @@ def _read_file(path: Path, desc: ProgramDesc | None) -> Checkpoint:
 
 def _in_program_names(state: Checkpoint, desc: ProgramDesc, path: Path) -> Checkpoint:
     declared = saved_variables(desc)
-    values = {
-        key if key in declared else state.parameter_names.get(key, key): value
-        for key, value in state.values.items()
-    }
+    values: dict[str, Stored] = {}
+    for key, value in state.values.items():
+        name = key if key in declared else state.parameter_names.get(key, key)
+        if name in values and not _same(values[name], value):
+            raise FormatError(
+                f"{path} holds several values for {name!r}, one of them under {key!r}. "
+                "Save the state dict that you want on its own"
+            )
+        values[name] = value
     check_variables(desc, values, path)
     return Checkpoint(values, state.parameter_names, state.extras)

@@ -39,7 +39,7 @@ class Content(enum.Enum):
 # The first match wins. Paddle's own formats have no magic number, only a predictable start.
 _SIGNATURES = {
     Content.EMPTY: rb"\Z",
-    Content.TENSORS: rb"\0{4}.{4}\0{4}",
+    Content.TENSORS: rb"\0{4}.{4}\0{4}|\0{1,11}\Z",
     Content.PROGRAM: rb"\n[\x80-\xff]{0,4}[\0-\x7f]\x08\0\x10",
     Content.LFS_POINTER: rb"version https://\S+/spec/v1",
     Content.PIR: rb'\s*\{.*"(base_code|magic)"',

@@ -9,14 +9,15 @@ LOD_LEVELS = 32
 
 FOLDER_DEPTH = 4  # how far below the given folder a model is looked for
 FOLDERS_SEARCHED = 1_000
+PATH_DEPTH = 64
+PATH_BYTES = 4096
 
 ARCHIVE_MEMBERS = 100_000
-ARCHIVE_DEPTH = 64
 ARCHIVE_FREE_BYTES = 256 * 2**20  # any archive may expand this far: zeros compress 1,000 times
 ARCHIVE_EXPANSION = 100  # and beyond that, to this many times its own size
 ARCHIVE_HEADER_BYTES = 2**20
 
-PICKLE_OPCODES = 4_000_000  # an array takes about 20
+PICKLE_OPCODES = 2_000_000  # an array takes about 20
 PICKLE_EXPANSION = 4  # Paddle's pickles hold each array once; we count it up to three times
 STATE_NESTING = 32
 STATE_NAME_BYTES = 2**26  # all the names of a state together, at 64 bytes extra for each

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.archives import is_archive, unpacked
 from fluidjax.formats.atomic import atomic_folder
-from fluidjax.formats.checkpoints import read_checkpoint
+from fluidjax.formats.checkpoints import check_no_rival, read_checkpoint
 from fluidjax.formats.discovery import find_combined, find_program
 from fluidjax.formats.files import (
     Content,
@@ -146,7 +145,7 @@ def _find_params(
     if not missing:
         params = read_declared_files(folder, desc)
         if not prefer_separate:
-            _check_no_rival(desc, params, combined)
+            check_no_rival(desc, params, combined)
         return params, "one file per variable"
     if combined:
         with contextlib.suppress(FormatError):  # then they are stray files
@@ -164,24 +163,6 @@ def _find_params(
 
 def _missing(desc: ProgramDesc, present: Iterable[str]) -> list[str]:
     return sorted((needed_names(desc) & saved_variables(desc).keys()) - set(present))
-
-
-def _check_no_rival(desc: ProgramDesc, params: dict[str, Stored], combined: list[Path]) -> None:
-    """Saving twice, in two layouts, leaves two sets of parameters, and one may be stale."""
-    for path in combined:
-        try:
-            rival = read_declared_combined(path, desc)
-        except FormatError:
-            continue
-        if any(_bytes(rival[name]) != _bytes(value) for name, value in params.items()):
-            raise FormatError(
-                f"{path.parent} holds two different sets of parameters: {path.name}, and one "
-                "file per variable. Remove the stale set"
-            )
-
-
-def _bytes(value: Stored) -> list[bytes]:
-    return [leaf.tobytes() for leaf in jax.tree.leaves(value)]
 
 
 def _read_combined(
