@@ -1,0 +1,1 @@
+"""Ops for click-through prediction, retrieval and text matching."""

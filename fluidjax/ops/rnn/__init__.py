@@ -1,0 +1,1 @@
+"""Recurrent networks, all driven by `recurrence.recur`."""

@@ -1,0 +1,1 @@
+"""Ops on ragged sequences: layout, pooling, windows, and the losses and metrics of tagging."""

@@ -1,0 +1,128 @@
+"""Ops that give each row a context: its neighbours, an image's patch, or its sequence's data."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.ops.checks import check
+from fluidjax.ops.registry import op
+from fluidjax.ops.rnn.gates import Activation, activate
+from fluidjax.ops.sequence.segments import (
+    dense_like,
+    keep,
+    linear,
+    one_per_sequence,
+    select_rows,
+    shifted,
+    spread,
+    take,
+    unpad,
+)
+from fluidjax.values import Ragged
+from fluidjax.values.ragged import values_of
+
+
+@op("sequence_conv", inputs="X Filter PaddingData?")
+def sequence_conv(
+    x: Ragged,
+    filter: Array,
+    padding: Array | None = None,
+    *,
+    context_length: int,
+    context_start: int = 0,
+    context_stride: Literal[1] = 1,
+    padding_trainable: bool = False,
+) -> Ragged:
+    """`padding` holds the rows that stand before every sequence, then those that stand after it."""
+    shifts = range(context_start, context_start + context_length)
+    before, after = max(-shifts[0], 0), max(shifts[-1], 0)
+    if padding_trainable and (padding is None or padding.shape[0] != before + after):
+        raise ValueError(f"with paddingTrainable, PaddingData must have {before + after} rows")
+
+    def neighbours(shift: int) -> Array:
+        if not padding_trainable or padding is None:
+            return shifted(x, shift)
+        target = x.positions + shift
+        outside = before + (target if shift < 0 else target - spread(x, x.lengths))
+        return shifted(x, shift, take(padding, outside, x.mask & (outside >= 0)))
+
+    return x.with_values(keep(x.mask, jnp.hstack([neighbours(k) for k in shifts]) @ filter))
+
+
+@op("fusion_seqconv_eltadd_relu", inputs="X Filter Bias")
+def fusion_seqconv_eltadd_relu(
+    x: Ragged,
+    filter: Array,
+    bias: Array,
+    *,
+    context_length: int,
+    context_start: int = 0,
+    context_stride: Literal[1] = 1,
+) -> Ragged:
+    out = sequence_conv(x, filter, context_length=context_length, context_start=context_start)
+    return x.with_values(keep(x.mask, jax.nn.relu(out.values + bias.reshape(-1))))
+
+
+@op("fusion_seqexpand_concat_fc", inputs="X* FCWeight FCBias?")
+def fusion_seqexpand_concat_fc(
+    xs: Sequence[Ragged],
+    weight: Array,
+    bias: Array | None = None,
+    *,
+    fc_activation: Activation = "identity",
+) -> Ragged:
+    """A dense layer over each row of the first input, beside its sequence's row of the rest."""
+    x, width = xs[0], xs[0].values.shape[1]
+    context = jnp.hstack([one_per_sequence(other, x, "a later input") for other in xs[1:]])
+    out = linear(x, weight[:width]) + spread(x, context @ weight[width:])
+    out = out if bias is None else out + bias.reshape(-1)
+    return x.with_values(keep(x.mask, activate(fc_activation, out)))
+
+
+@op("row_conv", inputs="X Filter")
+def row_conv(x: Ragged | Array, filter: Array) -> Ragged | Array:
+    """Each row plus the next few, weighted by column. Without a LoD, `x` is `[batch, steps, n]`."""
+    rows = x if isinstance(x, Ragged) and x.offsets else unpad(x)
+    terms = [shifted(rows, k) * filter[k] for k in range(filter.shape[0])]
+    out = keep(rows.mask, sum(terms[1:], terms[0]))
+    return rows.with_values(out) if rows is x else dense_like(x, out.reshape(values_of(x).shape))
+
+
+@op("im2sequence", inputs="X Y?")
+def im2sequence(
+    x: Array,
+    real_sizes: Array | None = None,
+    *,
+    kernels: Sequence[int],
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0, 0, 0),
+    out_stride: Sequence[int] = (1, 1),
+) -> Ragged:
+    """A sequence of patches per image, from a corner of `real_sizes / out_stride` if given."""
+
+    def patches_along(axis: int, size: Any) -> Any:
+        return (size + paddings[axis] + paddings[axis + 2] - kernels[axis]) // strides[axis] + 1
+
+    def pixels(axis: int, patches: int) -> np.ndarray:
+        return np.arange(patches)[:, None] * strides[axis] + np.arange(kernels[axis])
+
+    batch, channels, height, width = x.shape
+    down, across = patches_along(0, height), patches_along(1, width)
+    if min(down, across) < 1:
+        raise ValueError(f"the kernel {list(kernels)} is larger than the padded image")
+    padded = jnp.pad(x, [(0, 0), (0, 0), paddings[0::2], paddings[1::2]])
+    windows = padded[:, :, pixels(0, down)][..., pixels(1, across)]
+    patch = channels * kernels[0] * kernels[1]
+    out = unpad(windows.transpose(0, 2, 4, 1, 3, 5).reshape(batch, down * across, patch))
+    if real_sizes is None or batch == 1:  # Fluid takes a lone image whole.
+        return out
+    sizes = -(-real_sizes.reshape(batch, 2).astype(np.int32) // np.asarray(out_stride, np.int32))
+    rows, columns = patches_along(0, sizes[:, 0]), patches_along(1, sizes[:, 1])
+    message = f"Y asks for {{}} by {{}} patches, but the image has {down} by {across}"
+    check((rows <= down) & (columns <= across), message, rows, columns)
+    row, column = jnp.divmod(out.positions, across)
+    return select_rows(out, (row < spread(out, rows)) & (column < spread(out, columns)))
