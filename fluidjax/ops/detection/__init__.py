@@ -1,0 +1,1 @@
+"""Object detection: anchors, training targets, losses, RoI pooling and suppression."""

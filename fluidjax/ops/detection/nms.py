@@ -1,0 +1,250 @@
+"""From scored boxes to detections: rows of (label, score, *box), one sequence per image."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax import Array
+
+from fluidjax.ops.detection.geometry import clip, decode, original_size
+from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
+from fluidjax.ops.detection.suppression import best_first, overlaps, suppress
+from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.values import Ragged
+from fluidjax.values.ragged import values_of
+
+VARYING = "the number of detections depends on the scores"
+
+
+def _detections(labels: Host, scores: Host, boxes: Host) -> Host:
+    return np.column_stack([labels.astype(scores.dtype), scores, boxes])
+
+
+def _candidates(scores: Host, threshold: float, top_k: int, background: int) -> tuple[Host, Host]:
+    """The (class, box) of each class's best scores, from the best of all; ties go by class."""
+    promising = np.flatnonzero((scores > threshold).any(axis=1))
+    promising = promising[promising != background]
+    picks = [best_first(scores[label], threshold, top_k) for label in promising]
+    labels = np.repeat(promising, np.array([len(pick) for pick in picks], int))
+    index = np.concatenate([np.zeros(0, int), *picks])
+    order = best_first(scores[labels, index])
+    return labels[order], index[order]
+
+
+@op("multiclass_nms2", inputs="BBoxes Scores", outputs="Out Index", host=VARYING)
+def multiclass_nms2(
+    boxes: Ragged | Host,
+    scores: Host,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    normalized: bool = True,
+) -> tuple[Ragged, Ragged]:
+    """Scores are [image, class, box] if classes share their boxes, and [box, class] otherwise."""
+    rows, shared = np.asarray(values_of(boxes)), scores.ndim == 3
+    if rows.shape[:2] != (scores.shape[::2] if shared else scores.shape):
+        raise ValueError(f"scores of shape {scores.shape} do not fit boxes of shape {rows.shape}")
+    detections, indices, start = [], [], 0
+    for image, own_boxes in enumerate(rows if shared else split_images(boxes)):
+        own_scores = scores[image] if shared else scores[start : start + len(own_boxes)].T
+        labels, index = _candidates(own_scores, score_threshold, nms_top_k, background_label)
+        found = own_boxes[index] if shared else own_boxes[index, labels]
+        pixel = int(not normalized)
+        kept = suppress(found, nms_threshold, pixel, eta=nms_eta, labels=labels, limit=keep_top_k)
+        kept = kept[np.lexsort((kept if shared else index[kept], labels[kept]))]
+        labels, index = labels[kept], index[kept]
+        detections.append(_detections(labels, own_scores[labels, index], found[kept]))
+        flat = start + index if shared else (start + index) * scores.shape[1] + labels
+        indices.append(flat[:, None])
+        start += len(own_boxes)
+    return join_images(detections), join_images(indices, np.int32)
+
+
+@op(
+    "multiclass_nms3", inputs="BBoxes Scores RoisNum?", outputs="Out Index NmsRoisNum", host=VARYING
+)
+def multiclass_nms3(
+    boxes: Ragged | Host,
+    scores: Host,
+    counts: Host | None = None,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    normalized: bool = True,
+) -> tuple[Array, Array, Array]:
+    if counts is not None and scores.ndim == 2:
+        boxes = join_images(split_images(boxes, counts))
+    detections, indices = multiclass_nms2(
+        boxes,
+        scores,
+        score_threshold=score_threshold,
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        nms_threshold=nms_threshold,
+        nms_eta=nms_eta,
+        background_label=background_label,
+        normalized=normalized,
+    )
+    return detections.values, indices.values, detections.lengths
+
+
+@op("multiclass_nms", inputs="BBoxes Scores", host=VARYING)
+def multiclass_nms(
+    boxes: Ragged | Host,
+    scores: Host,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    normalized: bool = True,
+) -> Ragged:
+    detections, _ = multiclass_nms2(
+        boxes,
+        scores,
+        score_threshold=score_threshold,
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        nms_threshold=nms_threshold,
+        nms_eta=nms_eta,
+        background_label=background_label,
+        normalized=normalized,
+    )
+    nothing = Ragged.from_lengths(np.full((1, 1), -1, scores.dtype), [1])  # Whatever the batch.
+    return detections if detections.capacity else nothing
+
+
+def _decay(boxes: Host, pixel: int, sigma: float | None) -> Host:
+    """How much of its score each box keeps, given the better ones before it."""
+    overlap = np.tril(overlaps(boxes, boxes, pixel), -1)
+    suppressed = np.fmax.reduce(overlap, axis=1, initial=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if sigma is None:
+            decay = (1 - overlap) / (1 - suppressed)
+        else:
+            decay = np.exp((suppressed**2 - overlap**2) * sigma)
+    return np.asarray(np.fmin.reduce(decay, axis=1, initial=1))
+
+
+@op("matrix_nms", inputs="BBoxes Scores", outputs="Out Index RoisNum", host=VARYING)
+def matrix_nms(
+    boxes: Host,
+    scores: Host,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0.0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    paddle_version: int = FLUID,
+) -> tuple[Ragged | Array, Ragged | Array, Array]:
+    detections, indices, sigma = [], [], gaussian_sigma if use_gaussian else None
+    for image, (own_boxes, own_scores) in enumerate(zip_images(boxes, scores)):
+        labels, index = _candidates(own_scores, score_threshold, nms_top_k, background_label)
+        decayed = own_scores[labels, index]
+        for label in np.unique(labels):
+            group = labels == label
+            decayed[group] *= _decay(own_boxes[index[group]], int(not normalized), sigma)
+        kept = best_first(decayed, post_threshold, keep_top_k)
+        detections.append(_detections(labels[kept], decayed[kept], own_boxes[index[kept]]))
+        indices.append(image * len(own_boxes) + index[kept, None])
+    found, where = join_images(detections), join_images(indices, np.int32)
+    if paddle_version >= PADDLE_2:
+        return found.values, where.values, found.lengths
+    return found, where, found.lengths
+
+
+def _merge_neighbours(boxes: Host, scores: Host, threshold: float, pixel: int) -> None:
+    """Fold each run of overlapping boxes into its first, weighted by score, in place."""
+    head = 0
+    for index in range(1, len(boxes)):
+        if overlaps(boxes[index, None], boxes[head, None], pixel).item() > threshold:
+            total = scores[index] + scores[head]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                boxes[head] = (boxes[index] * scores[index] + boxes[head] * scores[head]) / total
+            scores[head], scores[index] = total, -np.inf
+        else:
+            head = index
+
+
+@op("locality_aware_nms", inputs="BBoxes Scores", host=VARYING)
+def locality_aware_nms(
+    boxes: Host,
+    scores: Host,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+    background_label: int = -1,
+    normalized: bool = True,
+) -> Ragged:
+    if scores.shape[1] != 1:
+        raise ValueError(f"boxes can only be merged for one class, not {scores.shape[1]}")
+    boxes, scores = boxes.copy(), scores.copy()
+    for own_boxes, own_scores in zip_images(boxes, scores[:, 0]):
+        _merge_neighbours(own_boxes, own_scores, nms_threshold, int(not normalized))
+    return multiclass_nms(
+        boxes,
+        scores,
+        score_threshold=score_threshold,
+        nms_top_k=nms_top_k,
+        keep_top_k=keep_top_k,
+        nms_threshold=nms_threshold,
+        nms_eta=nms_eta,
+        background_label=background_label,
+        normalized=normalized,
+    )
+
+
+@op("nms", inputs="Boxes", outputs="KeepBoxesIdxs", host="the number kept depends on the boxes")
+def nms(boxes: Host, *, iou_threshold: float = 1.0) -> Host:
+    """The survivors among boxes that come best first. Empty boxes overlap nothing."""
+    solid = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
+    losers = np.delete(solid, suppress(boxes[solid], iou_threshold, 0))
+    return np.delete(np.arange(len(boxes), dtype=np.int64), losers)
+
+
+@op("retinanet_detection_output", inputs="BBoxes* Scores* Anchors* ImInfo", host=VARYING)
+def retinanet_detection_output(
+    deltas: Sequence[Host],
+    scores: Sequence[Host],
+    anchors: Sequence[Host],
+    im_info: Host,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    nms_eta: float,
+) -> Ragged:
+    thresholds = [score_threshold] * (len(scores) - 1) + [0.0]  # The coarsest level keeps all.
+    levels = list(zip(deltas, scores, anchors, thresholds, strict=True))
+    detections = []
+    for image, info in enumerate(im_info):
+        found = []
+        for level_deltas, level_scores, level_anchors, threshold in levels:
+            picks = best_first(level_scores[image].ravel(), threshold, nms_top_k)
+            index, labels = np.divmod(picks, level_scores.shape[2])
+            boxes = decode(level_deltas[image, index], level_anchors[index], 1) / info[2]
+            boxes = clip(boxes, original_size(info))
+            found.append(_detections(labels + 1, level_scores[image, index, labels], boxes))
+        rows = np.concatenate(found)
+        rows = rows[np.lexsort((rows[:, 0], -rows[:, 1]))]
+        labels = rows[:, 0].astype(int)
+        kept = suppress(rows[:, 2:], nms_threshold, 1, eta=nms_eta, labels=labels, limit=keep_top_k)
+        detections.append(rows[kept])
+    return join_images(detections)
