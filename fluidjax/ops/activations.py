@@ -1,6 +1,6 @@
 """Activations. Each `where` is arranged so that a kink gets the slope that Fluid gives it."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import Array, lax
 from fluidjax.ops.axes import positive_axis, spares_rows
 from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.surrogates import with_gradient_of
 
 
 def clamp(x: Array, low: float | Array, high: float | Array) -> Array:
@@ -146,28 +147,17 @@ def mish(x: Array, *, threshold: float = 20.0) -> Array:
     return x * jnp.tanh(softplus(x, threshold=threshold if threshold > 0 else jnp.inf))
 
 
-@jax.custom_jvp
-def _raised_to(x: Array, floor: float) -> Array:
-    """`maximum(x, floor)`, with a slope of 1 everywhere."""
-    return jnp.maximum(x, floor)
-
-
-@_raised_to.defjvp
-def _raised_to_jvp(primals: tuple[Array, float], tangents: Any) -> tuple[Array, Array]:
-    return _raised_to(*primals), tangents[0]
-
-
 @op("soft_relu", rows=ROW_WISE)
 def soft_relu(x: Array, *, threshold: float = 40.0) -> Array:
     # Fluid's gradient ignores the clipping of x, and stops where the result reaches the threshold.
-    y = jax.nn.softplus(-_raised_to(-_raised_to(x, -threshold), -threshold))
+    y = jax.nn.softplus(with_gradient_of(jnp.clip(x, -threshold, threshold), x))
     return jnp.where(y < threshold, y, lax.stop_gradient(y))
 
 
 def _shifted_logits(x: Array, axis: int) -> Array:
     """Fluid keeps logits within 64 of the largest, so that no probability underflows to 0."""
-    largest = jnp.max(lax.stop_gradient(x), axis, keepdims=True, initial=-jnp.inf)
-    return _raised_to(x - largest, -64.0)
+    shifted = x - jnp.max(lax.stop_gradient(x), axis, keepdims=True, initial=-jnp.inf)
+    return with_gradient_of(jnp.maximum(shifted, -64), shifted)
 
 
 @op("softmax", rows=RowWise(when=spares_rows), ignores="data_format")

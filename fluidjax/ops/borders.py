@@ -26,7 +26,9 @@ def _pad(x: Array, widths: Sequence[tuple[int, int]], mode: str, value: float | 
     return jnp.pad(x, widths, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
 
 
-@op("pad", rows=RowWise(when=lambda x, *, paddings, **_: not any(paddings[:2])))
+@op(
+    "pad", rows=RowWise(when=lambda x, *, paddings, **_: not any(paddings[:2]), lod_otherwise=False)
+)
 def pad(x: Array, *, paddings: Sequence[int], pad_value: float | Array = 0.0) -> Array:
     return _pad(x, _pairs(paddings, x.ndim), "constant", pad_value)
 

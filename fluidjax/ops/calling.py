@@ -41,6 +41,9 @@ def call(definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, A
             for argument, types in zip(arguments, definition.input_types, strict=True)
         ]
         results = _call_function(definition, exact, attributes)
+    rows = definition.rows
+    if rows and not rows.lod_otherwise and not _is_row_wise(definition, arguments, attributes):
+        return results
     given = {slot.name: x for slot, x in zip(definition.inputs, arguments, strict=True)}
     for index, slot in enumerate(definition.outputs):
         source = given.get(definition.lod.get(slot.name, ""))
@@ -138,12 +141,23 @@ def _row_wise_lead(
     rows = [arguments[position] for position in _row_positions(definition)]
     ragged = [x for x in jax.tree.leaves(rows, is_leaf=_is_ragged) if isinstance(x, Ragged)]
     lead = next((x for x in ragged if is_traced((x.offsets, x.count))), None)
-    if lead is None or definition.rows.when is None:
-        return lead
+    if lead is None or not _is_row_wise(definition, arguments, attributes):
+        return None
+    if definition.rows.broadcast and attributes.get("axis") != 0:
+        # Rows of a lower rank would broadcast along some later axis of the result.
+        rank = max(values_of(x).ndim for x in rows if not isinstance(x, SparseRows | None))
+        if any(x.values.ndim < rank for x in ragged):
+            return None
+    return lead
+
+
+def _is_row_wise(
+    definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, Any]
+) -> bool:
+    if definition.rows is None or definition.rows.when is None:
+        return definition.rows is not None
     arrays = [_each(argument, values_of) for argument in arguments]
-    return (
-        lead if definition.rows.when(*arrays, **(definition.defaults | dict(attributes))) else None
-    )
+    return definition.rows.when(*arrays, **(definition.defaults | dict(attributes)))
 
 
 def _call_row_wise(
@@ -151,7 +165,8 @@ def _call_row_wise(
 ) -> list[Any]:
     def has_rows(x: Any) -> bool:
         if definition.rows and definition.rows.broadcast and isinstance(x, Array | np.ndarray):
-            return x.ndim >= lead.values.ndim and x.shape[0] != 1
+            lowest_rank = 1 if attributes.get("axis") == 0 else lead.values.ndim
+            return x.ndim >= lowest_rank and x.shape[0] != 1
         return x is not None
 
     rows = {i: arguments[i] for i in _row_positions(definition) if has_rows(arguments[i])}

@@ -139,7 +139,7 @@ def assign_value(
     return _constant(given, shape, dtype)
 
 
-@op("assign share_data memcpy memcpy_d2h memcpy_h2d", folds=True, ignores="dst_place_type")
+@op("assign share_data", folds=True)
 def assign(x: Any) -> Any:
     return x
 

@@ -5,7 +5,6 @@ A gradient op maps `DOut` to `DX` and `DY`. Its own gradient op receives the cot
 """
 
 import functools
-from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -15,19 +14,11 @@ from fluidjax.ops.activations import elu, leaky_relu, relu
 from fluidjax.ops.axes import broadcast_at
 from fluidjax.ops.products import ONEDNN_ATTRIBUTES, mul
 from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.surrogates import second_gradient
 
 
 def _or_zeros(dd: Array | None, like: Array) -> Array:
     return jnp.zeros_like(like) if dd is None else dd
-
-
-def _second_order(
-    function: Callable[..., Array], xs: Sequence[Array], dout: Array, ddxs: Sequence[Array | None]
-) -> tuple[Array, ...]:
-    """`DDOut`, then the cotangent of each input of `function`."""
-    directions = tuple(map(_or_zeros, ddxs, xs))
-    ddout, pull_back = jax.vjp(lambda *xs: jax.jvp(function, xs, directions)[1], *xs)
-    return ddout, *pull_back(dout)
 
 
 @op("relu_grad_grad", inputs="Out DDX", outputs="DDOut", lod="DDOut")
@@ -50,14 +41,14 @@ def leaky_relu_grad_grad(
     return ddout
 
 
-@op("elu_grad_grad", inputs="X DOut DDX", outputs="DDOut DX", lod="DDOut DX")
+@op("elu_grad_grad", inputs="X DOut DDX", outputs="DX DDOut", lod="DDOut DX")
 def elu_grad_grad(x: Array, dout: Array, ddx: Array, *, alpha: float = 1.0) -> tuple[Array, ...]:
-    return _second_order(functools.partial(elu, alpha=alpha), [x], dout, [ddx])
+    return second_gradient(functools.partial(elu, alpha=alpha), [x], dout, [ddx])
 
 
-@op("square_grad_grad", inputs="X DOut DDX", outputs="DDOut DX", lod="DDOut DX")
+@op("square_grad_grad", inputs="X DOut DDX", outputs="DX DDOut", lod="DDOut DX")
 def square_grad_grad(x: Array, dout: Array, ddx: Array) -> tuple[Array, ...]:
-    return _second_order(jnp.square, [x], dout, [ddx])
+    return second_gradient(jnp.square, [x], dout, [ddx])
 
 
 @op("sqrt_grad_grad", inputs="Out DX DDX", outputs="DDOut DOut", lod="DDOut DOut")
@@ -74,7 +65,7 @@ def reshape2_grad_grad(dout: Array, ddx: Array) -> Array:
 @op(
     "mul_grad_grad",
     inputs="X Y DOut DDX? DDY?",
-    outputs="DDOut DX DY",
+    outputs="DX DY DDOut",
     lod={"DDOut": "DOut", "DX": "X", "DY": "Y"},
     ignores=ONEDNN_ATTRIBUTES,
 )
@@ -89,7 +80,7 @@ def mul_grad_grad(
     y_num_col_dims: int = 1,
 ) -> tuple[Array, ...]:
     function = functools.partial(mul, x_num_col_dims=x_num_col_dims, y_num_col_dims=y_num_col_dims)
-    return _second_order(function, [x, y], dout, [ddx, ddy])
+    return second_gradient(function, [x, y], dout, [ddx, ddy])
 
 
 elementwise_op = functools.partial(op, ignores="x_data_format y_data_format")
@@ -125,7 +116,7 @@ def _times(x: Array, y: Array, axis: int) -> Array:
 @elementwise_op(
     "elementwise_mul_grad_grad",
     inputs="X Y DOut DDX? DDY?",
-    outputs="DDOut X@GRAD Y@GRAD",
+    outputs="X@GRAD Y@GRAD DDOut",
     lod={"DDOut": "DOut", "X@GRAD": "X", "Y@GRAD": "Y"},
 )
 def elementwise_mul_grad_grad(
@@ -137,7 +128,7 @@ def elementwise_mul_grad_grad(
     *,
     axis: int = -1,
 ) -> tuple[Array, ...]:
-    return _second_order(functools.partial(_times, axis=axis), [x, y], dout, [ddx, ddy])
+    return second_gradient(functools.partial(_times, axis=axis), [x, y], dout, [ddx, ddy])
 
 
 @elementwise_op(

@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,22 +16,10 @@ from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.ragged import values_of
 
-
-def _rows_line_up(x: Any, y: Any, *, axis: int = -1, **_: Any) -> bool:
-    """A shorter operand placed at axis 0 must have an entry for every row, padding included."""
-    if isinstance(x, SparseRows):
-        return False
-    if axis != 0 or x.ndim == y.ndim or 0 in (x.ndim, y.ndim):
-        return True
-    return x.shape[0] == y.shape[0] or 1 in (x.shape[0], y.shape[0])
-
-
-BROADCAST_ROWS = RowWise("X Y", when=_rows_line_up, broadcast=True)
-
 binary_op = functools.partial(
     op,
     inputs="X Y",
-    rows=BROADCAST_ROWS,
+    rows=RowWise("X Y", broadcast=True),
     folds=True,
     ignores="x_data_format y_data_format force_cpu Scale_x Scale_y Scale_out act",
 )

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +13,7 @@ from fluidjax.ops.checks import check_index
 from fluidjax.ops.reductions import value_range
 from fluidjax.ops.registry import FLUID, ZERO_DIM, op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.values.arrays import is_inexact, namespace, per_row
 
 
@@ -81,17 +81,7 @@ def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
     last = jnp.zeros(len(x), np.int32).at[rows].max(order)[rows]
     written = lax.stop_gradient(jnp.asarray(updates)[last])
     out = jnp.asarray(x).at[rows].set(written)
-    return out.at[rows].add(_zero_with_gradient_of(updates)) if is_inexact(x) else out
-
-
-@jax.custom_jvp
-def _zero_with_gradient_of(x: Array) -> Array:
-    return jnp.zeros_like(x)
-
-
-@_zero_with_gradient_of.defjvp
-def _zero_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return jnp.zeros_like(primals[0]), tangents[0]
+    return with_gradient_of(out, out.at[rows].add(updates)) if is_inexact(x) else out
 
 
 @op("scatter", inputs="X Ids Updates")

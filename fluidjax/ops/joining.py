@@ -60,7 +60,7 @@ def _append_rows(xs: Sequence[Ragged]) -> Ragged:
 @op(
     "split",
     outputs="Out*",
-    rows=RowWise(when=spares_rows),
+    rows=RowWise(when=spares_rows, lod_otherwise=False),
     overrides={"axis": "AxisTensor", "sections": "SectionsTensorList*"},
     folds=True,
 )

@@ -23,11 +23,14 @@ class RowWise:
         slots: The inputs that hold rows, the first by default. The others are shared by all rows.
         when: Takes the op's arguments, and says whether this call is row-wise. Default: all are.
         broadcast: Whether a dense input of lower rank, or of one row, is shared by all rows.
+            With an `axis` attribute of 0, one of lower rank has rows too.
+        lod_otherwise: Whether the outputs inherit LoD even when the call is not row-wise.
     """
 
     slots: str = ""
     when: Callable[..., bool] | None = None
     broadcast: bool = False
+    lod_otherwise: bool = True
 
 
 ROW_WISE = RowWise()

@@ -80,7 +80,7 @@ def _axes_spare_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:
     return bool(axes) and all(positive_axis(axis, x.ndim) for axis in axes)
 
 
-@op("squeeze squeeze2", rows=RowWise(when=_axes_spare_rows), folds=True)
+@op("squeeze squeeze2", rows=RowWise(when=_axes_spare_rows, lod_otherwise=False), folds=True)
 def squeeze(x: Array, *, axes: Sequence[int] = (), paddle_version: int = FLUID) -> Array:
     """A named axis that is longer than 1 stays."""
     named = {positive_axis(axis, x.ndim) for axis in axes} or range(x.ndim)
@@ -94,7 +94,7 @@ def _new_axes_spare_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:
 
 @op(
     "unsqueeze unsqueeze2",
-    rows=RowWise(when=_new_axes_spare_rows),
+    rows=RowWise(when=_new_axes_spare_rows, lod_otherwise=False),
     overrides={"axes": "AxesTensorList* AxesTensor"},
     folds=True,
 )
@@ -119,7 +119,7 @@ def transpose2(x: Array, *, axis: Sequence[int]) -> Array:
 
 @op(
     "expand",
-    rows=RowWise(when=lambda x, *, expand_times: expand_times[0] == 1),
+    rows=RowWise(when=lambda x, *, expand_times: expand_times[0] == 1, lod_otherwise=False),
     overrides={"expand_times": "ExpandTimes expand_times_tensor*"},
     folds=True,
 )
@@ -135,7 +135,7 @@ def _tiles_within_rows(x: Array, *, repeat_times: Sequence[int]) -> bool:
 
 @op(
     "tile",
-    rows=RowWise(when=_tiles_within_rows),
+    rows=RowWise(when=_tiles_within_rows, lod_otherwise=False),
     overrides={"repeat_times": "RepeatTimes repeat_times_tensor*"},
 )
 def tile(x: Array, *, repeat_times: Sequence[int] = ()) -> Array:
@@ -153,7 +153,9 @@ def expand_as(x: Array, target: Array) -> Array:
 
 @op(
     "expand_v2",
-    rows=RowWise(when=lambda x, *, shape: len(shape) == x.ndim and shape[0] == -1),
+    rows=RowWise(
+        when=lambda x, *, shape: len(shape) == x.ndim and shape[0] == -1, lod_otherwise=False
+    ),
     overrides={"shape": "Shape expand_shapes_tensor*"},
     folds=True,
 )

@@ -57,7 +57,7 @@ def _read(x: Array, block: Sequence[Any], dropped: Sequence[int], paddle_version
 @op(
     "slice",
     inputs="Input",
-    rows=RowWise(when=_slices_within_rows),
+    rows=RowWise(when=_slices_within_rows, lod_otherwise=False),
     overrides=_BOUNDS,
     ignores="infer_flags",
     folds=True,

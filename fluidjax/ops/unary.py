@@ -124,7 +124,7 @@ def is_nan(x: Array) -> Array:
     return jnp.isnan(x)
 
 
-@op("cast transfer_dtype", rows=ROW_WISE, folds=True, ignores="in_dtype")
+@op("cast", rows=ROW_WISE, folds=True, ignores="in_dtype")
 def cast(x: Array, *, out_dtype: int) -> Array:
     dtype = dtype_of(out_dtype)
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
