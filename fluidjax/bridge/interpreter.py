@@ -27,6 +27,7 @@ from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
 from fluidjax.ops.calling import NeedsExactRows, call
 from fluidjax.ops.registry import OpDef, Slot, definitions
 from fluidjax.values.arrays import is_traced
+from fluidjax.values.tensor_array import Irregular
 
 Environment: TypeAlias = dict[VarNode, Any]
 
@@ -128,6 +129,8 @@ def _blame(op: OpNode, inputs: Values) -> Iterator[None]:
     except NeedsKnownValues as need:
         wanted = [node for node in op.inputs.get(READS, ()) if node and node.name in need.names]
         raise Cut(op, str(need), wanted) from None
+    except Irregular as irregular:
+        raise Cut(op, str(irregular)) from None
     except NeedsExactRows:
         raise Cut(op, "it needs the exact number of rows of a ragged input") from None
     except NOT_KNOWN:
@@ -258,7 +261,8 @@ def _sub_block(op: OpNode, context: Context, differentiated: bool) -> SubBlock:
         return [node.name for node in (*free_variables(ops), *targets) if node.producer is None]
 
     slots = names(op.inputs) | names(op.outputs)
-    return SubBlock(run, reads, writes, slots, differentiated, context.on_host)
+    arrays = [node.name for node in op.inputs[READS] if node and node.is_array]
+    return SubBlock(run, reads, writes, arrays, slots, differentiated, context.on_host)
 
 
 def _final(graph: Graph, name: str) -> VarNode:

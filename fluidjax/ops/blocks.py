@@ -22,6 +22,7 @@ class SubBlock:
             number that sets random ops apart. It runs only the ops that those names need.
         reads: Takes names that the block writes, and gives the names that they depend on.
         writes: The names outside the block that it writes.
+        arrays: The names outside the block that are tensor arrays.
         slots: The variables' names in each slot of the op that owns the block.
         differentiated: Whether the op's gradient is being taken.
         on_host: Whether the op runs outside XLA, where all values are known.
@@ -30,6 +31,7 @@ class SubBlock:
     run: Callable[[Mapping[str, Any], Sequence[str], Any], dict[str, Any]]
     reads: Callable[[Sequence[str]], Sequence[str]]
     writes: Sequence[str]
+    arrays: Sequence[str]
     slots: Mapping[str, Sequence[str]]
     differentiated: bool = False
     on_host: bool = False

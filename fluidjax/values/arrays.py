@@ -42,3 +42,9 @@ def resize_rows(x: Array, rows: int, *, repeat_last: bool = False) -> Array:
     filler = xp.broadcast_to(x[-1:], missing) if repeat_last else xp.zeros(missing, x.dtype)
     resized: Array = xp.concatenate([x, filler])
     return resized
+
+
+def form_of(value: Any) -> Any:
+    """The structure, shapes and dtypes of a pytree: what two branches or turns must agree on."""
+    leaves, structure = jax.tree.flatten(value)
+    return structure, [(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in leaves]

@@ -1,0 +1,68 @@
+"""Reading and writing tensor arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.ops.checks import check
+from fluidjax.ops.registry import op
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_inexact, is_traced, namespace
+from fluidjax.values.tagged import untag
+from fluidjax.values.tensor_array import ListArray, StackedArray, TensorArray
+
+
+def _position(index: Any) -> Any:
+    position = untag(index).reshape(())
+    check(position >= 0, "the index {} into a tensor array is negative", position)
+    return position
+
+
+@op("write_to_array", inputs="X I @Previous?", ignores="X_W")
+def write_to_array(x: Any, index: Any, array: Any = None) -> TensorArray:
+    array, position = array or ListArray(), _position(index)
+    if isinstance(array, StackedArray):
+        if not is_traced(position) and position >= array.capacity:
+            array = array.stacked(int(position) + 1)
+        check(position < array.capacity, "a loop wrote item {}, past its number of turns", position)
+    return array.write(position, untag(x))  # type: ignore[no-any-return]
+
+
+@op("read_from_array", inputs="X I X_W?")
+def read_from_array(array: Any, index: Any, like: Any = None) -> Any:
+    """Item `index`. In a backward pass, a gradient that was never written is zeros, `like` this."""
+    array, position = array or ListArray(), _position(index)
+    item, inside = array.read(position), position < array.length
+    if like is None:
+        check(inside, "cannot read item {} of a tensor array of {}", position, array.length)
+        if item is None:
+            raise ValueError("the item was never written")
+        return item
+    source, kept = (like, False) if item is None else (item, position < array.capacity)
+    return jax.tree.map(lambda x: jnp.where(kept, x, 0) if is_inexact(x) else x, source)
+
+
+@op("lod_array_length")
+def lod_array_length(array: Any) -> Array:
+    length = (array or ListArray()).length
+    return namespace(length).asarray(length, int).reshape(1)  # type: ignore[no-any-return]
+
+
+@op("tensor_array_to_tensor", outputs="Out OutIndex")
+def tensor_array_to_tensor(
+    array: Any, *, axis: int = 0, use_stack: bool = False
+) -> tuple[Array, Any]:
+    if array is None or not int(array.length):
+        raise ValueError("the tensor array is empty")
+    if isinstance(array, StackedArray) and not isinstance(array.stack, Ragged):
+        stack = array.stack[: int(array.length)]
+        joined = jnp.moveaxis(stack, 0, axis) if use_stack else jnp.concatenate(stack, axis)
+        shapes = [stack.shape[1:]] * stack.shape[0]
+    else:
+        items = [x.trimmed().values if isinstance(x, Ragged) else x for x in array.unstacked()]
+        joined = jnp.stack(items, axis) if use_stack else jnp.concatenate(items, axis)
+        shapes = [item.shape for item in items]
+    return joined, np.array([(*shape, 1)[axis % max(len(shape), 1)] for shape in shapes], np.int32)

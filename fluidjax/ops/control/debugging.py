@@ -1,0 +1,57 @@
+"""Ops that look at a run rather than compute."""
+
+import itertools
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.ops.registry import op
+from fluidjax.values import Ragged
+from fluidjax.values.tagged import untag
+
+
+@op(
+    "print",
+    inputs="In",
+    effects=True,
+    ignores="print_tensor_name print_tensor_layout",
+    limits="The variable's name is not printed, and `first_n` counts anew for each compilation.",
+)
+def print_(
+    x: Any,
+    *,
+    message: str = "",
+    first_n: int = -1,
+    summarize: int = -1,
+    print_tensor_type: bool = True,
+    print_tensor_shape: bool = True,
+    print_tensor_lod: bool = True,
+    print_phase: str = "BOTH",
+    is_forward: bool = True,
+) -> Any:
+    calls = itertools.count(1)
+
+    def show(value: Any) -> None:
+        if 0 < first_n < next(calls):
+            return
+        value = jax.device_get(value)
+        lod = value.lod() if isinstance(value, Ragged) else []
+        array = np.asarray(value.trimmed().values if isinstance(value, Ragged) else value)
+        lines = [message] if message else []
+        lines += [f"  - lod: {lod}"] * print_tensor_lod
+        lines += [f"  - shape: {list(array.shape)}"] * print_tensor_shape
+        lines += [f"  - dtype: {array.dtype}"] * print_tensor_type
+        shown = array.ravel()[: None if summarize < 0 else summarize]
+        print(*lines, f"  - data: [{' '.join(map(str, shown))}]", sep="\n", flush=True)
+
+    if print_phase.upper() in ("BOTH", "FORWARD" if is_forward else "BACKWARD"):
+        jax.debug.callback(show, untag(x), ordered=True)
+    return x
+
+
+@op("get_places", inputs="", folds=True)
+def get_places(*, device_count: int = 0, device_type: str = "AUTO") -> Any:
+    """The numbers of the devices that a program may use."""
+    backend = {"CPU": "cpu", "CUDA": "gpu"}.get(device_type)
+    return np.arange(device_count or jax.local_device_count(backend))

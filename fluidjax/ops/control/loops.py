@@ -1,0 +1,221 @@
+"""`while` and `recurrent` as XLA loops."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fluidjax.ops import checks
+from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
+from fluidjax.ops.control.trips import Trips, count_trips
+from fluidjax.ops.registry import op
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import form_of, is_traced
+from fluidjax.values.tagged import untag
+from fluidjax.values.tensor_array import Irregular, ListArray, StackedArray
+
+Named: TypeAlias = dict[str, Any]
+
+# A loop whose values change shape is unrolled up to this many turns; a longer one goes to the host.
+_MOST_UNROLLED = 256
+# Room for any index, while only shapes are being computed.
+_AMPLE = 1 << 20
+
+
+@op("while", inputs="Condition @Reads*?", outputs="@Writes*", ignores="X")
+def while_(condition: Any, captured: Any, *, sub_block: SubBlock) -> Named:
+    """Run the block while its condition holds: in one `scan` if the turns can be counted."""
+    (name,) = sub_block.slots["Condition"]
+    values = {name: condition, **captured}
+    values |= {array: ListArray() for array in sub_block.arrays if values.get(array) is None}
+    if sub_block.on_host or not (is_traced(condition) or _holds(condition)):
+        return _python_loop(name, values, sub_block)
+    grows = any(array in sub_block.writes for array in sub_block.arrays)
+    trips = count_trips(name, values, sub_block, patient=grows or sub_block.differentiated)
+    if trips is None and (grows or sub_block.differentiated):
+        raise _needs_count(name, values, sub_block)
+    try:
+        return _xla_loop(name, values, sub_block, trips)
+    except Irregular as irregular:
+        if trips is None:
+            raise _needs_count(name, values, sub_block) from None
+        if not trips.exact or trips.count > _MOST_UNROLLED:
+            raise irregular
+    return _python_loop(name, values, sub_block)
+
+
+def _holds(condition: Any) -> Any:
+    return (condition.values if isinstance(condition, Ragged) else untag(condition)).reshape(())
+
+
+def _needs_count(name: str, values: Named, block: SubBlock) -> NeedsKnownValues:
+    deciding = {key: values.get(key) for key in (name, *block.reads([name]))}
+    unknown = {key: value for key, value in deciding.items() if is_traced(value)}
+    counted = all(
+        isinstance(value, Array)
+        and value.size == 1
+        and not jnp.issubdtype(value.dtype, jnp.inexact)
+        for value in unknown.values()
+    )
+    return NeedsKnownValues(
+        list(unknown) if counted else [], "its number of turns depends on values"
+    )
+
+
+def _python_loop(name: str, values: Named, block: SubBlock) -> Named:
+    turn = 0
+    while _holds(values[name]):
+        values = values | block.run(values, block.writes, turn)
+        turn += 1
+    return values
+
+
+def _xla_loop(name: str, values: Named, block: SubBlock, trips: Trips | None) -> Named:
+    values, lengths = _prepare(values, block, trips)
+    written = {key: values[key] for key in (*block.writes, name)}
+
+    def body(carry: tuple[Named, checks.Status, Array]) -> tuple[Named, checks.Status, Array]:
+        state, status, turn = carry
+        with checks.collect() as collector:
+            checks.report(status)
+            new = state | block.run(values | state, block.writes, turn)
+        return _like(new, state), collector.result(), turn + 1
+
+    def running(carry: tuple[Named, checks.Status, Array]) -> Any:
+        # After a failed check the values are garbage, and the loop might never end.
+        return _holds(carry[0][name]) & (carry[1][0] == 0)
+
+    def step(carry: Any, _: None) -> tuple[Any, None]:
+        exact = trips is not None and trips.exact
+        return body(carry) if exact else lax.cond(running(carry), body, lambda c: c, carry), None
+
+    carry = jax.tree.map(jnp.asarray, written), checks.passed(), jnp.uint32(0)
+    if trips is None:
+        state, status, _ = lax.while_loop(running, body, carry)
+    else:
+        (state, status, _), _ = lax.scan(step, carry, length=trips.count)
+    checks.report(status)
+    if trips is not None and trips.exact:
+        state |= trips.final
+        state |= {key: dataclasses.replace(state[key], length=n) for key, n in lengths.items()}
+    elif trips is not None:
+        checks.check(~_holds(state[name]), "the loop outlasted the longest sequence")
+    return state
+
+
+def _prepare(values: Named, block: SubBlock, trips: Trips | None) -> tuple[Named, Named]:
+    """Give the values the form that they keep from turn to turn, found by tracing shapes alone.
+
+    Also returns the final length of each tensor array for which it is known.
+    """
+    values = {key: untag(x) if key in block.writes else x for key, x in values.items()}
+    arrays = {key: values[key] for key in block.arrays}
+    values |= {key: array.stacked(max(array.capacity, 1)) for key, array in arrays.items()}
+    grown = [key for key in arrays if key in block.writes]
+    read = set(block.reads(block.writes))
+    lengths: Named = {}
+
+    def last_turn(values: Named) -> Named:
+        roomy = {key: values[key].stacked(_AMPLE) for key in grown}
+        with checks.collect():
+            new = block.run(values | roomy | (trips.last if trips else {}), block.writes, 0)
+        for key in grown:
+            new[key] = new[key].stacked(1)
+            if not is_traced(new[key].length):
+                lengths[key] = new[key].length
+        return {key: untag(value) for key, value in new.items()}
+
+    for _ in range(3):
+        known = {key: x for key, x in values.items() if key not in block.writes or key in grown}
+        carried = {key: values[key] for key in block.writes if key not in grown}
+        after = jax.eval_shape(lambda state, known=known: last_turn(known | state), carried)
+        after = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), after)
+        fitted = {key: _fitted(values[key], after[key], key, key in read) for key in block.writes}
+        settled = all(form_of(fitted[key]) == form_of(values[key]) for key in fitted.keys() & read)
+        values |= fitted
+        if settled:
+            break
+    for key in grown:
+        assert trips is not None
+        at_most = int(lengths[key]) if key in lengths else arrays[key].capacity + trips.count + 1
+        values[key] = values[key].stacked(max(at_most, arrays[key].capacity, 1))
+    return values, lengths
+
+
+def _fitted(before: Any, after: Any, name: str, is_read: bool) -> Any:
+    """`before`, in the form that the block leaves it in."""
+    if isinstance(before, StackedArray):
+        return before if after.stack is None else before.making_room_for(after.read(0))
+    if form_of(before) == form_of(after):
+        return before
+    if isinstance(after, Array) and getattr(before, "size", None) == after.size == 1:
+        return before.reshape(after.shape).astype(after.dtype) if is_read else after
+    if is_read:
+        raise Irregular(f"{name!r} changes shape from one turn to the next")
+    return after
+
+
+def _like(new: Named, old: Named) -> Named:
+    new = jax.tree.map(jnp.asarray, {key: untag(value) for key, value in new.items()})
+    for key, value in new.items():
+        if form_of(value) != form_of(old[key]):
+            raise Irregular(f"{key!r} changes shape from one turn to the next")
+    return new
+
+
+@op(
+    "recurrent",
+    inputs="inputs* initial_states* @Reads*?",
+    outputs="outputs* @Writes*",
+    ignores="parameters has_states is_train",
+)
+def recurrent(
+    inputs: Sequence[Array],
+    initial_states: Sequence[Array],
+    captured: Any,
+    *,
+    sub_block: SubBlock,
+    ex_states: Sequence[str] = (),
+    states: Sequence[str] = (),
+    reverse: bool = False,
+) -> tuple[list[Array], Named]:
+    """StaticRNN: the block runs once for each slice of the inputs along their first axis."""
+    outputs = list(sub_block.slots.get("outputs", ()))
+    written = {key: captured[key] for key in sub_block.writes if captured[key] is not None}
+
+    def step(carry: Any, slices: Any) -> tuple[Any, list[Array]]:
+        (memories, written, status), (turn, xs) = carry, slices
+        given = zip([*sub_block.slots["inputs"], *ex_states], [*xs, *memories], strict=True)
+        with checks.collect() as collector:
+            checks.report(status)
+            new = sub_block.run(
+                captured | written | dict(given), [*outputs, *states, *written], turn
+            )
+        carry = [new[key] for key in states], {key: new[key] for key in written}, collector.result()
+        return carry, [new[key] for key in outputs]
+
+    scan: Callable[..., Any] = _python_scan if sub_block.on_host else lax.scan
+    slices = np.arange(inputs[0].shape[0], dtype=np.uint32), list(inputs)
+    carry = list(initial_states), written, checks.passed()
+    (_, written, status), stacked = scan(step, carry, slices, reverse=reverse)
+    checks.report(status)
+    return stacked, captured | written
+
+
+def _python_scan(
+    step: Callable[..., Any], carry: Any, xs: Any, *, reverse: bool
+) -> tuple[Any, Any]:
+    turns = range(len(xs[0]))
+    results: dict[int, Any] = {}
+    for turn in reversed(turns) if reverse else turns:
+        carry, results[turn] = step(carry, jax.tree.map(lambda x, t=turn: x[t], xs))
+    return carry, jax.tree.map(lambda *ys: jnp.stack(ys), *(results[turn] for turn in turns))
+
+
+@op("rnn_memory_helper", ignores="dtype")
+def rnn_memory_helper(x: Any) -> Any:
+    return x

@@ -1,0 +1,59 @@
+"""Counting a loop's turns before it is traced, by running its counters alone in NumPy."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fluidjax.ops import checks
+from fluidjax.ops.blocks import SubBlock
+from fluidjax.values.arrays import is_traced
+from fluidjax.values.tagged import Bounded
+
+
+@dataclasses.dataclass(frozen=True)
+class Trips:
+    """
+    Attributes:
+        count: The number of turns if `exact`, else an upper bound on it.
+        last: The counters as the last turn begins.
+        final: The counters after it.
+    """
+
+    count: int
+    exact: bool
+    last: dict[str, Any]
+    final: dict[str, Any]
+
+
+def _is_counter(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.size == 1
+
+
+def count_trips(
+    condition: str, values: Mapping[str, Any], block: SubBlock, *, patient: bool
+) -> Trips | None:
+    """None if the condition depends on data, or stays true for longer than is worth waiting."""
+    bounded = {
+        name: np.full(value.value.shape, value.bound, value.value.dtype)
+        for name, value in values.items()
+        if isinstance(value, Bounded) and name in block.reads([condition])
+    }
+    exact = not bounded and not is_traced(values[condition])
+    values = {**values, **bounded}
+    counters = [name for name in block.writes if _is_counter(values[name]) or name == condition]
+    if condition not in counters:
+        return None
+    for turn in range(100_000 if patient else 1_000):
+        with checks.collect():
+            new = block.run(values, counters, None)
+        last = {name: values[name] for name in counters if _is_counter(values[name])}
+        values |= new
+        counters = [name for name in counters if _is_counter(new[name])]
+        if condition not in counters:
+            return None
+        if not new[condition].item():
+            last = {name: last[name] for name in counters if name in last}
+            return Trips(turn + 1, exact, last, {name: new[name] for name in counters})
+    return None
