@@ -83,17 +83,15 @@ def check_variables(desc: ProgramDesc, values: Mapping[str, Stored], source: obj
 
 
 def _check(var: VarDesc, value: Stored, source: object) -> None:
-    if isinstance(value, SparseRows):
-        declared, array = var.type.selected_rows, value.values
-        dims = [-1, *declared.dims[1:]]
-    else:
-        declared = var.type.lod_tensor.tensor
-        array, dims = value.values if isinstance(value, Ragged) else value, list(declared.dims)
+    array = value.values if isinstance(value, Ragged | SparseRows) else value
+    sparse = var.type.type == Kind.SELECTED_ROWS
+    declared = var.type.selected_rows if sparse else var.type.lod_tensor.tensor
+    dims = [-1, *declared.dims[1:]] if sparse and declared.dims else list(declared.dims)
     dtype = np.dtype(DTYPES.get(declared.data_type, array.dtype))
-    if isinstance(value, SparseRows) != (var.type.type == Kind.SELECTED_ROWS):
-        expected, found = Kind(var.type.type).name, type(value).__name__
+    if isinstance(value, SparseRows) != sparse:
+        found, expected = ("a dense tensor", "sparse") if sparse else ("sparse rows", "dense")
     elif dtype != array.dtype or not _fits(array.shape, dims):
-        expected, found = f"{dtype}{dims}", f"{array.dtype}{list(array.shape)}"
+        found, expected = f"{array.dtype}{list(array.shape)}", f"{dtype}{dims}"
     else:
         return
     raise FormatError(
