@@ -100,6 +100,10 @@ class Background(Generic[T]):
         self._worker.room.release()
         return item
 
+    @property
+    def ready(self) -> int:
+        return self._worker.results.qsize()
+
     def close(self) -> None:
         self._stop()
 

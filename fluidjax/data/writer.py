@@ -46,7 +46,8 @@ def _records(
 ) -> list[bytes]:
     """What each instance of a batch stores for one slot."""
     arrays: list[NDArray[Any]] = []
-    extents, most = [], _MAX_COUNT - slot.shape.count(-1)
+    extents: list[int] = []
+    most = _MAX_COUNT - slot.shape.count(-1)
     for instance, label in zip(batch, labels, strict=True):
         try:
             if slot.name not in instance:
