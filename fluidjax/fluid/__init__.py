@@ -1,20 +1,24 @@
 """Fluid 1.8's Python API."""
 
-from fluidjax.ir import Program
-from fluidjax.runtime.executor import Executor
+# ruff: noqa: F401
+from fluidjax.fluid import core, executor, framework, initializer, layers, unique_name
+from fluidjax.fluid.core import LoDTensorArray, Tensor
+from fluidjax.fluid.data import data
+from fluidjax.fluid.executor import Executor
+from fluidjax.fluid.framework import (
+    Program,
+    Variable,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    in_dygraph_mode,
+    is_compiled_with_cuda,
+    name_scope,
+    program_guard,
+    require_version,
+)
+from fluidjax.fluid.input import embedding, one_hot
+from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
-
-__all__ = [
-    "CPUPlace",
-    "CUDAPinnedPlace",
-    "CUDAPlace",
-    "Executor",
-    "LoDTensor",
-    "Program",
-    "Scope",
-    "SelectedRows",
-    "global_scope",
-    "scope_guard",
-]

@@ -1,0 +1,66 @@
+"""Shape inference: what an op's outputs will be, from what its inputs are declared to be."""
+
+import inspect
+import pathlib
+
+from fluidjax.bridge.probes import Answer, Query, Spec, probe
+from fluidjax.bridge.shape_rules import RULES
+from fluidjax.errors import OpError
+from fluidjax.ir import Operator
+from fluidjax.ops.registry import definitions
+
+_PACKAGE = pathlib.Path(__file__).parents[1]
+
+
+def infer_shapes(op: Operator) -> None:
+    """Set the shape, dtype and LoD level of the op's outputs, as far as they can be told.
+
+    The answer comes from tracing the op's definition, or from a rule where it cannot.
+
+    Raises:
+        OpError: The inputs cannot suit the op, whatever sizes their -1 stand for.
+    """
+    query = Query.of(op)
+    try:
+        answer = _answer(query)
+    except (ValueError, TypeError, IndexError, OpError) as error:
+        raise OpError(_describe(op, query, error)) from None
+    if "XShape" in op.outputs and "X" in query:
+        answer = {**answer, "XShape": query["X"].with_shape((0, *query["X"].shape))}
+    for slot, specs in answer.items():
+        specs = specs if isinstance(specs, list) else [specs]
+        for name, spec in zip(op.outputs.get(slot, ()), specs, strict=False):
+            if spec is not None and (variable := op.block.find_var(name)) is not None:
+                variable.describe(shape=spec.shape, dtype=spec.dtype, lod_level=spec.lod_level)
+
+
+def _answer(query: Query) -> Answer:
+    if query.type in RULES:
+        rule, needs_shapes = RULES[query.type]
+        return rule(query) if query.is_complete or not needs_shapes else {}
+    definition = definitions().get(query.type)
+    if definition is None or definition.host or definition.effects or "sub_block" in query.attrs:
+        return {}
+    return {} if query.is_in_place else probe(query)
+
+
+def _describe(op: Operator, query: Query, error: Exception) -> str:
+    def text(spec: Spec) -> str:
+        return f"{spec.dtype}{list(spec.shape)}" + f", lod_level={spec.lod_level}" * (
+            spec.lod_level > 0
+        )
+
+    given = [
+        f"\n  {slot}={name}: {text(spec)}"
+        for slot, specs in query.inputs.items()
+        for name, spec in zip(op.inputs[slot], specs, strict=True)
+    ]
+    return f"{_users_line()}{op.type} cannot take these inputs: {error}" + "".join(given)
+
+
+def _users_line() -> str:
+    """Where the innermost caller outside fluidjax is."""
+    frame = inspect.currentframe()
+    while frame is not None and pathlib.Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+        frame = frame.f_back
+    return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}: "

@@ -1,0 +1,89 @@
+"""The names that scripts take from Fluid's C++ extension."""
+
+import types
+from typing import Any
+
+from fluidjax.errors import FluidError
+from fluidjax.fluid.framework.descs import BlockDesc, OpDesc, ProgramDesc, VarDesc
+from fluidjax.fluid.framework.enums import OpRole
+from fluidjax.fluid.framework.environment import is_compiled_with_cuda
+from fluidjax.ir.attributes import AttrType
+from fluidjax.ir.program import EMPTY, GRAD
+from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, gpus
+from fluidjax.runtime.scope import Scope
+from fluidjax.runtime.tensor import LoDTensor, SelectedRows
+
+__all__ = [
+    "AttrType",
+    "BlockDesc",
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "EnforceNotMet",
+    "LoDTensor",
+    "LoDTensorArray",
+    "OpDesc",
+    "Place",
+    "ProgramDesc",
+    "Scope",
+    "SelectedRows",
+    "Tensor",
+    "VarDesc",
+    "empty_var_name",
+    "get_cuda_device_count",
+    "grad_var_suffix",
+    "is_compiled_with_cuda",
+    "op_proto_and_checker_maker",
+]
+
+EnforceNotMet = FluidError
+Tensor = LoDTensor
+_Scope = Scope
+
+op_proto_and_checker_maker = types.SimpleNamespace(
+    OpRole=OpRole,
+    kOpRoleAttrName=lambda: "op_role",
+    kOpRoleVarAttrName=lambda: "op_role_var",
+    kOpNameScopeAttrName=lambda: "op_namescope",
+    kOpCreationCallstackAttrName=lambda: "op_callstack",
+    kOpDeviceAttrName=lambda: "op_device",
+)
+
+
+class LoDTensorArray(list[LoDTensor]):
+    """A list of tensors."""
+
+
+class Place:
+    """A box for any one place."""
+
+    def __init__(self) -> None:
+        self._place: Any = CPUPlace()
+
+    def set_place(self, place: Any) -> None:
+        self._place = place._place if isinstance(place, Place) else place
+
+    def is_cpu_place(self) -> bool:
+        return type(self._place) is CPUPlace
+
+    def is_cuda_pinned_place(self) -> bool:
+        return isinstance(self._place, CUDAPinnedPlace)
+
+    def is_gpu_place(self) -> bool:
+        return isinstance(self._place, CUDAPlace)
+
+    def gpu_device_id(self) -> int:
+        return int(self._place.index)
+
+
+def get_cuda_device_count() -> int:
+    """How many GPUs JAX sees."""
+    return len(gpus())
+
+
+def grad_var_suffix() -> str:
+    return GRAD
+
+
+def empty_var_name() -> str:
+    return EMPTY

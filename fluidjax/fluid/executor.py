@@ -1,0 +1,90 @@
+"""Executor, with the default program, and the scope that it runs in."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fluidjax import ir
+from fluidjax.fluid.framework import Operator, Program, default_main_program
+from fluidjax.runtime import executor
+from fluidjax.runtime.cache import Cache
+from fluidjax.runtime.scope import Scope, global_scope, scope_guard
+
+__all__ = ["Executor", "as_numpy", "global_scope", "scope_guard"]
+
+_PRUNED_PROGRAMS_KEPT = 8
+
+
+class Executor(executor.Executor):
+    """Runs programs on one device."""
+
+    def __init__(self, place: Any = None, *, precision: str | None = None) -> None:
+        super().__init__(place, precision=precision)
+        self._pruned: Cache[Program] = Cache(_PRUNED_PROGRAMS_KEPT)
+
+    def run(
+        self,
+        program: Any = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        return_merged: bool = True,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """Run a program, by default the main one, and return the values of `fetch_list`.
+
+        With `use_prune`, only what the fetches need runs. The optimizer's ops then run only if
+        they are in `fetch_list` too.
+        """
+        if program is None:
+            program = default_main_program()
+        elif not isinstance(program, ir.Program):
+            if not hasattr(program, "_run"):
+                raise TypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
+            fetched: list[Any] = program._run(
+                self, feed, fetch_list, scope, return_numpy, return_merged
+            )
+            return fetched
+        if use_prune and fetch_list:
+            program, feed, fetch_list = self._prune(program, feed or {}, fetch_list)
+        return super().run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
+
+    def _prune(
+        self, program: Program, feed: Mapping[str, Any], fetch_list: Any
+    ) -> tuple[Program, dict[str, Any], tuple[str, ...]]:
+        items = list(_fetch_items(fetch_list))
+        ops = tuple(item for item in items if isinstance(item, Operator))
+        names = executor.fetch_names([item for item in items if not isinstance(item, Operator)])
+        pruned = self._pruned.get(
+            (program, program.revision, tuple(feed), names, ops),
+            lambda: program._prune_with_input(list(feed), [*names, *ops]),
+        )
+        dropped = program.global_block().vars.keys() - pruned.global_block().vars.keys()
+        return pruned, {name: x for name, x in feed.items() if name not in dropped}, names
+
+
+def _fetch_items(item: Any) -> Iterator[Any]:
+    if not isinstance(item, list | tuple):
+        yield item
+        return
+    # `minimize` returns its ops, then pairs of a parameter and its gradient, which are not wanted.
+    from_minimize = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], list)
+    for inner in item[0] if from_minimize else item:
+        yield from _fetch_items(inner)
+
+
+def as_numpy(tensor: Any) -> Any:
+    """A fetched tensor, or a list of them, as NumPy arrays."""
+    return [as_numpy(item) for item in tensor] if isinstance(tensor, list) else np.array(tensor)
+
+
+def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
+    variable = (scope or global_scope()).find_var(name)
+    if variable is None:
+        raise ValueError(f"the scope has no variable {name!r}; only persistable ones are kept")
+    return as_numpy(variable.get_tensor()) if return_numpy else variable.get_tensor()

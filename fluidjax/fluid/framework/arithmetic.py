@@ -1,0 +1,80 @@
+"""The ops that Python's operators append when they meet a Variable."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fluidjax import ir
+from fluidjax.fluid import unique_name
+from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_, dtype_is_floating
+
+if TYPE_CHECKING:
+    from fluidjax.fluid.framework.variable import Variable
+
+
+def _append(
+    near: Variable, type: str, inputs: dict[str, Any], out_dtype: Any = None, /, **attrs: Any
+) -> Variable:
+    block = near.block.program.current_block()
+    out = block.create_var(name=unique_name.generate("tmp"), dtype=out_dtype or near.dtype)
+    block.append_op(type, inputs, {"Out": out}, attrs)
+    return out
+
+
+def cast(x: Variable, dtype: Any) -> Variable:
+    dtype = convert_np_dtype_to_dtype_(dtype)
+    return _append(x, "cast", {"X": x}, dtype, in_dtype=x.dtype, out_dtype=dtype)
+
+
+def affine(x: Variable, scale: float, bias: float) -> Variable:
+    return _append(x, "scale", {"X": x}, scale=scale, bias=bias)
+
+
+def _constant(like: Variable, value: float, shape: tuple[int, ...]) -> Variable:
+    attrs = {"value": value, "dtype": like.dtype}
+    if -1 in shape:
+        batch = shape.index(-1)
+        dims = [size if axis == batch else abs(size) for axis, size in enumerate(shape)]
+        attrs |= {"shape": dims, "input_dim_idx": batch, "output_dim_idx": batch}
+        out = _append(like, "fill_constant_batch_size_like", {"Input": like}, **attrs)
+    else:
+        out = _append(like, "fill_constant", {}, shape=shape or [1], **attrs)
+    out.stop_gradient = True
+    return out
+
+
+def method(
+    type: str,
+    *,
+    reflected: bool = False,
+    as_affine: Callable[[float], tuple[float, float]] | None = None,
+) -> Callable[[Variable, Any], Variable]:
+    """A binary operator. `as_affine` turns a number into the scale and bias that stand for it."""
+
+    def apply(x: Variable, other: Any) -> Any:
+        if isinstance(other, np.ndarray) and other.size == 1:
+            other = other.flat[0]
+        if isinstance(other, numbers.Real):
+            floating = dtype_is_floating(x.dtype)
+            if as_affine and isinstance(other, int | float):
+                if floating or type != "elementwise_div":
+                    if not (floating or float(other).is_integer()):
+                        raise TypeError(
+                            f"{x.name!r} holds integers; cast it to use it with {other}"
+                        )
+                    return affine(x, *as_affine(float(other)))
+            other = _constant(x, float(other), x.shape if reflected else (1,))
+        elif not isinstance(other, ir.Variable):
+            return NotImplemented
+        y = other if other.dtype == x.dtype else cast(other, x.dtype)
+        left, right = (y, x) if reflected else (x, y)
+        # An operand with a batch dimension lines up from the front.
+        axis = 0 if right.shape[:1] == (-1,) else -1
+        dtype = x.dtype if type.startswith("elementwise") else "bool"
+        return _append(x, type, {"X": left, "Y": right}, dtype, axis=axis)
+
+    return apply

@@ -1,0 +1,34 @@
+"""What scripts ask about the Paddle that runs them."""
+
+import re
+
+from fluidjax.errors import FluidError
+from fluidjax.runtime.places import gpus
+
+VERSION = "1.8.5"
+
+
+def in_dygraph_mode() -> bool:
+    """Always false: there are only static graphs."""
+    return False
+
+
+def is_compiled_with_cuda() -> bool:
+    """Whether JAX sees a GPU."""
+    return bool(gpus())
+
+
+def _parsed(version: str) -> list[int]:
+    if not isinstance(version, str):
+        raise TypeError(f"a version is a string such as '1.6.0', not {version!r}")
+    if not re.fullmatch(r"\d+(\.\d+){0,3}", version):
+        raise ValueError(f"a version looks like '1.6.0', not {version!r}")
+    return [*map(int, version.split(".")), 0, 0, 0][:4]
+
+
+def require_version(min_version: str, max_version: str | None = None) -> None:
+    """Raise unless 1.8.5, the version whose API this is, lies between these."""
+    newest = _parsed(VERSION if max_version is None else max_version)
+    if not _parsed(min_version) <= _parsed(VERSION) <= newest:
+        wanted = f"{min_version} to {max_version}" if max_version else f"{min_version} or later"
+        raise FluidError(f"the script needs Paddle {wanted}, but fluidjax has the API of {VERSION}")

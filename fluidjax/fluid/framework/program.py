@@ -1,0 +1,242 @@
+"""Program, as Fluid's users know it, and the two that layers write to by default."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+from fluidjax import ir
+from fluidjax.fluid.framework.block import Block
+from fluidjax.fluid.framework.descs import ProgramDesc
+from fluidjax.fluid.framework.enums import OpRole, VarType
+from fluidjax.fluid.framework.operator import Operator, listed
+from fluidjax.fluid.framework.text import to_text
+from fluidjax.fluid.framework.variable import Parameter, Variable
+from fluidjax.formats import framework_pb2 as pb
+from fluidjax.ir.passes.prune import feed_node, fetch_node, needed_ops
+
+
+class Program(ir.Program):
+    """Blocks of ops, which layers add to and an executor runs."""
+
+    block_class = Block
+    blocks: list[Block]  # type: ignore[assignment]
+    _global_seed: ClassVar[int] = 0
+
+    def __init__(self, proto: pb.ProgramDesc | None = None) -> None:
+        super().__init__(proto)
+        self.random_seed = Program._global_seed
+        self.current_block_idx = 0
+        self._op_role = OpRole.Forward
+        self._op_role_var: list[str] = []
+        self._appending_grad_times = 0
+
+    def global_seed(self, seed: int = 0) -> None:
+        """Seed this program, and all that are made from now on."""
+        Program._global_seed = self.random_seed = seed
+
+    @property
+    def desc(self) -> ProgramDesc:
+        return ProgramDesc(self)
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    def global_block(self) -> Block:
+        return self.blocks[0]
+
+    def block(self, index: int) -> Block:
+        return self.blocks[index]
+
+    def current_block(self) -> Block:
+        return self.blocks[self.current_block_idx]
+
+    def _create_block(self, parent_idx: int | None = None) -> Block:
+        """Add a block, and make it the current one until `_rollback`."""
+        parent_idx = self.current_block_idx if parent_idx is None else parent_idx
+        self.current_block_idx = self.add_block(parent_idx).idx
+        return self.current_block()
+
+    def _rollback(self) -> None:
+        self.current_block_idx = self.current_block().parent_idx
+
+    def list_vars(self) -> Iterator[Variable]:
+        return iter([variable for block in self.blocks for variable in block.vars.values()])
+
+    def all_parameters(self) -> list[Parameter]:
+        return [parameter for block in self.blocks for parameter in block.iter_parameters()]
+
+    @contextlib.contextmanager
+    def _role_guard(self, role: OpRole, names: list[str]) -> Iterator[None]:
+        previous = self._op_role, self._op_role_var
+        self._op_role, self._op_role_var = role, names
+        try:
+            yield
+        finally:
+            self._op_role, self._op_role_var = previous
+
+    def _backward_role_guard(self) -> contextlib.AbstractContextManager[None]:
+        return self._role_guard(OpRole.Backward, self._op_role_var)
+
+    def _optimized_guard(
+        self, param_and_grads: Sequence[Any]
+    ) -> contextlib.AbstractContextManager[None]:
+        names = [getattr(x, "name", x) for x in param_and_grads if x is not None]
+        return self._role_guard(OpRole.Optimize, names)
+
+    def _lr_schedule_guard(
+        self, is_with_opt: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
+        role = OpRole.LRSched | OpRole.Optimize if is_with_opt else OpRole.LRSched
+        return self._role_guard(role, [])
+
+    def copy(self) -> Self:
+        program = super().copy()
+        for block, twin in zip(self.blocks, program.blocks, strict=True):
+            twin.vars = {name: variable._copy_to(twin) for name, variable in block.vars.items()}
+        program.current_block_idx = self.current_block_idx
+        program._appending_grad_times = self._appending_grad_times
+        return program
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.copy()
+
+    def clone(self, for_test: bool = False) -> Self:
+        """A copy. One `for_test` has no backward pass or optimizer, and sets each `is_test`."""
+        if not for_test:
+            return self.copy()
+        program = self._inference_optimize(prune_read_op=False)
+        ops = [op for block in program.blocks for op in block.ops]
+        if any(op.attrs.get("op_role") == OpRole.Backward | OpRole.Loss for op in ops):
+            training = OpRole.Backward | OpRole.Optimize | OpRole.LRSched
+            for block in program.blocks:
+                block.ops = [op for op in block.ops if not op._has_role(training)]
+            program._drop_unused()
+        return program
+
+    def _inference_optimize(self, prune_read_op: bool = True) -> Self:
+        program = self.copy()
+        main = program.global_block()
+        if prune_read_op:
+            readers = {v.name for v in main.vars.values() if v.kind == VarType.READER}
+            main.ops = [op for op in main.ops if readers.isdisjoint(_mentioned(op))]
+            main.vars = {name: v for name, v in main.vars.items() if name not in readers}
+        for op in (op for block in program.blocks for op in block.ops if "is_test" in op.attrs):
+            op.set_attr("is_test", True)
+        return program
+
+    def _prune(self, targets: Any) -> Self:
+        """A copy with only the ops that `targets` need: variables, their names, or ops."""
+        return self._prune_with_input([], targets)
+
+    def _prune_with_input(self, feeded_var_names: Any, targets: Any) -> Self:
+        graph = ir.Graph(self.global_block())
+        feeds, targets = listed(feeded_var_names), listed(targets)
+        wanted_ops = {target for target in targets if isinstance(target, Operator)}
+        names = [getattr(x, "name", x) for x in targets if not isinstance(x, Operator)]
+        # Asking for a parameter does not ask for its update.
+        last = {
+            node.name: node
+            for op in graph.ops
+            if not op.attrs.get("op_role", 0) & OpRole.Optimize
+            for node in op.writes()
+        }
+        for name in names:
+            fetch_node(graph, name)
+        needed = needed_ops(
+            graph.ops,
+            [last[name] for name in names if name in last],
+            {feed_node(graph, name) for name in feeds if name in graph.latest},
+            keep=lambda op: op.source in wanted_ops,
+        )
+        program = self.copy()
+        main = program.global_block()
+        main.ops = [main.ops[op.index] for op in needed]
+        program._drop_unused(keep=names)
+        return program
+
+    def _drop_unused(self, keep: Collection[str] = ()) -> None:
+        """Remove the blocks that no op runs, and the variables that no op mentions."""
+        reached = {0}
+        for block in self.blocks:
+            if block.idx in reached:
+                reached.update(op.attrs["sub_block"] for op in block.ops if "sub_block" in op.attrs)
+        self.blocks = [block for block in self.blocks if block.idx in reached]
+        position = {block.idx: index for index, block in enumerate(self.blocks)}
+        ops = [op for block in self.blocks for op in block.ops]
+        used = {*keep, *(name for op in ops for name in _mentioned(op))}
+        for block in self.blocks:
+            block.idx, block.parent_idx = position[block.idx], position.get(block.parent_idx, -1)
+            block.forward_block_idx = position.get(block.forward_block_idx, -1)
+            block.vars = {name: variable for name, variable in block.vars.items() if name in used}
+        for op in (op for op in ops if "sub_block" in op.attrs):
+            op.set_attr("sub_block", position[op.attrs["sub_block"]])
+        self.current_block_idx = 0
+        self.touch()
+
+    def _sync_with_cpp(self) -> None:
+        """Nothing to do: there is one copy of the program."""
+
+    def _version(self) -> int:
+        return self.saved_version
+
+    def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:
+        return to_text(self.to_proto())
+
+    def __str__(self) -> str:
+        return self.to_string(True)
+
+
+def _mentioned(op: Operator) -> list[str]:
+    """The variables in an op's slots, and those that it names in attributes, as `recurrent` does."""
+    listings = (op.attrs.get(name, ()) for name in ("states", "ex_states"))
+    return [*op.input_arg_names, *op.output_arg_names, *(n for names in listings for n in names)]
+
+
+_main, _startup = Program(), Program()
+
+
+def default_main_program() -> Program:
+    """The program that layers add their ops to."""
+    return _main
+
+
+def default_startup_program() -> Program:
+    """The program that initialises the parameters of those layers."""
+    return _startup
+
+
+def _checked(program: Any) -> Program:
+    if not isinstance(program, Program):
+        raise TypeError(f"expected a Program, not a {type(program).__name__}")
+    return program
+
+
+def switch_main_program(program: Program) -> Program:
+    """Make `program` the default, and return the one that was."""
+    global _main
+    previous, _main = _main, _checked(program)
+    return previous
+
+
+def switch_startup_program(program: Program) -> Program:
+    """Make `program` the default startup program, and return the one that was."""
+    global _startup
+    previous, _startup = _startup, _checked(program)
+    return previous
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Make these the default programs for a while."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(switch_main_program, switch_main_program(main_program))
+        if startup_program is not None:
+            stack.callback(switch_startup_program, switch_startup_program(startup_program))
+        yield
+
+
+def _get_var(name: str, program: Program | None = None) -> Variable:
+    return (program or _main).global_block().var(name)

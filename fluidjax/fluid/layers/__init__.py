@@ -1,0 +1,8 @@
+"""The layers: functions that append ops to the default program, and return their outputs."""
+
+# ruff: noqa: F403
+from fluidjax.fluid.framework import Variable as Variable
+from fluidjax.fluid.layer_helper import LayerHelper as LayerHelper
+from fluidjax.fluid.layers.loss import *
+from fluidjax.fluid.layers.nn import *
+from fluidjax.fluid.layers.tensor import *

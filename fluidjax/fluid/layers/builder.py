@@ -1,0 +1,84 @@
+"""The terse way to write a layer: one call per op, with slots and attributes as keywords."""
+
+from typing import Any
+
+from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.operator import listed
+from fluidjax.fluid.layer_helper import LayerHelper
+from fluidjax.ir.schemas import schemas
+
+
+class Layer(LayerHelper):
+    """One call of a layer. `options` are `act`, `bias_attr` and the like, as for `LayerHelper`."""
+
+    def __init__(self, layer_type: str, name: str | None = None, **options: Any) -> None:
+        super().__init__(layer_type, name=name, **options)
+
+    def ops(self, type: str, outputs: str, /, **arguments: Any) -> tuple[Variable, ...]:
+        """Append an op, and return a variable for each word of `outputs`.
+
+        They are named `<layer>.tmp_N` in that order, unless `arguments` supplies them. `Slot!`
+        stops gradients, and `Slot:int64` gives a dtype that inference cannot. The other arguments
+        are inputs, outputs or attributes, as the op's schema says; None leaves one out.
+        """
+        schema = schemas()[type]
+        inputs = {slot: arguments.pop(slot) for slot in schema.inputs if slot in arguments}
+        written = {slot: arguments.pop(slot) for slot in schema.outputs if slot in arguments}
+        assert arguments.keys() <= schema.attribute_types.keys(), (type, sorted(arguments))
+        operands = (x for xs in inputs.values() for x in listed(xs) if isinstance(x, Variable))
+        default_dtype = next((x.dtype for x in operands), arguments.get("dtype"))
+        results = []
+        for word in outputs.split():
+            slot, _, dtype = word.replace("!", "").partition(":")
+            if written.get(slot) is None:
+                written[slot] = self.temporary(dtype or default_dtype, "!" in word)
+            results.append(written[slot])
+        self.append_op(type, inputs, written, arguments)
+        return tuple(results)
+
+    def op(self, type: str, outputs: str = "Out", /, **arguments: Any) -> Variable:
+        """As `ops`, but return the first output alone."""
+        return self.ops(type, outputs, **arguments)[0]
+
+    def temporary(self, dtype: Any, stop_gradient: bool = False) -> Variable:
+        return self.create_variable_for_type_inference(dtype, stop_gradient)
+
+    def integers(
+        self, values: Any, attribute: str, tensor_slot: str, list_slot: str, unknown: int = -1
+    ) -> dict[str, Any]:
+        """The arguments for integers given as one variable, or as a list that may hold some."""
+        if isinstance(values, Variable):
+            return {tensor_slot: frozen(values)}
+        values = list(values)
+        arguments = {attribute: [unknown if isinstance(v, Variable) else v for v in values]}
+        if any(isinstance(value, Variable) for value in values):
+            arguments[list_slot] = [self._integer_variable(value) for value in values]
+        return arguments
+
+    def _integer_variable(self, value: Any) -> Variable:
+        if isinstance(value, Variable):
+            return frozen(value)
+        out = self.temporary("int32", stop_gradient=True)
+        attrs = {"value": value, "str_value": str(int(value)), "force_cpu": True}
+        return apply("fill_constant", Out=out, shape=[1], dtype=out.dtype, **attrs)
+
+
+def apply(type: str, name: Any = None, outputs: Any = "Out", /, **arguments: Any) -> Variable:
+    """A layer that is one op, and is named after it."""
+    return Layer(type, name).op(type, outputs, **arguments)
+
+
+def frozen(x: Variable) -> Variable:
+    """`x`, marked as needing no gradient."""
+    x.stop_gradient = True
+    return x
+
+
+def scalar(value: Any, attribute: str, slot: str) -> dict[str, Any]:
+    """The argument for a number that may be given as a variable instead."""
+    return {slot: frozen(value)} if isinstance(value, Variable) else {attribute: value}
+
+
+def one_of(name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
