@@ -25,7 +25,8 @@ Status: TypeAlias = Array
 class Collector:
     """The checks made while tracing one computation."""
 
-    def __init__(self, outer: Collector | None) -> None:
+    def __init__(self, outer: Collector | None, rehearsal: bool) -> None:
+        self.rehearsal: bool = rehearsal or (outer is not None and outer.rehearsal)
         self.messages: list[tuple[object, str]] = outer.messages if outer else []
         self.where: object = outer.where if outer else ""
         self.status: Status | None = None
@@ -59,13 +60,14 @@ def passed() -> Status:
 
 
 @contextlib.contextmanager
-def collect() -> Iterator[Collector]:
+def collect(*, rehearsal: bool = False) -> Iterator[Collector]:
     """Gather the traced checks made inside.
 
     The body of a `lax.scan`, `lax.cond` or `jax.vjp` that makes checks needs its own `collect`:
-    return the status from the body, and pass it to `report` outside.
+    return the status from the body, and pass it to `report` outside. In a `rehearsal`, which is
+    run for its shapes alone, no check is made.
     """
-    collector = Collector(_collector.get())
+    collector = Collector(_collector.get(), rehearsal)
     token = _collector.set(collector)
     try:
         yield collector
@@ -98,12 +100,14 @@ def check(ok: Any, message: str, *values: Any) -> None:
 
     `message` has a `{}` for each of up to two integer `values`, which broadcast against `ok`.
     """
+    collector = _collector.get()
+    if collector is not None and collector.rehearsal:
+        return
     if not is_traced(ok):
         if not np.all(ok):
             quoted = [np.broadcast_to(value, np.shape(ok))[~np.asarray(ok)][0] for value in values]
             raise OpError(message.format(*quoted))
         return
-    collector = _collector.get()
     if collector is None or ok.size == 0:
         return
     collector.messages.append((collector.where, message))

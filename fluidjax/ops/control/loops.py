@@ -121,7 +121,7 @@ def _prepare(values: Named, block: SubBlock, trips: Trips | None) -> tuple[Named
 
     def last_turn(values: Named) -> Named:
         roomy = {key: values[key].stacked(_AMPLE) for key in grown}
-        with checks.collect():
+        with checks.collect(rehearsal=True):
             new = block.run(values | roomy | (trips.last if trips else {}), block.writes, 0)
         for key in grown:
             new[key] = new[key].stacked(1)
