@@ -22,7 +22,7 @@ batch_norm_op = functools.partial(
     outputs="Y MeanOut VarianceOut SavedMean SavedVariance",
     lod="Y",
     overrides={"momentum": "MomentumTensor"},
-    ignores="fuse_with_relu use_sync_bn",
+    ignores="use_sync_bn",
 )
 
 
@@ -193,7 +193,7 @@ def inplace_abn(
     "batch_norm_grad_grad",
     inputs="X Scale DY DDX? DDScale? DDBias? Mean? Variance?",
     outputs="DX DScale DDY",
-    ignores="SavedMean SavedVariance momentum fuse_with_relu",
+    ignores="SavedMean SavedVariance momentum",
 )
 def batch_norm_grad_grad(
     x: Array,

@@ -1,9 +1,10 @@
 """Convolutions and their transposes, in two and three dimensions. Filters are OIHW."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,6 +17,7 @@ from fluidjax.ops.windows import (
     PaddingAlgorithm,
     channel_axis,
     dilated,
+    for_all_axes,
     require_fit,
     require_spatial,
     resolve_padding,
@@ -23,18 +25,14 @@ from fluidjax.ops.windows import (
     spatial_shape,
 )
 
-# Settings of cuDNN's and oneDNN's kernels, which Fluid's own kernels disregard.
-LIBRARY_SETTINGS = (
-    "workspace_size_MB exhaustive_search use_addto use_quantizer mkldnn_data_type "
-    "force_fp32_output Scale_in Scale_out Scale_in_eltwise Scale_weights fuse_relu fuse_brelu "
-    "fuse_brelu_threshold fuse_activation fuse_alpha fuse_beta fuse_residual_connection"
-)
+# What oneDNN's passes fuse into a convolution. Fluid's own kernels disregard these.
+FUSIONS = "fuse_relu fuse_brelu fuse_activation fuse_residual_connection"
+LIBRARY_SETTINGS = f"{FUSIONS} fuse_brelu_threshold fuse_alpha fuse_beta"
 
 
-def _refuse_fusion(attributes: Mapping[str, Any]) -> str | None:
-    fusions = ("fuse_relu", "fuse_brelu", "fuse_activation", "fuse_residual_connection")
-    fused = [name for name in fusions if attributes.get(name)]
-    if fused and attributes.get("use_mkldnn"):
+def _refuse_fusion(*, use_mkldnn: bool = False, **attributes: Any) -> str | None:
+    fused = [name for name in FUSIONS.split() if attributes.get(name)]
+    if fused and use_mkldnn:
         return f"{fused[0]} is set by oneDNN's passes; use the model as it was before them"
     return None
 
@@ -46,12 +44,6 @@ convolution_op = functools.partial(
     rows=ROW_WISE,
     ignores=LIBRARY_SETTINGS,
     supports=_refuse_fusion,
-)
-second_gradient_op = functools.partial(
-    op,
-    inputs="Input Filter DOutput DDInput? DDFilter?",
-    outputs="DInput DFilter DDOutput",
-    ignores=LIBRARY_SETTINGS,
 )
 
 
@@ -66,6 +58,12 @@ def convolve(
     input_dilations: Sequence[int] | None = None,
 ) -> Array:
     """Correlate `x` with an OIHW kernel, keeping the layout of `x`."""
+    if any(jax.export.is_symbolic_dim(amount) for pair in padding for amount in pair):
+        # XLA's convolution takes only constant padding.
+        holes = [step - 1 for step in input_dilations or [1] * len(padding)]
+        margins = [(*pair, between) for pair, between in zip(padding, holes, strict=True)]
+        x = lax.pad(x, jnp.zeros((), x.dtype), for_all_axes(margins, (0, 0, 0), layout))
+        padding, input_dilations = ((0, 0),) * len(padding), None
     image = (0, channel_axis(x, layout), *spatial_axes(x, layout))
     axes = lax.ConvDimensionNumbers(image, tuple(range(x.ndim)), image)
     return lax.conv_general_dilated(
@@ -223,13 +221,22 @@ def conv3d_transpose(
     return _conv_transpose(x, kernel, *geometry, output_size, output_padding)
 
 
-@second_gradient_op("conv2d_grad_grad conv3d_grad_grad depthwise_conv2d_grad_grad")
+# The last three inputs and outputs are the same as the three before, under Paddle 2.6's names.
+@op(
+    "conv2d_grad_grad conv3d_grad_grad depthwise_conv2d_grad_grad",
+    inputs="Input Filter DOutput? DDInput? DDFilter? grad_out? grad_input@GRAD? grad_filter@GRAD?",
+    outputs="DInput DFilter DDOutput Input@GRAD Filter@GRAD grad_out@GRAD",
+    ignores=LIBRARY_SETTINGS,
+)
 def conv_grad_grad(
     x: Array,
     kernel: Array,
-    dy: Array,
+    dy: Array | None = None,
     ddx: Array | None = None,
     ddkernel: Array | None = None,
+    later_dy: Array | None = None,
+    later_ddx: Array | None = None,
+    later_ddkernel: Array | None = None,
     *,
     strides: Sequence[int],
     paddings: Sequence[int],
@@ -244,4 +251,8 @@ def conv_grad_grad(
         geometry = (strides, paddings, padding_algorithm, dilations, groups, data_format)
         return _conv(x, kernel, *geometry)
 
-    return second_gradient(forward, (x, kernel), dy, (ddx, ddkernel))
+    if dy is None:
+        dy, ddx, ddkernel = later_dy, later_ddx, later_ddkernel
+    if dy is None:
+        raise ValueError("the input DOutput is not connected")
+    return 2 * second_gradient(forward, (x, kernel), dy, (ddx, ddkernel))

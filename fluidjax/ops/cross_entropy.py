@@ -66,7 +66,7 @@ def cross_entropy2(x: Array, label: Array, *, ignore_index: int = -100) -> tuple
     return -finite_log(match), jnp.where(label == ignore_index, 0, match).reshape(*x.shape[:-1], 1)
 
 
-def _has_classes_within_rows(logits: Array, *_: Any, axis: int = -1, **__: Any) -> bool:
+def _has_classes_within_rows(logits: Array, *_: Any, axis: int, **__: Any) -> bool:
     return axis % logits.ndim != 0
 
 
@@ -104,7 +104,7 @@ def softmax_with_cross_entropy(
     return softmax, jnp.where(label == ignore_index, 0, loss)
 
 
-def _is_not_normalized(*_: Any, normalize: bool = False, **__: Any) -> bool:
+def _is_not_normalized(*_: Any, normalize: bool, **__: Any) -> bool:
     return not normalize
 
 
@@ -123,8 +123,11 @@ def sigmoid_cross_entropy_with_logits(
 ) -> Array:
     require_same_shape(X=x, Label=label)
     counted = jnp.trunc(label) != ignore_index
-    loss = jnp.where(counted, jax.nn.softplus(x) - x * label, 0)
-    loss = loss if weight is None else loss * weight
+    loss = jax.nn.softplus(x) - x * label
+    if weight is not None:
+        # Paddle weighs the whole gradient, but only the logarithmic term of the value.
+        loss = with_gradient_of(loss + (weight - 1) * jax.nn.softplus(-jnp.abs(x)), loss * weight)
+    loss = jnp.where(counted, loss, 0)
     return loss / jnp.maximum(counted.sum(), 1).astype(x.dtype) if normalize else loss
 
 
@@ -159,7 +162,7 @@ def nll_loss(
     return as_scalar(loss, paddle_version), as_scalar(total, paddle_version)
 
 
-def _is_not_reduced(*_: Any, reduction: str = "mean", **__: Any) -> bool:
+def _is_not_reduced(*_: Any, reduction: str, **__: Any) -> bool:
     return reduction == "none"
 
 

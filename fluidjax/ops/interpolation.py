@@ -5,7 +5,8 @@ Source positions are worked out in float32, as Fluid does: rounding decides whic
 
 import fractions
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from fluidjax.ops.windows import Layout, along, require_spatial, spatial_axes, s
 from fluidjax.values.arrays import is_inexact, namespace
 
 Method: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
+# The cells that each new cell reads along one axis, with their weights.
+Taps: TypeAlias = list[tuple[Any, Any]]
 # The free parameter of Keys's cubic kernel.
 SHARPNESS = -0.75
 
@@ -48,14 +51,14 @@ def _positions(size: int, new_size: int, scale: float, corners: bool, centres: b
     return step.astype(float) * (cells + 0.5) - 0.5 if centres and not corners else step * cells
 
 
-def _linear_taps(positions: Any) -> list[tuple[Any, Any]]:
+def _linear_taps(positions: Any) -> Taps:
     xp = namespace(positions)
     positions = xp.maximum(positions, 0).astype(np.float32)
     left = xp.floor(positions)
     return [(left, 1 - (positions - left)), (left + 1, positions - left)]
 
 
-def _cubic_taps(positions: Any) -> list[tuple[Any, Any]]:
+def _cubic_taps(positions: Any) -> Taps:
     left = namespace(positions).floor(positions)
 
     def weight(offset: int) -> Any:
@@ -80,6 +83,29 @@ def _nearest(x: Array, cells: Any, axis: int) -> Array:
     return _take(x, cells, axis)
 
 
+def _blend(x: Array, taps: Mapping[int, Taps]) -> Array:
+    for axis in reversed(taps):
+        terms = [
+            _take(x, at, axis) * along(w.astype(x.dtype), axis, x.ndim) for at, w in taps[axis]
+        ]
+        x = sum(terms[1:], terms[0])
+    return x
+
+
+def _blend_integers(x: Array, taps: Mapping[int, Taps]) -> Array:
+    """Add up the corners in Fluid's order, since truncation shows every last rounding error."""
+    corners = list(itertools.product(*taps.values()))
+    if len(taps) == 2:
+        corners = [corner[::-1] for corner in itertools.product(*reversed(taps.values()))]
+    total = jnp.zeros((), np.float32)
+    for corner in corners:
+        term = x.astype(np.float32)
+        for axis, (at, weight) in zip(taps, corner, strict=True):
+            term = _take(term, at, axis) * along(weight, axis, x.ndim)
+        total += jnp.where(term == 0, 0, term)  # The selection keeps XLA from fusing into an FMA.
+    return total.astype(x.dtype)
+
+
 def _resize(
     x: Array,
     sizes: Sequence[int],
@@ -93,21 +119,20 @@ def _resize(
     if tuple(sizes) == spatial_shape(x, layout):
         return x
     centres = method == "bicubic" or (method != "nearest" and align_mode == 0)
-    y = x if is_inexact(x) or method == "nearest" else x.astype(np.float32)
-    for axis, size, scale in reversed(
-        list(zip(spatial_axes(x, layout), sizes, scales, strict=True))
-    ):
-        positions = _positions(x.shape[axis], size, scale, corners, centres)
-        if method == "nearest":
-            y = _nearest(y, (positions.astype(float) + 0.5 * corners).astype(np.int32), axis)
-            continue
-        if method == "bicubic":
-            taps = _cubic_taps(positions.astype(jnp.promote_types(y.dtype, np.float32)))
-        else:
-            taps = _linear_taps(positions)
-        terms = [_take(y, at, axis) * along(w.astype(y.dtype), axis, y.ndim) for at, w in taps]
-        y = sum(terms[1:], terms[0])
-    return y.astype(x.dtype)
+    positions = {
+        axis: _positions(x.shape[axis], size, scale, corners, centres)
+        for axis, size, scale in zip(spatial_axes(x, layout), sizes, scales, strict=True)
+    }
+    if method == "nearest":
+        for axis, at in reversed(positions.items()):
+            x = _nearest(x, (at.astype(float) + 0.5 * corners).astype(np.int32), axis)
+        return x
+    if method == "bicubic":
+        precision = jnp.promote_types(x.dtype, np.float32)
+        taps = {axis: _cubic_taps(at.astype(precision)) for axis, at in positions.items()}
+    else:
+        taps = {axis: _linear_taps(at) for axis, at in positions.items()}
+    return _blend(x, taps) if is_inexact(x) else _blend_integers(x, taps)
 
 
 @interpolation_op("nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp")

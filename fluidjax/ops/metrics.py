@@ -82,7 +82,7 @@ def auc(
     score = jnp.where(real, scores[:, -1], 0)
     check((score >= 0) & (score <= 1), "Predict must hold probabilities, between 0 and 1")
     buckets = (score * num_thresholds).astype(np.int32)
-    if tag_weight is not None and slide_steps == 0:
+    if tag_weight is not None:
         real &= tag_weight.ravel()[0] != 0
 
     def count(state: Array, chosen: Array) -> tuple[Array, Array]:

@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fluidjax.ops.registry import op
+from fluidjax.ops.registry import FLUID, op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import second_gradient, with_slope
 from fluidjax.ops.windows import Layout, along, channel_axis
+
+# The version from which layer norm's moments keep the leading axes, rather than being flat.
+SHAPED_MOMENTS = 2_006_000
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
@@ -34,8 +37,8 @@ def _per_channel(x: Array, axis: int) -> tuple[int, ...]:
     return (x.shape[axis],) + (1,) * (x.ndim - axis - 1)
 
 
-def _has_moments_per_row(*_: Any, begin_norm_axis: int = 1, **__: Any) -> bool:
-    return begin_norm_axis == 1
+def _has_moments_per_row(*_: Any, begin_norm_axis: int, paddle_version: int, **__: Any) -> bool:
+    return begin_norm_axis == 1 or (begin_norm_axis > 1 and paddle_version >= SHAPED_MOMENTS)
 
 
 @op(
@@ -43,7 +46,6 @@ def _has_moments_per_row(*_: Any, begin_norm_axis: int = 1, **__: Any) -> bool:
     inputs="X Scale? Bias?",
     outputs="Y Mean Variance",
     rows=RowWise(when=_has_moments_per_row),
-    ignores="mkldnn_data_type",
 )
 def layer_norm(
     x: Array,
@@ -52,12 +54,15 @@ def layer_norm(
     *,
     epsilon: float = 1e-5,
     begin_norm_axis: int = 1,
+    paddle_version: int = FLUID,
 ) -> tuple[Array, Array, Array]:
     if not 0 <= begin_norm_axis < x.ndim:
         raise ValueError(f"begin_norm_axis {begin_norm_axis} is not an axis of X")
     y, mean, variance = _standardize(x, tuple(range(begin_norm_axis, x.ndim)), epsilon)
     y = _scale_and_shift(y, scale, bias, x.shape[begin_norm_axis:])
-    return y.astype(x.dtype), mean.ravel(), variance.ravel()
+    if paddle_version < SHAPED_MOMENTS:
+        mean, variance = mean.ravel(), variance.ravel()
+    return y.astype(x.dtype), mean, variance
 
 
 @op("group_norm", inputs="X Scale? Bias?", outputs="Y Mean Variance", rows=ROW_WISE)

@@ -147,7 +147,7 @@ def _adaptive_pool(x: Array, kind: PoolingType, bins: Sequence[int], layout: str
     return _max_and_position(x, [_adaptive_windows(*pair)[0] for pair in pairs], layout)[0]
 
 
-@op("pool2d pool3d", rows=ROW_WISE, ignores="use_quantizer mkldnn_data_type")
+@op("pool2d pool3d", rows=ROW_WISE)
 def pool(
     x: Array,
     *,

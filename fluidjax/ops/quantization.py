@@ -116,7 +116,7 @@ def fake_channel_wise_quantize_dequantize_abs_max(
 
 @op(
     "fake_quantize_range_abs_max",
-    inputs="X InScale Iter? OutScales?",
+    inputs="X InScale Iter? @Previous?",
     outputs="Out OutScale OutScales",
     lod="Out",
 )
@@ -178,7 +178,7 @@ def fake_quantize_dequantize_moving_average_abs_max(
     return _quantize(x, scale, bit_length, round_type, restore=True), scale, *state
 
 
-@moving_average_op("moving_average_abs_max_scale", inputs="X OutScale? InAccum? InState?")
+@moving_average_op("moving_average_abs_max_scale", inputs="X @Previous? InAccum? InState?")
 def moving_average_abs_max_scale(
     x: Ragged | Array,
     scale: Array | None = None,
@@ -227,11 +227,11 @@ def fake_channel_wise_dequantize_max_abs(
 
 
 @op("dequantize_log", inputs="X Dict", rows=ROW_WISE)
-def dequantize_log(x: Array, exponents: Array) -> Array:
-    """The low seven bits of each byte pick a power of two, and the top bit is the sign."""
+def dequantize_log(x: Array, table: Array) -> Array:
+    """The low seven bits of each byte pick an entry of the table, and the top bit is the sign."""
     entries = x.astype(np.int32) % 128
-    check_index(entries, exponents.size, "entry")
-    magnitudes = jnp.exp2(jnp.take(exponents, entries, mode="clip"))
+    check_index(entries, table.size, "entry")
+    magnitudes = jnp.take(table, entries, mode="clip")
     return jnp.where(x < 0, -magnitudes, magnitudes)
 
 

@@ -148,7 +148,7 @@ def nce(
     inputs="Input SampleLabels Cost@GRAD Weight Bias? SampleWeight? CustomDistProbs?",
     outputs="Input@GRAD Weight@GRAD Bias@GRAD",
     ignores="Label Cost SampleLogits CustomDistAlias CustomDistAliasProbs custom_neg_classes "
-    f"seed {SERVER_SETTINGS}",
+    f"{SERVER_SETTINGS}",
 )
 def nce_grad(
     x: Ragged | Array,

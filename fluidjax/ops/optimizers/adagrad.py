@@ -1,5 +1,6 @@
 """Adagrad and its relatives, which divide by accumulated squares of the gradient."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
@@ -74,12 +75,18 @@ def adadelta(
     *,
     rho: float = 0.95,
     epsilon: float = 1e-6,
+    in_place: Collection[str] = (),
 ) -> tuple[Any, ...]:
     def rule(grad: Array, weights: Array, square: Array, step_square: Array) -> tuple[Array, ...]:
         square = rho * square + (1 - rho) * grad * grad
         step = jnp.sqrt((step_square + epsilon) / (square + epsilon)) * grad
-        weights = weights - (step if rate is None else scalar(rate, weights) * step)
-        return weights, square, rho * step_square + (1 - rho) * step * step
+        step_square = rho * step_square + (1 - rho) * step * step
+        if rate is not None:
+            step *= scalar(rate, weights)
+        elif "AvgSquaredUpdate" in in_place:
+            # The older kernel, which has no rate, works the step out again from the new average.
+            step = jnp.sqrt((step_square + epsilon) / (square + epsilon)) * grad
+        return weights - step, square, step_square
 
     weights, *squares = apply_rule(rule, grad, precise(param, master), square, step_square)
     return *stored(weights, param, master), *squares

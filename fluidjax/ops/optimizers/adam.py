@@ -1,7 +1,7 @@
 """Adam and its relatives."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,12 +44,18 @@ def adam(
     epsilon: float | Array = 1e-8,
     lazy_mode: bool = False,
     use_global_beta_pow: bool = False,
+    in_place: Collection[str] = (),
     paddle_version: int = FLUID,
 ) -> tuple[Any, ...]:
     weights = precise(param, master)
+    powers = used = (beta1_power, beta2_power)
+    if not use_global_beta_pow:
+        powers = (beta1_power * scalar(beta1, powers[0]), beta2_power * scalar(beta2, powers[1]))
+    if isinstance(grad, SparseRows) and "Beta1Pow" in in_place:
+        used = powers  # Fluid's sparse kernel advances the powers before it reads them.
     decay1, decay2, floor = (scalar(value, weights) for value in (beta1, beta2, epsilon))
-    correction = jnp.sqrt(1 - scalar(beta2_power, weights))
-    rate = scalar(rate, weights) * correction / (1 - scalar(beta1_power, weights))
+    correction = jnp.sqrt(1 - scalar(used[1], weights))
+    rate = scalar(rate, weights) * correction / (1 - scalar(used[0], weights))
     if paddle_version >= PADDLE_2:
         floor *= correction
 
@@ -61,9 +67,6 @@ def adam(
     if isinstance(grad, SparseRows) and not lazy_mode:
         grad = grad.to_dense()
     weights, *moments = apply_rule(rule, grad, weights, mean, square)
-    powers = (beta1_power, beta2_power)
-    if not use_global_beta_pow:
-        powers = (beta1_power * scalar(beta1, powers[0]), beta2_power * scalar(beta2, powers[1]))
     old = (param, master, mean, square, beta1_power, beta2_power)
     return unless(skip, (*stored(weights, param, master), *moments, *powers), old)
 
@@ -88,6 +91,7 @@ def adamw(
     with_decay: bool = False,
     lazy_mode: bool = False,
     use_global_beta_pow: bool = False,
+    in_place: Collection[str] = (),
 ) -> tuple[Any, ...]:
     """Adam, after shrinking all the weights."""
     rate, weights = rate * lr_ratio, precise(param, master)
@@ -100,6 +104,7 @@ def adamw(
         beta2=beta2,
         epsilon=epsilon,
         lazy_mode=lazy_mode,
+        in_place=in_place,
         use_global_beta_pow=use_global_beta_pow,
         paddle_version=PADDLE_2,
     )

@@ -1,4 +1,4 @@
-"""What the optimizers share: updates of some rows only, and float32 copies of half-width weights."""
+"""What the optimizers share: updates of some rows only, and float32 copies of weights."""
 
 from collections.abc import Callable
 from typing import Any
