@@ -6,6 +6,8 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.runtime.cache import compilation_count
 from fluidjax.runtime.model import Model, load
+from fluidjax.runtime.state import TrainState
+from fluidjax.runtime.training import TrainStep
 from fluidjax.values import Ragged
 
 __version__ = "0.1.0"
@@ -16,6 +18,8 @@ __all__ = [
     "Model",
     "Ragged",
     "RowWise",
+    "TrainState",
+    "TrainStep",
     "compilation_count",
     "is_registered",
     "is_supported",

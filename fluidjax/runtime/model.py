@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import os
 import secrets
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,14 +18,17 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import Stream
 from fluidjax.errors import FeedError, FluidError, OpError
-from fluidjax.formats.models import read_model
+from fluidjax.formats.models import Layout, read_model, write_model
 from fluidjax.ir import Program
+from fluidjax.ir.passes.prune import prune_program
 from fluidjax.runtime.feeds import Expected
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.pure import PureFunction
 from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.tensor import to_user
+from fluidjax.runtime.tuning import for_training, trainable_names
 
 
 def load(
@@ -124,6 +129,55 @@ class Model:
         the floating-point results to NaN where they are traced.
         """
         return self._pure(params, self._convert(feed), Stream(self._seed))[0]
+
+    def apply_training(
+        self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """`apply` in training mode: dropout draws from `key`, and batch norm measures the batch.
+
+        Returns:
+            The fetches, and the new values of the running statistics.
+        """
+        seed, step = jax.random.bits(key, (2,), np.uint32)
+        return self._training(params, self._convert(feed), Stream(seed, (step,)))
+
+    @functools.cached_property
+    def trainable_names(self) -> list[str]:
+        """The parameters that descent should change: not statistics, integers or unused ones."""
+        return trainable_names(self._lower().graph, self.params)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        params: Mapping[str, Any] | None = None,
+        layout: Layout | None = None,
+    ) -> None:
+        """Write the model as Paddle does, whole or not at all.
+
+        Args:
+            path: A folder; for the "pdmodel" layout, the prefix of the two files.
+            params: Values to save in place of the model's own. Any subset will do.
+            layout: "separate" for one file per variable, "combined" for `__params__`, or
+                "pdmodel". By default "separate", unless the folder already has a `__params__`.
+        """
+        if unknown := [name for name in params or {} if name not in self.params]:
+            raise FluidError(f"the model has no parameter {unknown[0]!r}, so nothing was saved")
+        program = self.program
+        if (self.feed_names, self.fetch_names) != (program.feed_names, program.fetch_names):
+            program = prune_program(program, self.feed_names, self.fetch_names)
+        if layout is None:
+            layout = "combined" if Path(path, "__params__").expanduser().exists() else "separate"
+        values = as_declared(program, {**self.params, **(params or {})})
+        write_model(path, program.to_proto(), values, layout=layout)
+
+    @functools.cached_property
+    def _training(self) -> PureFunction:
+        program = for_training(self.program)
+        computation = Computation.of_model(program, self.feed_names, self.fetch_names)
+        written = (node for op in computation.ops for node in op.writes())
+        updates = {n.name: n for n in written if n.persistable and n.name in computation.state}
+        computation = dataclasses.replace(computation, updates=updates)
+        return PureFunction(computation, self._device.platform, self._options)
 
     @functools.cached_property
     def _pure(self) -> PureFunction:

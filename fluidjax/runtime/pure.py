@@ -43,6 +43,12 @@ class PureFunction:
     def __call__(
         self, state: Mapping[str, Any], feed: Mapping[str, Any], stream: Stream
     ) -> tuple[list[Any], dict[str, Any]]:
+        return self.attempt(state, feed, stream)[:2]
+
+    def attempt(
+        self, state: Mapping[str, Any], feed: Mapping[str, Any], stream: Stream
+    ) -> tuple[list[Any], dict[str, Any], Any]:
+        """The fetches, the updates, and whether every check passed."""
         needed = self.computation.state
         if lacking := [name for name, n in needed.items() if n.persistable and name not in state]:
             raise FeedError(
@@ -89,10 +95,12 @@ class PureFunction:
     @staticmethod
     def _raise_if_known(
         fetches: list[Any], updates: dict[str, Any], status: Any, messages: _Messages
-    ) -> tuple[list[Any], dict[str, Any]]:
-        if status is not None and not is_traced(status):
+    ) -> tuple[list[Any], dict[str, Any], Any]:
+        if is_traced(status):
+            return fetches, updates, status[0] == 0
+        if status is not None:
             checks.raise_if_failed(status, messages)
-        return fetches, updates
+        return fetches, updates, True
 
 
 def _masked(value: Any) -> Any:

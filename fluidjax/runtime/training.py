@@ -1,0 +1,186 @@
+"""A training program as a pure step."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fluidjax.bridge.computation import Computation
+from fluidjax.bridge.random import Stream
+from fluidjax.errors import FeedError, FluidError
+from fluidjax.formats.checkpoints import read_checkpoint
+from fluidjax.formats.files import listing
+from fluidjax.formats.variables import check_variables
+from fluidjax.ir import Graph, Program
+from fluidjax.ir.program import GRAD
+from fluidjax.runtime.cache import Cache
+from fluidjax.runtime.executor import expected_feeds, fetch_names
+from fluidjax.runtime.feeds import Expected, check_untruncated
+from fluidjax.runtime.options import Options
+from fluidjax.runtime.places import device_of
+from fluidjax.runtime.pure import PureFunction
+from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.scope import Scope
+from fluidjax.runtime.state import TrainState, as_declared, read_progress, write_state
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_traced
+
+Source: TypeAlias = Program | Scope | Mapping[str, Any] | str | os.PathLike[str]
+
+_FEED_SETS_KEPT = 8
+
+
+class TrainStep:
+    """One run of a training program, as a pure function `(state, batch) -> (state, fetches)`.
+
+    Put it under `jax.jit(step, donate_argnums=0)`, or give it to `lax.scan`. Later edits to the
+    program do not reach it.
+
+    Args:
+        fetches: The variables, or their names, whose values each step returns in a list.
+        precision: "float32", or "tensorfloat32" or "bfloat16" for faster products.
+
+    Attributes:
+        feed_names: The variables that a batch has to hold.
+    """
+
+    def __init__(
+        self, program: Program, fetches: Any = None, *, precision: str | None = None
+    ) -> None:
+        if not isinstance(program, Program):
+            raise FluidError(f"a step is made from a Program, not a {type(program).__name__}")
+        self._program, self._options = program.copy(), Options.resolve(precision)
+        self.fetch_names = list(fetch_names(fetches) or program.fetch_names)
+        self._functions: Cache[tuple[PureFunction, list[Expected]]] = Cache(_FEED_SETS_KEPT)
+        self._declared = {
+            v.name: v for v in self._program.list_vars() if v.persistable and v.holds_data
+        }
+        computation = self._lower(())
+        self._read = [name for name in computation.state if name in self._declared]
+        self._written = [name for name in computation.updates if name in self._declared]
+        self.feed_names = _feed_names(computation)
+
+    def _lower(self, feeds: Sequence[str]) -> Computation:
+        return Computation.of_step(Graph(self._program.global_block()), feeds, self.fetch_names)
+
+    def init(self, *sources: Source, seed: int | None = None) -> TrainState:
+        """A first state, with each variable from the last of `sources` that has it.
+
+        Args:
+            sources: Startup programs, scopes, mappings from names to arrays, or the paths of
+                checkpoints. One that `save` wrote also brings back the seed and the step.
+            seed: The seed of initializers and of dropout. By default a checkpoint's, or else the
+                `random_seed` of each program.
+        """
+        values: dict[str, Any] = {}
+        saved_seed, step = self._program.random_seed, 0
+        for source in sources:
+            values |= self._values_in(source, values, seed)
+            if isinstance(source, str | os.PathLike):
+                saved_seed, step = read_progress(source) or (saved_seed, step)
+        for name in self._written:
+            # A loop's carry needs a place for what the first step will write.
+            variable = self._declared[name]
+            if name not in self._read and min(variable.shape, default=0) >= 0:
+                values.setdefault(name, np.zeros(variable.shape, variable.numpy_dtype))
+        if missing := [name for name in self._read if name not in values]:
+            raise FluidError(
+                f"nothing initialises {listing(map(repr, missing))}. "
+                "Pass the startup program to init, before any checkpoint"
+            )
+        for name, value in values.items():
+            check_untruncated(name, value)
+        seed = saved_seed if seed is None else seed
+        variables = jax.tree.map(jnp.array, values)
+        return TrainState(variables, jnp.uint32(seed % 2**32), jnp.uint32(step))
+
+    def _values_in(
+        self, source: Source, earlier: Mapping[str, Any], seed: int | None
+    ) -> dict[str, Any]:
+        desc = self._program.to_proto()
+        if isinstance(source, Program):
+            found, origin = self._run_startup(source, earlier, seed), "the startup program"
+        elif isinstance(source, Scope):
+            found, origin = {name: source.read(name) for name in self._declared}, "the scope"
+        elif isinstance(source, Mapping):
+            found, origin = dict(source), "the mapping"
+        elif isinstance(source, str | os.PathLike):
+            found, origin = dict(read_checkpoint(source, desc).values), str(source)
+        else:
+            raise FluidError(f"a state cannot start from a {type(source).__name__}")
+        values = {n: x for n, x in found.items() if n in self._declared and x is not None}
+        if found and self._read and not values:
+            raise FluidError(f"{origin} has none of {listing(map(repr, self._read))}")
+        values = as_declared(self._program, values)
+        check_variables(desc, values, origin)
+        return values
+
+    def _run_startup(
+        self, startup: Program, earlier: Mapping[str, Any], seed: int | None
+    ) -> dict[str, Any]:
+        computation = Computation.of_step(Graph(startup.global_block()), (), ())
+        seed = startup.random_seed if seed is None else seed
+        values: dict[str, Any] = {}
+        Runner(computation, device_of(None), self._options).run(
+            computation.bind(earlier, {}),
+            Stream(seed % 2**32, (0,), startup.random_seed),
+            values.__setitem__,
+        )
+        return values
+
+    def __call__(self, state: TrainState, batch: Mapping[str, Any]) -> tuple[TrainState, list[Any]]:
+        """The next state, and the fetches.
+
+        An id or a label out of range raises where values are known. Under a trace, the step
+        returns the state that it was given, and NaN for each floating-point fetch.
+        """
+        if not isinstance(batch, Mapping):
+            raise FeedError(f"a batch maps {self.feed_names} to values; got {type(batch).__name__}")
+        feeds = tuple(sorted(batch))
+        function, expected = self._functions.get(feeds, lambda: self._prepare(feeds))
+        feed = {one.name: _padded(one.convert(batch[one.name])) for one in expected}
+        stream = Stream(state.seed, (state.step,), self._program.random_seed)
+        fetches, updates, passed = function.attempt(state.variables, feed, stream)
+        variables = {n: _like(updates.get(n, old), old) for n, old in state.variables.items()}
+        return TrainState(variables, state.seed, state.step + jnp.uint32(passed)), fetches
+
+    def _prepare(self, feeds: Sequence[str]) -> tuple[PureFunction, list[Expected]]:
+        if unfed := [name for name in self.feed_names if name not in feeds]:
+            raise FeedError(f"the batch lacks {listing(map(repr, unfed))}; it has {list(feeds)}")
+        computation = self._lower(feeds)
+        expected = expected_feeds(computation, feeds)
+        return PureFunction(computation, jax.default_backend(), self._options), expected
+
+    def save(self, path: str | os.PathLike[str], state: TrainState) -> None:
+        """Write `state` to a folder, whole or not at all, as `save_persistables` would."""
+        write_state(path, self._program, state)
+
+    def __repr__(self) -> str:
+        return f"TrainStep({self.feed_names} -> {self.fetch_names})"
+
+
+def _feed_names(computation: Computation) -> list[str]:
+    """The inputs that only a batch can give. Blocks also capture what they are about to write."""
+    return [
+        name
+        for name, node in computation.state.items()
+        if node.variable and node.variable.holds_data and not node.persistable and GRAD not in name
+        if node.variable.proto.need_check_feed or computation.graph.latest[name] is node
+    ]
+
+
+def _padded(value: Any) -> Any:
+    """Outside the caller's jit, let batches of different lengths share a compilation."""
+    ragged = isinstance(value, Ragged) and value.offsets
+    return value.padded() if ragged and not is_traced(value) else value
+
+
+def _like(new: Any, old: Any) -> Any:
+    """Keep the type of a loop's carry: Fluid lets an update turn [] into [1], for one."""
+    if new is old or not (hasattr(new, "shape") and hasattr(old, "shape")):
+        return new
+    new = jnp.asarray(new, jax.dtypes.canonicalize_dtype(old.dtype))
+    return new.reshape(old.shape) if new.size == old.size else new
