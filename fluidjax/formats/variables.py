@@ -55,7 +55,7 @@ def read_declared_files(folder: Path, desc: ProgramDesc) -> dict[str, Stored]:
             sparse = var.type.type == Kind.SELECTED_ROWS
             values[name] = read_variable_file(folder / name, sparse=sparse)
             if name in needed:
-                _check(var, values[name], folder / name)
+                check_variable(var, values[name], folder / name)
     return values
 
 
@@ -79,10 +79,10 @@ def check_variables(desc: ProgramDesc, values: Mapping[str, Stored], source: obj
     needed = needed_names(desc)
     for name, var in saved_variables(desc).items():
         if name in needed and name in values:
-            _check(var, values[name], source)
+            check_variable(var, values[name], source)
 
 
-def _check(var: VarDesc, value: Stored, source: object) -> None:
+def check_variable(var: VarDesc, value: Stored, source: object) -> None:
     array = value.values if isinstance(value, Ragged | SparseRows) else value
     sparse = var.type.type == Kind.SELECTED_ROWS
     declared = var.type.selected_rows if sparse else var.type.lod_tensor.tensor
