@@ -27,7 +27,7 @@ INERT = frozenset(
     x_data_format y_data_format scale_x scale_y scale_out out_threshold skip_quant
     quantization_type weight_bits activation_bits bit_length weight_quant_axis support_int8
     X_threshold Y_threshold Input_threshold Out0_threshold Output0_threshold Y0_threshold
-    seed fix_seed sub_block struct_name
+    @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ seed fix_seed sub_block struct_name
     """.split()
 )
 

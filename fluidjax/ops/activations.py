@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fluidjax.ops.axes import positive_axis, spares_rows
+from fluidjax.ops.axes import PADDLE_2_3, positive_axis, spares_rows
 from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
@@ -104,7 +104,9 @@ def swish(x: Array, *, beta: float = 1.0) -> Array:
 def hard_swish(
     x: Array, *, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0
 ) -> Array:
-    return x * clamp(x + offset, 0, threshold) / scale
+    # Past the threshold Fluid's slope is 1, even if `scale` differs from `threshold`.
+    y = x * clamp(x + offset, 0, threshold) / scale
+    return y if scale == threshold else with_gradient_of(y, jnp.where(x + offset < threshold, y, x))
 
 
 @op("tanh", rows=ROW_WISE)
@@ -143,8 +145,13 @@ def softplus(x: Array, *, beta: float = 1.0, threshold: float = 20.0) -> Array:
 
 
 @op("mish", rows=ROW_WISE)
-def mish(x: Array, *, threshold: float = 20.0) -> Array:
-    return x * jnp.tanh(softplus(x, threshold=threshold if threshold > 0 else jnp.inf))
+def mish(x: Array, *, threshold: float = 20.0, paddle_version: int = FLUID) -> Array:
+    """Beyond the threshold softplus gives way to its asymptotes, but keeps its form of slope."""
+    limit = threshold if threshold > 0 else jnp.inf
+    soft = softplus(x, threshold=limit)
+    if paddle_version < PADDLE_2_3:
+        soft = jnp.where(x < -limit, jnp.exp(jnp.minimum(x, 0)), soft)
+    return x * jnp.tanh(with_gradient_of(soft, x * lax.stop_gradient(-jnp.expm1(-soft))))
 
 
 @op("soft_relu", rows=ROW_WISE)

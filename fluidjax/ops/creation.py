@@ -46,13 +46,7 @@ def _exact_value(value: float, text: str) -> float:
     return float(text) if text else value
 
 
-@op(
-    "fill_constant",
-    inputs="ValueTensor?",
-    overrides=SHAPE_INPUTS,
-    ignores="force_cpu place_type",
-    folds=True,
-)
+@op("fill_constant", inputs="ValueTensor?", overrides=SHAPE_INPUTS, folds=True)
 def fill_constant(
     given: Array | None = None,
     *,
@@ -86,7 +80,7 @@ def with_batch_of(
     return make(sizes)
 
 
-@op("fill_constant_batch_size_like", inputs="Input", ignores="force_cpu")
+@op("fill_constant_batch_size_like", inputs="Input")
 def fill_constant_batch_size_like(
     x: Ragged | Array,
     *,
@@ -118,7 +112,7 @@ def _constant(values: Any, shape: Sequence[int], dtype: int) -> Array:
     return namespace().asarray(values).astype(dtype_of(dtype)).reshape(shape)
 
 
-@op("fill", inputs="", ignores="force_cpu", folds=True)
+@op("fill", inputs="", folds=True)
 def fill(*, value: Sequence[float], shape: Sequence[int], dtype: int = FLOAT32) -> Array:
     return _constant(value, shape, dtype)
 

@@ -74,7 +74,8 @@ def fill_diagonal_tensor(
 ) -> Array:
     matrices = jnp.moveaxis(x, (dim1, dim2), (-2, -1))
     rows, columns = np.nonzero(np.eye(*matrices.shape[-2:], k=offset, dtype=bool))
-    return jnp.moveaxis(matrices.at[..., rows, columns].set(y), (-2, -1), (dim1, dim2))
+    filled = matrices.at[..., rows, columns].set(y.reshape(*matrices.shape[:-2], len(rows)))
+    return jnp.moveaxis(filled, (-2, -1), (dim1, dim2))
 
 
 @op("tril_triu", lod="Out")

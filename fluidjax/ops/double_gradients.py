@@ -12,7 +12,7 @@ from jax import Array
 
 from fluidjax.ops.activations import elu, leaky_relu, relu
 from fluidjax.ops.axes import broadcast_at
-from fluidjax.ops.products import ONEDNN_ATTRIBUTES, mul
+from fluidjax.ops.products import mul
 from fluidjax.ops.registry import FLUID, op
 from fluidjax.ops.surrogates import second_gradient
 
@@ -67,7 +67,6 @@ def reshape2_grad_grad(dout: Array, ddx: Array) -> Array:
     inputs="X Y DOut DDX? DDY?",
     outputs="DX DY DDOut",
     lod={"DDOut": "DOut", "DX": "X", "DY": "Y"},
-    ignores=ONEDNN_ATTRIBUTES,
 )
 def mul_grad_grad(
     x: Array,
@@ -83,26 +82,19 @@ def mul_grad_grad(
     return second_gradient(function, [x, y], dout, [ddx, ddy])
 
 
-elementwise_op = functools.partial(op, ignores="x_data_format y_data_format")
-
-
 def _plus(dout: Array, ddx: Array | None, ddy: Array, axis: int) -> Array:
     total = jnp.add(*broadcast_at(_or_zeros(ddx, dout), ddy, axis))
     return jnp.broadcast_to(total, dout.shape)
 
 
-@elementwise_op(
-    "elementwise_add_grad_grad", inputs="DOut Y DDX? DDY?", outputs="DDOut", lod="DDOut"
-)
+@op("elementwise_add_grad_grad", inputs="DOut Y DDX? DDY?", outputs="DDOut", lod="DDOut")
 def elementwise_add_grad_grad(
     dout: Array, y: Array, ddx: Array | None = None, ddy: Array | None = None, *, axis: int = -1
 ) -> Array:
     return _plus(dout, ddx, _or_zeros(ddy, y), axis)
 
 
-@elementwise_op(
-    "elementwise_sub_grad_grad", inputs="DOut Y DDX? DDY?", outputs="DDOut", lod="DDOut"
-)
+@op("elementwise_sub_grad_grad", inputs="DOut Y DDX? DDY?", outputs="DDOut", lod="DDOut")
 def elementwise_sub_grad_grad(
     dout: Array, y: Array, ddx: Array | None = None, ddy: Array | None = None, *, axis: int = -1
 ) -> Array:
@@ -113,7 +105,7 @@ def _times(x: Array, y: Array, axis: int) -> Array:
     return jnp.multiply(*broadcast_at(x, y, axis))
 
 
-@elementwise_op(
+@op(
     "elementwise_mul_grad_grad",
     inputs="X Y DOut DDX? DDY?",
     outputs="X@GRAD Y@GRAD DDOut",
@@ -131,7 +123,7 @@ def elementwise_mul_grad_grad(
     return second_gradient(functools.partial(_times, axis=axis), [x, y], dout, [ddx, ddy])
 
 
-@elementwise_op(
+@op(
     "elementwise_div_grad_grad",
     inputs="DX Y Out DDX? DDY?",
     outputs="DDOut DOut Y@GRAD",

@@ -3,7 +3,10 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,14 +18,9 @@ from fluidjax.ops.rows import RowWise, align
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.ragged import values_of
+from fluidjax.values.tensor_array import ListArray, StackedArray, TensorArray
 
-binary_op = functools.partial(
-    op,
-    inputs="X Y",
-    rows=RowWise("X Y", broadcast=True),
-    folds=True,
-    ignores="x_data_format y_data_format force_cpu Scale_x Scale_y Scale_out act",
-)
+binary_op = functools.partial(op, inputs="X Y", rows=RowWise("X Y", broadcast=True), folds=True)
 
 
 @binary_op("elementwise_add grad_add")
@@ -48,9 +46,8 @@ def elementwise_mul(x: SparseRows | Array, y: Array, *, axis: int = -1) -> Spars
 
 
 def _checked_divisor(y: Array) -> Array:
-    if is_inexact(y):
-        return y
-    check(y != 0, "integer division by zero")
+    if not is_inexact(y):
+        check(y != 0, "integer division by zero")
     return y
 
 
@@ -135,9 +132,11 @@ def lerp(x: Array, y: Array, weight: Array) -> Array:
 
 
 @op("sum", inputs="X*?", folds=True)
-def add_all(xs: list[Ragged | SparseRows | Array | None]) -> Ragged | SparseRows | Array | None:
+def add_all(xs: list[Ragged | SparseRows | TensorArray | Array | None]) -> Any:
     """Absent and empty terms are skipped. The sum is sparse only if every term is."""
-    present = [x for x in xs if x is not None]
+    present: list[Any] = [x for x in xs if x is not None]
+    if any(isinstance(x, TensorArray) for x in present):
+        return functools.reduce(_add_tensor_arrays, present)
     sparse = [x for x in present if isinstance(x, SparseRows)]
     dense = [x for x in present if not isinstance(x, SparseRows)]
     if not dense:
@@ -153,6 +152,15 @@ def add_all(xs: list[Ragged | SparseRows | Array | None]) -> Ragged | SparseRows
     if lead is None:
         return total
     return (lead if lead is dense[0] else lead.without_lod()).with_values(total)
+
+
+def _add_tensor_arrays(x: TensorArray, y: TensorArray) -> TensorArray:
+    if isinstance(x, ListArray) and isinstance(y, ListArray):
+        return ListArray(tuple(add_all([*pair]) for pair in zip_longest(x.items, y.items)))
+    capacity = max(x.capacity, y.capacity)
+    x, y = x.stacked(capacity), y.stacked(capacity)
+    length = namespace(x.length, y.length).maximum(x.length, y.length)
+    return StackedArray(jax.vmap(add_all, axis_size=capacity)([x.stack, y.stack]), length, capacity)
 
 
 def _join_sparse_rows(xs: Sequence[SparseRows]) -> SparseRows:

@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.axes import checked_index, positive_axis, versioned_rank
-from fluidjax.ops.checks import check_index
+from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.reductions import value_range
-from fluidjax.ops.registry import FLUID, ZERO_DIM, op
+from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
-from fluidjax.values.arrays import is_inexact, namespace, per_row
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_inexact, is_traced, namespace, per_row
+from fluidjax.values.ragged import values_of
 
 
 def _as_vector(index: Array) -> Array:
@@ -24,52 +26,73 @@ def _as_vector(index: Array) -> Array:
     return index.ravel() if index.ndim else index
 
 
-def _take(x: Array, index: Array, axis: int, *, from_end: bool = False) -> Array:
-    index = checked_index(index, x.shape[positive_axis(axis, x.ndim)], from_end=from_end)
+def _take(x: Array, index: Array, axis: int) -> Array:
+    index = checked_index(index, x.shape[positive_axis(axis, x.ndim)])
     return namespace(x, index).take(x, index, axis, mode="clip")
 
 
-@op(
-    "gather",
-    inputs="X Index",
-    rows=RowWise("Index", when=lambda x, index, *, axis, **_: axis % x.ndim == 0),
-    lod="",
-    overrides={"axis": "Axis"},
-    ignores="overwrite",
-    folds=True,
-)
-def gather(x: Array, index: Array, *, axis: int = 0) -> Array:
-    return _take(x, _as_vector(index), axis)
+def _exact(x: Ragged | Array) -> Array:
+    return x.trimmed().values if isinstance(x, Ragged) else x
+
+
+def _last_mentions(rows: Array, size: int) -> Array:
+    """For each of `rows`, the position of its last occurrence. Rows past `size` do not count."""
+    positions = jnp.arange(len(rows), dtype=np.int32)
+    return jnp.zeros(size, np.int32).at[rows].max(positions, mode="drop")[rows]
+
+
+@op("gather", inputs="X Index", overrides={"axis": "Axis"}, folds=True)
+def gather(
+    x: Ragged | Array,
+    index: Ragged | Array,
+    *,
+    axis: int = 0,
+    overwrite: bool = True,
+    paddle_version: int = FLUID,
+) -> Ragged | Array:
+    """In Fluid, `overwrite` gives a row that is read twice the gradient of its last reading."""
+    table, rows = values_of(x), _as_vector(values_of(index))
+    if positive_axis(axis, table.ndim):
+        return _take(_exact(x), _as_vector(_exact(index)), axis)
+    size = x.num_rows if isinstance(x, Ragged) else len(table)
+    inside = (rows >= 0) & (rows < size)
+    if isinstance(index, Ragged):
+        inside, rows = inside | ~index.mask, jnp.where(index.mask, rows, len(table))
+    check(inside, "index {} is outside the range [0, {})", rows, size)
+    out = namespace(table, rows).take(table, rows, 0, mode="clip")
+    if overwrite and paddle_version < PADDLE_2 and is_inexact(out) and is_traced(out) and rows.ndim:
+        is_last = _last_mentions(rows, len(table)) == jnp.arange(len(rows))
+        out = jnp.where(per_row(is_last, out), out, lax.stop_gradient(out))
+    if isinstance(index, Ragged):
+        return index.without_lod().with_values(index.with_values(out).masked(out.dtype.type(0)))
+    return out
 
 
 @op("index_select", inputs="X Index", rows=RowWise(when=lambda x, _, *, dim: dim % x.ndim != 0))
 def index_select(x: Array, index: Array, *, dim: int = 0) -> Array:
-    return _take(x, _as_vector(index), dim, from_end=True)
+    return _take(x, _as_vector(index), dim)
 
 
-def _coordinates(x: Array, index: Array, paddle_version: int) -> tuple[Array, ...]:
+def _coordinates(x: Array, index: Array) -> tuple[Array, ...]:
     """The last axis of `index`, as one array for each leading axis of `x`."""
     if index.shape[-1] > x.ndim:
         raise ValueError(f"{index.shape[-1]} coordinates are too many for {x.ndim} dimensions")
-    return tuple(
-        checked_index(index[..., axis], x.shape[axis], from_end=paddle_version >= ZERO_DIM)
-        for axis in range(index.shape[-1])
-    )
+    return tuple(checked_index(index[..., axis], x.shape[axis]) for axis in range(index.shape[-1]))
 
 
 @op("gather_nd", inputs="X Index", lod="Out")
 def gather_nd(x: Array, index: Array, *, paddle_version: int = FLUID) -> Array:
     if index.shape[-1] == 0:
         return jnp.broadcast_to(x, index.shape[:-1] + x.shape)
-    return versioned_rank(jnp.asarray(x)[_coordinates(x, index, paddle_version)], paddle_version)
+    return versioned_rank(jnp.asarray(x)[_coordinates(x, index)], paddle_version)
 
 
 @op("scatter_nd_add", inputs="X Index Updates", lod="Out")
-def scatter_nd_add(x: Array, index: Array, updates: Array, *, paddle_version: int = FLUID) -> Array:
+def scatter_nd_add(x: Array, index: Array, updates: Array) -> Array:
     updates = updates.reshape(index.shape[:-1] + x.shape[index.shape[-1] :])
     if index.shape[-1] == 0:
         return x + updates.sum(tuple(range(index.ndim - 1)), x.dtype)
-    return jnp.asarray(x).at[_coordinates(x, index, paddle_version)].add(updates)
+    return jnp.asarray(x).at[_coordinates(x, index)].add(updates)
 
 
 def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
@@ -77,9 +100,7 @@ def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
 
     As in Paddle, an update that a later one overwrites still receives that row's gradient.
     """
-    order = jnp.arange(len(rows), dtype=np.int32)
-    last = jnp.zeros(len(x), np.int32).at[rows].max(order)[rows]
-    written = lax.stop_gradient(jnp.asarray(updates)[last])
+    written = lax.stop_gradient(jnp.asarray(updates)[_last_mentions(rows, len(x))])
     out = jnp.asarray(x).at[rows].set(written)
     return with_gradient_of(out, out.at[rows].add(updates)) if is_inexact(x) else out
 

@@ -8,17 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fluidjax.ops.axes import positive_axis, spares_rows, versioned_rank
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.axes import positive_axis, spares_rows
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, align
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace
 from fluidjax.values.ragged import values_of
 
 
-@op("concat", inputs="X*", overrides={"axis": "AxisTensor"}, folds=True)
+@op("concat", inputs="X*", overrides={"axis": "AxisTensor"}, ignores="num sections", folds=True)
 def concat(xs: list[Ragged | Array], *, axis: int = 0) -> Ragged | Array:
-    """Empty inputs are skipped. Along axis 0 the LoDs are joined; otherwise the first is kept."""
+    """Empty inputs are skipped. Along axis 0 the LoDs are joined; otherwise the first is kept.
+
+    As the gradient of `split`, this op is saved with the attributes of that one.
+    """
     xs = [x for x in xs if isinstance(x, Ragged) or x.size] or xs
     axis = positive_axis(axis, values_of(xs[0]).ndim)
     lead = next((x for x in xs if isinstance(x, Ragged)), None)
@@ -87,14 +90,14 @@ def stack(xs: list[Array], *, axis: int = 0) -> Array:
 
 
 @op("unbind", outputs="Out*", rows=RowWise(when=spares_rows), folds=True)
-def unbind(x: Array, *, axis: int = 0, paddle_version: int = FLUID) -> list[Array]:
+def unbind(x: Array, *, axis: int = 0) -> list[Array]:
     parts = split(x, num=x.shape[positive_axis(axis, x.ndim)], axis=axis)
-    return [versioned_rank(part.squeeze(axis), paddle_version) for part in parts]
+    return [part.squeeze(axis) for part in parts]
 
 
 @op("unstack", outputs="Y*", rows=RowWise(when=spares_rows), lod="", folds=True)
-def unstack(x: Array, *, axis: int = 0, num: int = 0, paddle_version: int = FLUID) -> list[Array]:
-    parts = unbind(x, axis=axis, paddle_version=paddle_version)
+def unstack(x: Array, *, axis: int = 0, num: int = 0) -> list[Array]:
+    parts = unbind(x, axis=axis)
     if num > 0 and num != len(parts):
         raise ValueError(f"num is {num}, but axis {axis} has a length of {len(parts)}")
     return parts

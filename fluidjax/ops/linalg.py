@@ -9,6 +9,7 @@ from jax import Array, lax
 from fluidjax.ops.axes import versioned_rank
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.surrogates import with_gradient_of
 
 
 def _checked_solution(matrix: Array, solution: Array, message: str) -> Array:
@@ -90,7 +91,19 @@ def svd(x: Array, *, full_matrices: bool = False) -> tuple[Array, ...]:
 
 @op("eigh eigvalsh", outputs="Eigenvalues Eigenvectors", limits=_SIGNS)
 def eigh(x: Array, *, uplo: Literal["L", "U"] = "L") -> tuple[Array, ...]:
-    return tuple(jnp.linalg.eigh(x, uplo, symmetrize_input=False))
+    """Only one triangle is read, but the gradient is shared between both."""
+    lower = jnp.tril(x if uplo == "L" else _adjoint(x))
+    return tuple(jnp.linalg.eigh(with_gradient_of(lower + _adjoint(jnp.tril(lower, -1)), x)))
+
+
+@op("eig", outputs="Eigenvalues Eigenvectors", limits=f"{_SIGNS}; only eigenvalues have a gradient")
+def eig(x: Array) -> tuple[Array, Array]:
+    return eigvals(x), jnp.linalg.eig(lax.stop_gradient(x))[1]
+
+
+@op("eigvals")
+def eigvals(x: Array) -> Array:
+    return jnp.linalg.eigvals(x)
 
 
 @op("matrix_rank", inputs="X TolTensor?")
@@ -107,7 +120,7 @@ def matrix_rank(
     limit = jnp.asarray(tol if tolerances is None else tolerances)
     if use_default_tol:
         limit = values.max(-1) * max(x.shape[-2:]) * jnp.finfo(x.dtype).eps
-    return versioned_rank((values > limit[..., None]).sum(-1, int), paddle_version)
+    return versioned_rank((values > limit[..., None]).sum(-1, np.int32), paddle_version)
 
 
 @op("lu", outputs="Out Pivots Infos")

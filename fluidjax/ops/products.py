@@ -11,18 +11,14 @@ from fluidjax.ops.axes import as_matrix, versioned_rank
 from fluidjax.ops.registry import FLUID, ZERO_DIM, op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 
-# Read only by oneDNN's int8 kernels.
-_INT8_SCALES = "scale_x scale_y scale_out Scale_x Scale_y Scale_out Scale_in Scale_weights"
-ONEDNN_ATTRIBUTES = f"{_INT8_SCALES} force_fp32_output"
 
-
-@op("mul", inputs="X Y", rows=ROW_WISE, ignores=ONEDNN_ATTRIBUTES)
+@op("mul", inputs="X Y", rows=ROW_WISE)
 def mul(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Array:
     product = jnp.matmul(as_matrix(x, x_num_col_dims), as_matrix(y, y_num_col_dims))
     return product.reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
-@op("fc", inputs="Input W Bias?", rows=ROW_WISE, ignores=ONEDNN_ATTRIBUTES)
+@op("fc", inputs="Input W Bias?", rows=ROW_WISE)
 def fc(
     x: Array,
     w: Array,
@@ -46,7 +42,7 @@ def _shares_y_between_rows(x: Array, y: Array, **attributes: Any) -> bool:
     return y.ndim <= 2 and x.ndim > (2 if transposed else 1)
 
 
-@op("matmul", inputs="X Y", rows=RowWise(when=_shares_y_between_rows), ignores=ONEDNN_ATTRIBUTES)
+@op("matmul", inputs="X Y", rows=RowWise(when=_shares_y_between_rows))
 def matmul(
     x: Array,
     y: Array,
@@ -79,7 +75,7 @@ def _by_heads(x: Array, y: Array, heads: int) -> Array:
     return jnp.concatenate(list(map(jnp.matmul, jnp.split(x, heads, -1), blocks)), -1)
 
 
-@op("matmul_v2", inputs="X Y", rows=RowWise(when=_shares_y_between_rows), ignores=ONEDNN_ATTRIBUTES)
+@op("matmul_v2", inputs="X Y", rows=RowWise(when=_shares_y_between_rows))
 def matmul_v2(
     x: Array, y: Array, *, trans_x: bool = False, trans_y: bool = False, paddle_version: int = FLUID
 ) -> Array:

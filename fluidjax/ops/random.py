@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.activations import softmax
-from fluidjax.ops.axes import as_matrix, positive_axis
+from fluidjax.ops.axes import as_matrix
 from fluidjax.ops.checks import check
 from fluidjax.ops.creation import SHAPE_INPUTS, checked_shape, with_batch_of
 from fluidjax.ops.registry import op
@@ -184,7 +184,7 @@ def _draw_seed(key: Array) -> Array:
     return jax.random.randint(key, (1,), 1, np.iinfo(np.int32).max, np.int32)
 
 
-@op("seed", inputs="", ignores="force_cpu deterministic rng_name")
+@op("seed", inputs="", ignores="deterministic rng_name")
 def seed(*, rng: Array, seed: int = 0) -> Array:
     return jnp.asarray([seed], np.int32) if seed else _draw_seed(rng)
 
@@ -193,18 +193,18 @@ def _key_of(seed: Array) -> Array:
     return jax.random.key(seed.ravel()[0])
 
 
-def _advance(seed: Array | None, rng: Array) -> tuple[Array, Array]:
+def _advance(seed: Array | None, startup_seed: int) -> tuple[Array, Array]:
     """A key, and the next seed, for an op that carries its own seed from step to step."""
-    key, next_key = jax.random.split(rng if seed is None else _key_of(seed))
+    key, next_key = jax.random.split(_key_of(jnp.asarray(startup_seed) if seed is None else seed))
     return key, _draw_seed(next_key).astype(int)
 
 
-@op("random_crop", inputs="X Seed?", outputs="Out SeedOut", ignores="startup_seed")
+@op("random_crop", inputs="X Seed?", outputs="Out SeedOut")
 def random_crop(
-    x: Array, seed: Array | None = None, *, rng: Array, shape: Sequence[int]
+    x: Array, seed: Array | None = None, *, shape: Sequence[int], startup_seed: int = 0
 ) -> tuple[Array, Array]:
     """Crop the last axes to `shape`, at another place in each instance."""
-    key, next_seed = _advance(seed, rng)
+    key, next_seed = _advance(seed, startup_seed)
     batch, instance = x.shape[: -len(shape)], x.shape[-len(shape) :]
     slack = np.subtract(instance, shape)
     if slack.min() < 0:
@@ -219,11 +219,12 @@ def random_crop(
     inputs="X Seed?",
     outputs="Out ShuffleIdx SeedOut",
     lod="Out",
-    ignores="startup_seed",
 )
-def shuffle_batch(x: Array, seed: Array | None = None, *, rng: Array) -> tuple[Array, Array, Array]:
+def shuffle_batch(
+    x: Array, seed: Array | None = None, *, startup_seed: int = 0
+) -> tuple[Array, Array, Array]:
     """Row i goes to row `ShuffleIdx[i]`, where rows run over all axes but the last."""
-    key, next_seed = _advance(seed, rng)
+    key, next_seed = _advance(seed, startup_seed)
     rows = jnp.asarray(as_matrix(x, x.ndim - 1))
     places = jax.random.permutation(key, len(rows)).astype(int)
     return rows[jnp.argsort(places)].reshape(x.shape), places, next_seed
@@ -248,13 +249,7 @@ def keep_mask(key: Array, drop: float | Array, shape: Sequence[int]) -> Array:
     return (bits >> 8).astype(np.int32) >= jnp.asarray(drop * 2**24).astype(np.int32)
 
 
-@op(
-    "dropout dropout_nd",
-    inputs="X Seed?",
-    outputs="Out Mask",
-    rows=ROW_WISE,
-    ignores="fix_seed",
-)
+@op("dropout", inputs="X Seed?", outputs="Out Mask", rows=ROW_WISE)
 def dropout(
     x: Array,
     seed: Array | None = None,
@@ -265,16 +260,12 @@ def dropout(
     dropout_implementation: Literal[
         "downgrade_in_infer", "upscale_in_train"
     ] = "downgrade_in_infer",
-    axis: Sequence[int] = (),
 ) -> tuple[Array, Array | None]:
-    """The mask varies along `axis` only, if that is given."""
     upscales = dropout_implementation == "upscale_in_train"
     kept = 1 - jnp.asarray(dropout_prob, jnp.promote_types(x.dtype, np.float32))
     if is_test:
         return x if upscales else x * kept.astype(x.dtype), None
-    varying = {positive_axis(each, x.ndim) for each in axis} or range(x.ndim)
-    shape = [size if each in varying else 1 for each, size in enumerate(x.shape)]
-    mask = keep_mask(rng if seed is None else _key_of(seed), dropout_prob, shape)
+    mask = keep_mask(rng if seed is None else _key_of(seed), dropout_prob, x.shape)
     if upscales:
         x = x * jnp.where(kept > 0, 1 / kept, 0).astype(x.dtype)
     return jnp.where(mask, x, 0), mask.astype(np.uint8)

@@ -12,15 +12,20 @@ from jax import Array, lax
 
 from fluidjax.ops.axes import positive_axis, spares_rows, versioned_rank
 from fluidjax.ops.registry import FLUID, ZERO_DIM, op
-from fluidjax.ops.rows import RowWise
+from fluidjax.ops.rows import RowWise, align
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_inexact, per_row
+from fluidjax.values.arrays import is_inexact, per_row, resize_rows
 from fluidjax.values.dtypes import INT64, dtype_of
 from fluidjax.values.ragged import rows_like, values_of
 
 Axes: TypeAlias = tuple[int, ...]
-# Takes the values, the axes to reduce and keep, and which rows are real (None if all are).
+# Takes the values, the axes to shrink to length 1, and which rows are real (None if all are).
 Reducer: TypeAlias = Callable[[Array, Axes, Array | None], Array]
+
+
+def _named_axes(dim: Sequence[int], rank: int) -> Axes:
+    named = {positive_axis(axis, rank) for axis in dim}
+    return tuple(axis for axis in range(rank) if axis in named or not named)
 
 
 def reduce_axes(
@@ -28,8 +33,7 @@ def reduce_axes(
 ) -> Ragged | Array:
     """Reduce `dim`, or every axis if it is empty. The LoD survives if the rows do."""
     values = values_of(x)
-    named = {positive_axis(axis, values.ndim) for axis in dim}
-    axes = tuple(axis for axis in range(values.ndim) if axis in named or not named)
+    axes = _named_axes(dim, values.ndim)
     real = per_row(x.mask, values) if isinstance(x, Ragged) and 0 in axes else None
     out = reducer(values, axes, real)
     out = versioned_rank(out if keep_dim else out.squeeze(axes), paddle_version)
@@ -120,9 +124,8 @@ def reduction(reducer: Reducer) -> Callable[..., Ragged | Array]:
         out_dtype: int = -1,
         paddle_version: int = FLUID,
     ) -> Ragged | Array:
-        values = values_of(x)
         if out_dtype >= 0:
-            x = rows_like(x, values.astype(dtype_of(out_dtype)))
+            x = rows_like(x, values_of(x).astype(dtype_of(out_dtype)))
         return reduce_axes(reducer, x, () if reduce_all else dim, keep_dim, paddle_version)
 
     return reduce
@@ -159,6 +162,26 @@ def reduce_sum(
         dtype = dtype_of(INT64)
     x = rows_like(x, values_of(x).astype(dtype))
     return reduce_axes(total, x, () if reduce_all else dim, keep_dim, paddle_version)
+
+
+@op("reduce_sum_grad", inputs="X Out@GRAD", outputs="X@GRAD", ignores="keep_dim out_dtype")
+def reduce_sum_grad(
+    x: Ragged | Array,
+    dout: Ragged | Array,
+    *,
+    dim: Sequence[int] = (0,),
+    reduce_all: bool = False,
+    in_dtype: int = -1,
+) -> Ragged | Array:
+    """Written out because the result has `in_dtype`, whatever the dtype of `x`."""
+    values = values_of(x)
+    axes = _named_axes(() if reduce_all else dim, values.ndim)
+    if isinstance(x, Ragged) and 0 not in axes:
+        dout = align(dout, x)
+    kept = [1 if axis in axes else size for axis, size in enumerate(values.shape)]
+    source = resize_rows(dout.masked(), kept[0]) if isinstance(dout, Ragged) else dout
+    dtype = values.dtype if in_dtype < 0 else dtype_of(in_dtype)
+    return rows_like(x, jnp.broadcast_to(source.reshape(kept), values.shape).astype(dtype))
 
 
 @op("mean")

@@ -8,20 +8,21 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from fluidjax.ops.axes import as_matrix, positive_axis, versioned_rank
+from fluidjax.ops.axes import as_matrix, positive_axis
 from fluidjax.ops.checks import check
 from fluidjax.ops.creation import LARGEST_KNOWN_CONSTANT
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace, resize_rows
-from fluidjax.values.ragged import values_of
+from fluidjax.values.ragged import rows_like, values_of
 
 
 def _resolved_shape(x: Array, shape: Sequence[int]) -> list[int]:
     """A 0 copies the size of the same axis of `x`, and a -1 takes what is left."""
-    copied = [x.shape[i] if size == 0 and i < x.ndim else size for i, size in enumerate(shape)]
-    sizes = list(shape) if x.size == 0 and 0 not in copied and -1 not in copied else copied
+    sizes = [x.shape[i] if size == 0 and i < x.ndim else size for i, size in enumerate(shape)]
+    if x.size == 0 and math.prod(sizes) > 0:
+        sizes = list(shape)
     if -1 in sizes:
         known = -math.prod(sizes)
         sizes[sizes.index(-1)] = x.size // known if known > 0 else 0
@@ -76,16 +77,16 @@ def flatten_contiguous_range(
     return _reshape_rows(x, (-1, *merged[1:])) if isinstance(x, Ragged) else x.reshape(merged)
 
 
-def _axes_spare_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:
-    return bool(axes) and all(positive_axis(axis, x.ndim) for axis in axes)
-
-
-@op("squeeze squeeze2", rows=RowWise(when=_axes_spare_rows, lod_otherwise=False), folds=True)
-def squeeze(x: Array, *, axes: Sequence[int] = (), paddle_version: int = FLUID) -> Array:
+@op("squeeze squeeze2", folds=True)
+def squeeze(x: Ragged | Array, *, axes: Sequence[int] = ()) -> Ragged | Array:
     """A named axis that is longer than 1 stays."""
-    named = {positive_axis(axis, x.ndim) for axis in axes} or range(x.ndim)
-    kept = [size for axis, size in enumerate(x.shape) if size != 1 or axis not in named]
-    return versioned_rank(x.reshape(kept), paddle_version)
+    rank = values_of(x).ndim
+    named = {positive_axis(axis, rank) for axis in axes} or range(rank)
+    if isinstance(x, Ragged) and 0 in named:
+        x = x.trimmed()
+    values = values_of(x)
+    out = values.reshape([n for axis, n in enumerate(values.shape) if n != 1 or axis not in named])
+    return rows_like(x, out) if out.shape[:1] == values.shape[:1] else out
 
 
 def _new_axes_spare_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:

@@ -11,12 +11,27 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.registry import FLUID, op
 from fluidjax.ops.rows import RowWise
 from fluidjax.values.arrays import is_traced, namespace
+from fluidjax.values.tensor_array import ListArray, TensorArray
 
 _BOUNDS = {"starts": "StartsTensor StartsTensorList*", "ends": "EndsTensor EndsTensorList*"}
 
 
-def _slices_within_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:
-    return all(positive_axis(axis, x.ndim) for axis in axes)
+def _slices_within_rows(x: TensorArray | Array, *, axes: Sequence[int], **_: Any) -> bool:
+    return not isinstance(x, TensorArray) and all(positive_axis(axis, x.ndim) for axis in axes)
+
+
+def _python_slice(start: Any, end: Any, step: int) -> slice:
+    """Going backwards, an end of -1 means "through the first element"."""
+    return slice(int(start), None if step < 0 and end == -1 else int(end), step)
+
+
+def _slice_tensor_array(array: TensorArray, start: Any, end: Any, step: int, one: bool) -> Any:
+    if not one:
+        return ListArray(tuple(array.unstacked()[_python_slice(start, end, step)]))
+    index = start + array.length * (start < 0)
+    inside = (index >= 0) & (index < array.length)
+    check(inside, "cannot read item {} of a tensor array of {}", start, array.length)
+    return array.read(index)
 
 
 def _block(
@@ -39,8 +54,7 @@ def _block(
             index = checked_index(namespace(start).asarray(start), x.shape[axis], from_end=True)
             block[axis] = index if is_traced(index) else slice(int(index), int(index) + 1)
         else:
-            # Going backwards, an end of -1 means "through the first element".
-            block[axis] = slice(int(start), None if step < 0 and end == -1 else int(end), step)
+            block[axis] = _python_slice(start, end, step)
     return tuple(block)
 
 
@@ -63,16 +77,23 @@ def _read(x: Array, block: Sequence[Any], dropped: Sequence[int], paddle_version
     folds=True,
 )
 def slice_(
-    x: Array,
+    x: TensorArray | Array,
     *,
     axes: Sequence[int],
     starts: Sequence[int | Array] = (),
     ends: Sequence[int | Array] = (),
     decrease_axis: Sequence[int] = (),
     paddle_version: int = FLUID,
-) -> Array:
-    block = _block(x, axes, starts, ends, [1] * len(axes), decrease_axis)
-    return _read(x, block, decrease_axis, paddle_version)
+) -> Any:
+    return strided_slice(
+        x,
+        axes=axes,
+        starts=starts,
+        ends=ends,
+        strides=[1] * len(axes),
+        decrease_axis=decrease_axis,
+        paddle_version=paddle_version,
+    )
 
 
 @op(
@@ -84,7 +105,7 @@ def slice_(
     folds=True,
 )
 def strided_slice(
-    x: Array,
+    x: TensorArray | Array,
     *,
     axes: Sequence[int],
     starts: Sequence[int | Array] = (),
@@ -92,7 +113,9 @@ def strided_slice(
     strides: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
     paddle_version: int = FLUID,
-) -> Array:
+) -> Any:
+    if isinstance(x, TensorArray):
+        return _slice_tensor_array(x, starts[0], ends[0], strides[0], bool(decrease_axis))
     block = _block(x, axes, starts, ends, strides, decrease_axis)
     return _read(x, block, decrease_axis, paddle_version)
 

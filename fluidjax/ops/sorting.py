@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.axes import positive_axis, spares_rows, versioned_rank
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.ops.rows import RowWise
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.dtypes import dtype_of
@@ -73,7 +73,8 @@ def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
         paddle_version: int = FLUID,
     ) -> Array:
         found = find(x, None if flatten or x.ndim == 0 else axis, keepdims=keepdims)
-        return versioned_rank(found.astype(int if dtype < 0 else dtype_of(dtype)), paddle_version)
+        found = found.astype(int if dtype < 0 else dtype_of(dtype))
+        return found if paddle_version < PADDLE_2 else versioned_rank(found, paddle_version)
 
     return position
 

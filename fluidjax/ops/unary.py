@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.scipy import special
 
 from fluidjax.ops.activations import clamp
+from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.values import SparseRows
@@ -170,7 +171,8 @@ def _bound_like(bound: float | Array, x: Array) -> Array:
 
 @op("clip", rows=ROW_WISE, overrides={"min": "Min", "max": "Max"})
 def clip(x: SparseRows | Array, *, min: float | Array, max: float | Array) -> SparseRows | Array:
-    if isinstance(x, SparseRows):
-        x = x.merged()
-        return x.with_values(clamp(x.values, min, max))
-    return clamp(x, _bound_like(min, x), _bound_like(max, x))
+    check(min <= max, "min must not be greater than max")
+    x = x.merged() if isinstance(x, SparseRows) else x
+    values = x.values if isinstance(x, SparseRows) else x
+    clipped = clamp(values, _bound_like(min, values), _bound_like(max, values))
+    return x.with_values(clipped) if isinstance(x, SparseRows) else clipped
