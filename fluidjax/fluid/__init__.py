@@ -1,9 +1,12 @@
 """Fluid 1.8's Python API."""
 
 # ruff: noqa: F401
-from fluidjax.fluid import core, executor, framework, initializer, layers, unique_name
+from fluidjax.fluid import core, executor, framework, initializer, io, layers, unique_name
 from fluidjax.fluid.core import LoDTensorArray, Tensor
 from fluidjax.fluid.data import data
+from fluidjax.fluid.data_feed_desc import DataFeedDesc
+from fluidjax.fluid.data_feeder import DataFeeder
+from fluidjax.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
 from fluidjax.fluid.executor import Executor
 from fluidjax.fluid.framework import (
     Program,
@@ -18,7 +21,9 @@ from fluidjax.fluid.framework import (
     require_version,
 )
 from fluidjax.fluid.input import embedding, one_hot
+from fluidjax.fluid.io import load, load_program_state, save, set_program_state
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
+from fluidjax.fluid.places import cpu_places, cuda_places
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows

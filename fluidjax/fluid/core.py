@@ -9,6 +9,7 @@ from fluidjax.fluid.framework.enums import OpRole
 from fluidjax.fluid.framework.environment import is_compiled_with_cuda
 from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.program import EMPTY, GRAD
+from fluidjax.ops.readers import EOFException
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, gpus
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
@@ -19,6 +20,7 @@ __all__ = [
     "CPUPlace",
     "CUDAPinnedPlace",
     "CUDAPlace",
+    "EOFException",
     "EnforceNotMet",
     "LoDTensor",
     "LoDTensorArray",

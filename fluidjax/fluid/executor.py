@@ -7,11 +7,12 @@ import numpy as np
 
 from fluidjax import ir
 from fluidjax.fluid.framework import Operator, Program, default_main_program
+from fluidjax.fluid.trainer import FetchHandler, run_from_dataset
 from fluidjax.runtime import executor
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 
-__all__ = ["Executor", "as_numpy", "global_scope", "scope_guard"]
+__all__ = ["Executor", "FetchHandler", "as_numpy", "global_scope", "scope_guard"]
 
 _PRUNED_PROGRAMS_KEPT = 8
 
@@ -50,9 +51,13 @@ class Executor(executor.Executor):
                 self, feed, fetch_list, scope, return_numpy, return_merged
             )
             return fetched
+        if isinstance(feed, list | tuple) and len(feed) == 1:  # A loader's step, for one place.
+            (feed,) = feed
         if use_prune and fetch_list:
             program, feed, fetch_list = self._prune(program, feed or {}, fetch_list)
         return super().run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
+
+    train_from_dataset = infer_from_dataset = run_from_dataset
 
     def _prune(
         self, program: Program, feed: Mapping[str, Any], fetch_list: Any

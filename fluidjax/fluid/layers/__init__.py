@@ -3,6 +3,8 @@
 # ruff: noqa: F403
 from fluidjax.fluid.framework import Variable as Variable
 from fluidjax.fluid.layer_helper import LayerHelper as LayerHelper
+from fluidjax.fluid.layers.control_flow import *
+from fluidjax.fluid.layers.io import *
 from fluidjax.fluid.layers.loss import *
 from fluidjax.fluid.layers.nn import *
 from fluidjax.fluid.layers.tensor import *
