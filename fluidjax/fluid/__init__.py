@@ -1,7 +1,7 @@
 """Fluid 1.8's Python API."""
 
 # ruff: noqa: F401
-from fluidjax.fluid import core, executor, framework, initializer, io, layers, unique_name
+from fluidjax.fluid import core, executor, framework, initializer, io, layers, nets, unique_name
 from fluidjax.fluid.core import LoDTensorArray, Tensor
 from fluidjax.fluid.data import data
 from fluidjax.fluid.data_feed_desc import DataFeedDesc
@@ -22,6 +22,7 @@ from fluidjax.fluid.framework import (
 )
 from fluidjax.fluid.input import embedding, one_hot
 from fluidjax.fluid.io import load, load_program_state, save, set_program_state
+from fluidjax.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from fluidjax.fluid.places import cpu_places, cuda_places
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace

@@ -54,7 +54,7 @@ class ParamAttr:
 
 
 class WeightNormParamAttr(ParamAttr):
-    """Makes a weight from a direction `<name>_v` and its lengths `<name>_g`, one per slice of `dim`."""
+    """Makes a weight from a direction `<name>_v` and lengths `<name>_g`, one per slice of `dim`."""
 
     params_with_weight_norm: ClassVar[list[Variable]] = []
 

@@ -60,13 +60,11 @@ def method(
             other = other.flat[0]
         if isinstance(other, numbers.Real):
             floating = dtype_is_floating(x.dtype)
-            if as_affine and isinstance(other, int | float):
-                if floating or type != "elementwise_div":
-                    if not (floating or float(other).is_integer()):
-                        raise TypeError(
-                            f"{x.name!r} holds integers; cast it to use it with {other}"
-                        )
-                    return affine(x, *as_affine(float(other)))
+            scalable = isinstance(other, int | float) and (floating or type != "elementwise_div")
+            if as_affine and scalable:
+                if not (floating or float(other).is_integer()):
+                    raise TypeError(f"{x.name!r} holds integers; cast it to use it with {other}")
+                return affine(x, *as_affine(float(other)))
             other = _constant(x, float(other), x.shape if reflected else (1,))
         elif not isinstance(other, ir.Variable):
             return NotImplemented

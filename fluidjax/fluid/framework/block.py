@@ -61,7 +61,7 @@ class Block(ir.Block):
         return list(self.iter_parameters())
 
     def create_var(self, *args: Any, **kwargs: Any) -> Variable:
-        """Declare a variable with `Variable`'s arguments, and run its `initializer` if it has one."""
+        """Declare a variable with `Variable`'s arguments, and run any `initializer`."""
         variable = Variable(self, *args, **kwargs)
         if initializer := kwargs.get("initializer"):
             initializer(variable, self)

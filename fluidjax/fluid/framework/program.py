@@ -190,7 +190,7 @@ class Program(ir.Program):
 
 
 def _mentioned(op: Operator) -> list[str]:
-    """The variables in an op's slots, and those that it names in attributes, as `recurrent` does."""
+    """The variables in an op's slots, and those that `recurrent` names in attributes."""
     listings = (op.attrs.get(name, ()) for name in ("states", "ex_states"))
     return [*op.input_arg_names, *op.output_arg_names, *(n for names in listings for n in names)]
 

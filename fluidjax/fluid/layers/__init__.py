@@ -6,5 +6,7 @@ from fluidjax.fluid.layer_helper import LayerHelper as LayerHelper
 from fluidjax.fluid.layers.control_flow import *
 from fluidjax.fluid.layers.io import *
 from fluidjax.fluid.layers.loss import *
+from fluidjax.fluid.layers.metric_op import *
 from fluidjax.fluid.layers.nn import *
+from fluidjax.fluid.layers.sequence_lod import *
 from fluidjax.fluid.layers.tensor import *

@@ -43,8 +43,19 @@ class Layer(LayerHelper):
     def temporary(self, dtype: Any, stop_gradient: bool = False) -> Variable:
         return self.create_variable_for_type_inference(dtype, stop_gradient)
 
+    def named(self, name: str | None, dtype: Any) -> Variable | None:
+        """The output of those few layers whose `name`, if given, is the variable's own."""
+        return None if name is None else self.create_variable(name=name, dtype=dtype)
+
     def integers(
-        self, values: Any, attribute: str, tensor_slot: str, list_slot: str, unknown: int = -1
+        self,
+        values: Any,
+        attribute: str,
+        tensor_slot: str,
+        list_slot: str,
+        *,
+        unknown: int = -1,
+        dtype: str = "int32",
     ) -> dict[str, Any]:
         """The arguments for integers given as one variable, or as a list that may hold some."""
         if isinstance(values, Variable):
@@ -52,18 +63,20 @@ class Layer(LayerHelper):
         values = list(values)
         arguments = {attribute: [unknown if isinstance(v, Variable) else v for v in values]}
         if any(isinstance(value, Variable) for value in values):
-            arguments[list_slot] = [self._integer_variable(value) for value in values]
+            arguments[list_slot] = [self._integer_variable(value, dtype) for value in values]
         return arguments
 
-    def _integer_variable(self, value: Any) -> Variable:
+    def _integer_variable(self, value: Any, dtype: str) -> Variable:
         if isinstance(value, Variable):
             return frozen(value)
-        out = self.temporary("int32", stop_gradient=True)
+        out = self.temporary(dtype, stop_gradient=True)
         attrs = {"value": value, "str_value": str(int(value)), "force_cpu": True}
         return apply("fill_constant", Out=out, shape=[1], dtype=out.dtype, **attrs)
 
 
-def apply(type: str, name: Any = None, outputs: Any = "Out", /, **arguments: Any) -> Variable:
+def apply(
+    type: str, name: str | None = None, outputs: str = "Out", /, **arguments: Any
+) -> Variable:
     """A layer that is one op, and is named after it."""
     return Layer(type, name).op(type, outputs, **arguments)
 

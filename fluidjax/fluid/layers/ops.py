@@ -1,5 +1,6 @@
 """Layers that apply one function to each element."""
 
+import warnings
 from typing import Any, Protocol
 
 from fluidjax.fluid.framework import Variable
@@ -10,9 +11,9 @@ from fluidjax.fluid.layers.tensor import assign
 __all__ = [
     "abs", "acos", "asin", "atan", "brelu", "ceil", "cos", "cumsum", "elu", "erf", "exp", "floor",
     "gelu", "hard_shrink", "hard_sigmoid", "hard_swish", "leaky_relu", "log", "log1p", "logsigmoid",
-    "pow", "prelu", "reciprocal", "relu", "relu6", "round", "rsqrt", "selu", "sigmoid", "sign",
-    "sin", "soft_relu", "softplus", "softshrink", "softsign", "sqrt", "square", "stanh", "swish",
-    "tanh", "tanh_shrink", "thresholded_relu",
+    "mish", "pow", "prelu", "reciprocal", "relu", "relu6", "round", "rsqrt", "selu", "sigmoid",
+    "sign", "sin", "soft_relu", "softplus", "softshrink", "softsign", "sqrt", "square", "stanh",
+    "swish", "tanh", "tanh_shrink", "thresholded_relu",
 ]  # fmt: skip
 
 
@@ -158,8 +159,10 @@ def hard_sigmoid(
 
 
 def swish(x: Variable, beta: float = 1.0, name: str | None = None) -> Variable:
-    """x * sigmoid(beta * x)."""
-    return apply("swish", name, X=x, beta=beta)
+    """x * sigmoid(x). Fluid's layer loses `beta`, so its models were all trained with 1."""
+    if beta != 1:
+        warnings.warn(f"swish ignores beta={beta}, as it does in Fluid 1.8", stacklevel=2)
+    return apply("swish", name, X=x)
 
 
 def hard_swish(
@@ -171,3 +174,8 @@ def hard_swish(
 ) -> Variable:
     """x * clip(x + offset, 0, threshold) / scale."""
     return apply("hard_swish", name, X=x, threshold=threshold, scale=scale, offset=offset)
+
+
+def mish(x: Variable, threshold: float = 20, name: str | None = None) -> Variable:
+    """x * tanh(softplus(x)), with softplus approximated beyond `threshold`."""
+    return apply("mish", name, X=x, threshold=threshold)

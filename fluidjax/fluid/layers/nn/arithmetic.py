@@ -13,12 +13,12 @@ from fluidjax.fluid.layers.builder import Layer, apply, scalar
 from fluidjax.fluid.layers.tensor import assign
 
 __all__ = [
-    "addcmul", "addmm", "bmm", "clamp", "clip", "clip_by_norm", "cos_sim", "cross", "dist", "dot",
-    "elementwise_add", "elementwise_div", "elementwise_floordiv", "elementwise_max",
-    "elementwise_min", "elementwise_mod", "elementwise_mul", "elementwise_pow", "elementwise_sub",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "mean", "mul",
-    "reduce_all", "reduce_any", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
-    "reduce_sum", "scale", "sum",
+    "addcmul", "addmm", "allclose", "bmm", "clamp", "clip", "clip_by_norm", "cos_sim", "cross",
+    "dist", "dot", "elementwise_add", "elementwise_div", "elementwise_equal",
+    "elementwise_floordiv", "elementwise_max", "elementwise_min", "elementwise_mod",
+    "elementwise_mul", "elementwise_pow", "elementwise_sub", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "logsumexp", "matmul", "mean", "mul", "reduce_all", "reduce_any",
+    "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "scale", "sum",
 ]  # fmt: skip
 
 Axes = int | Sequence[int] | None
@@ -147,9 +147,7 @@ def scale(
 
 def _clipped(type: str, x: Variable, name: str | None, **attrs: Any) -> Variable:
     layer = Layer(type, name)
-    out = layer.create_variable(
-        name=name or unique_name.generate(f"{layer.name}.tmp"), dtype=x.dtype
-    )
+    out = layer.create_variable(x.type, name or unique_name.generate(f"{layer.name}.tmp"))
     return layer.op(type, X=x, Out=out, **attrs)
 
 
@@ -173,9 +171,9 @@ def clamp(
     """`input` limited on one side or both."""
     if min is None and max is None:
         raise ValueError("clamp needs min or max")
-    bounds = {"min": -np.inf, "max": np.inf}
-    bounds |= scalar(-np.inf if min is None else min, "min", "Min")
-    bounds |= scalar(np.inf if max is None else max, "max", "Max")
+    bounds: dict[str, Any] = {"min": -np.inf, "max": np.inf}
+    for side, bound in ("min", min), ("max", max):
+        bounds |= {} if bound is None else scalar(bound, side, side.title())
     return Layer("clamp", name).op("clip", X=input, Out=output, **bounds)
 
 
@@ -237,7 +235,7 @@ def addmm(
 def dot(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """The inner product of two vectors, or of each pair of rows."""
     layer = Layer("dot", name)
-    return layer.op("dot", X=x, Y=y, Out=name and layer.create_variable(name=name, dtype=x.dtype))
+    return layer.op("dot", X=x, Y=y, Out=layer.named(name, x.dtype))
 
 
 def cross(input: Variable, other: Variable, dim: int | None = None) -> Variable:
@@ -253,3 +251,21 @@ def dist(x: Variable, y: Variable, p: float = 2) -> Variable:
 def cos_sim(X: Variable, Y: Variable) -> Variable:
     """The cosine between each pair of rows."""
     return apply("cos_sim", None, "Out XNorm YNorm", X=X, Y=Y)
+
+
+def elementwise_equal(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """x == y."""
+    return Layer("elementwise_equal", name).op("equal", "Out:bool!", X=x, Y=y)
+
+
+def allclose(
+    input: Variable,
+    other: Variable,
+    rtol: float = 1e-05,
+    atol: float = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """Whether |input - other| <= atol + rtol * |other| everywhere."""
+    attrs = {"rtol": rtol, "atol": atol, "equal_nan": equal_nan}
+    return apply("allclose", name, "Out:bool", Input=input, Other=other, **attrs)

@@ -10,7 +10,7 @@ from fluidjax.fluid.layers.builder import Layer, apply, frozen, scalar
 
 __all__ = [
     "autoincreased_step_counter", "bilinear_tensor_product", "dropout", "embedding", "fc",
-    "one_hot", "softmax",
+    "log_softmax", "one_hot", "softmax",
 ]  # fmt: skip
 
 
@@ -101,6 +101,17 @@ def softmax(
     return apply("softmax", name, X=input, axis=axis, use_cudnn=use_cudnn)
 
 
+def log_softmax(
+    input: Variable, axis: int | None = None, dtype: Any = None, name: str | None = None
+) -> Variable:
+    """log(softmax(input)), computed in `dtype` if that is given."""
+    layer = Layer("log_softmax", name)
+    if dtype is not None:
+        out = layer.temporary(dtype)
+        input = layer.op("cast", X=input, Out=out, in_dtype=input.dtype, out_dtype=out.dtype)
+    return layer.op("log", X=layer.op("softmax", X=input, axis=axis))
+
+
 def dropout(
     x: Variable,
     dropout_prob: float,
@@ -109,7 +120,7 @@ def dropout(
     name: str | None = None,
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Variable:
-    """Zero elements at random in training. The rest are scaled in testing, or "upscale_in_train"."""
+    """Zero elements at random in training, and make up for that in testing or at once."""
     layer = Layer("dropout", name)
     seed = seed or layer.main_program.random_seed or seed
     attrs = {"dropout_prob": dropout_prob, "dropout_implementation": dropout_implementation}

@@ -2,7 +2,29 @@ import numpy as np
 
 from tests.fluid.differential import declare
 
-SIGNATURES = ["initializer", "param_attr", "input", "data", "Executor", "Executor.run", "program_guard", "name_scope", "device_guard", "require_version", "unique_name.generate", "unique_name.guard", "unique_name.switch", "Program.clone", "Program.to_string", "Program.block", "Program._prune", "Program._create_block", "Variable.astype", "layer_helper.LayerHelper.create_parameter", "layer_helper.LayerHelper.append_bias_op"]
+SIGNATURES = [
+    "initializer",
+    "param_attr",
+    "input",
+    "data",
+    "Executor",
+    "Executor.run",
+    "program_guard",
+    "name_scope",
+    "device_guard",
+    "require_version",
+    "unique_name.generate",
+    "unique_name.guard",
+    "unique_name.switch",
+    "Program.clone",
+    "Program.to_string",
+    "Program.block",
+    "Program._prune",
+    "Program._create_block",
+    "Variable.astype",
+    "layer_helper.LayerHelper.create_parameter",
+    "layer_helper.LayerHelper.append_bias_op",
+]
 
 
 def arithmetic_with_numbers(fluid):
