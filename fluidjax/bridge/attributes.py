@@ -15,7 +15,7 @@ from fluidjax.values.ragged import Ragged
 from fluidjax.values.tagged import untag
 
 # Filled in by the bridge, not read from the op.
-INJECTED = frozenset({"rng", "paddle_version", "num_outputs", "sub_block"})
+INJECTED = frozenset({"rng", "paddle_version", "num_outputs", "in_place", "sub_block"})
 
 _LISTS = (collections.abc.Sequence, list, tuple)
 

@@ -177,7 +177,10 @@ def _read(op: OpNode, slot: str, index: int, inputs: Values, may_lack: bool = Fa
     node, value = op.inputs[slot][index], inputs.get((slot, index))
     if value is None and node is not None and not slot.startswith("@"):
         is_absent_result = node.producer is not None or GRAD in node.name
-        if not (may_lack and is_absent_result) and not node.is_array:
+        # A random op's own seed, and state that grows on the host, start as nothing.
+        starts_empty = definition_of(op).host or "startup_seed" in op.attrs
+        is_new_state = starts_empty and any(n.name == node.name for n in op.writes())
+        if not (may_lack and (is_absent_result or is_new_state)) and not node.is_array:
             raise describe_missing(node)
     return value
 
@@ -210,6 +213,9 @@ def _attributes(
         attributes["rng"] = context.stream.key(op)
     if "paddle_version" in wanted:
         attributes["paddle_version"] = context.paddle_version
+    if "in_place" in wanted:
+        written = {node.name for node in op.writes()}
+        attributes["in_place"] = {s for (s, _), n in _positions(op.inputs) if n.name in written}
     if "num_outputs" in wanted:
         attributes["num_outputs"] = len(op.outputs.get(definition.outputs[0].name, ()))
     if "sub_block" in wanted:

@@ -12,13 +12,20 @@ from fluidjax.errors import FluidError
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir.attributes import AttrType
-from fluidjax.ir.program import EMPTY, Block, Operator, Program, Variable, format_slots
+from fluidjax.ir.program import EMPTY, GRAD, Block, Operator, Program, Variable, format_slots
 
 # Slots that make explicit what Fluid leaves to its scopes. They all start with "@".
 READS = "@Reads"  # what a sub-block reads or may overwrite outside itself
 WRITES = "@Writes"  # what it writes there
-PREVIOUS = "@Previous"  # the tensor array that an op updates in place
+PREVIOUS = "@Previous"  # what an output held, for an op that updates it in place
 ATTRIBUTE = "@Attribute:"  # an attribute given as a variable
+
+# The ops that read one of their outputs without listing it as an input.
+_UPDATED = {
+    "write_to_array": "Out",
+    "fake_quantize_range_abs_max": "OutScales",
+    "moving_average_abs_max_scale": "OutScale",
+}
 
 
 @dataclasses.dataclass(eq=False)
@@ -139,8 +146,14 @@ class Graph:
             elif attr.type == AttrType.BLOCK and attr.name == "sub_block":
                 block = Graph(self.block.program.blocks[attr.block_idx])
                 inputs[READS], outputs[WRITES] = block.captures()
-        if op.type == "write_to_array":
-            inputs[PREVIOUS] = op.output_arg_names
+        if op.type in _UPDATED:
+            inputs[PREVIOUS] = outputs.get(_UPDATED[op.type], [])
+        if op.type == "pyramid_hash_grad":
+            # It updates its table without listing it as an output.
+            outputs["@Table"] = inputs["W"]
+        if op.type == "data_norm_grad":
+            # It lists the statistics as outputs too, but only its GPU kernel writes them.
+            outputs = {slot: names for slot, names in outputs.items() if slot.endswith(GRAD)}
         read = {slot: [self._read(name) for name in names] for slot, names in inputs.items()}
         mentioned = dict.fromkeys(name for names in outputs.values() for name in names)
         new = {name: self._write(name) for name in mentioned if name != EMPTY}
