@@ -125,8 +125,9 @@ def sigmoid_cross_entropy_with_logits(
     counted = jnp.trunc(label) != ignore_index
     loss = jax.nn.softplus(x) - x * label
     if weight is not None:
-        # Paddle weighs the whole gradient, but only the logarithmic term of the value.
-        loss = with_gradient_of(loss + (weight - 1) * jax.nn.softplus(-jnp.abs(x)), loss * weight)
+        # Paddle weighs only one term of the value, and another of the gradient.
+        extra = with_gradient_of(jax.nn.softplus(-jnp.abs(x)), jax.nn.softplus(x))
+        loss += (weight - 1) * extra
     loss = jnp.where(counted, loss, 0)
     return loss / jnp.maximum(counted.sum(), 1).astype(x.dtype) if normalize else loss
 

@@ -132,12 +132,21 @@ def _max_and_position(x: Array, windows: Sequence[Array], layout: str) -> tuple[
     return x, positions
 
 
+def _bins(
+    sizes: Sequence[int], ksize: Sequence[int], global_pooling: bool, adaptive: bool
+) -> Sequence[int]:
+    """Global pooling sets `ksize` to the input's size, which adaptive pooling reads as bins."""
+    if not adaptive:
+        return (1,) * len(sizes)
+    return sizes if global_pooling else ksize
+
+
 def _adaptive_pool(x: Array, kind: PoolingType, bins: Sequence[int], layout: str) -> Array:
     require_spatial(x, ksize=bins)
     if kind == "avg" and all(count == 1 for count in bins):
         return x.mean(spatial_axes(x, layout), keepdims=True)
     pairs = list(zip(spatial_shape(x, layout), bins, strict=True))
-    if all(isinstance(size, int) and size % count == 0 for size, count in pairs):
+    if all(size % count == 0 for size, count in pairs):
         tile, none = [size // count for size, count in pairs], ((0, 0),) * len(bins)
         if kind == "avg":
             return _average_pool(x, tile, tile, none, layout, none)
@@ -166,7 +175,8 @@ def pool(
     sizes = spatial_shape(x, data_format)
     ones, zeros = (1,) * len(sizes), (0,) * len(sizes)
     if global_pooling or adaptive:
-        return _adaptive_pool(x, pooling_type, ones if global_pooling else ksize, data_format)
+        bins = _bins(sizes, ksize, global_pooling, adaptive)
+        return _adaptive_pool(x, pooling_type, bins, data_format)
 
     strides = strides or ones
     require_spatial(x, ksize=ksize, strides=strides)
@@ -208,7 +218,7 @@ def max_pool_with_index(
     sizes = x.shape[2:]
     ones, zeros = (1,) * len(sizes), (0,) * len(sizes)
     if global_pooling or adaptive:
-        bins = ones if global_pooling else ksize
+        bins = _bins(sizes, ksize, global_pooling, adaptive)
         require_spatial(x, ksize=bins)
         windows = [_adaptive_windows(*pair)[0] for pair in zip(sizes, bins, strict=True)]
         return _max_and_position(x, windows, "NCHW")

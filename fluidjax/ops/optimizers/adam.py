@@ -10,6 +10,7 @@ from jax import Array
 from fluidjax.ops.optimizers.updates import apply_rule, precise, scalar, stored, unless
 from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.values import SparseRows
+from fluidjax.values.arrays import per_row
 
 # The versions in which LAMB began to correct its bias, and stopped adapting undecayed weights.
 LAMB_UNBIASED, LAMB_SELECTIVE = 2_001_000, 2_006_000
@@ -56,16 +57,17 @@ def adam(
     decay1, decay2, floor = (scalar(value, weights) for value in (beta1, beta2, epsilon))
     correction = jnp.sqrt(1 - scalar(used[1], weights))
     rate = scalar(rate, weights) * correction / (1 - scalar(used[0], weights))
-    if paddle_version >= PADDLE_2:
-        floor *= correction
+    corrected_floor = floor * correction if paddle_version >= PADDLE_2 else floor
+    if isinstance(grad, SparseRows) and not lazy_mode:
+        # Every row moves, but epsilon is corrected only in those of the batch.
+        floors = jnp.full(grad.height, floor).at[grad.rows].set(corrected_floor, mode="drop")
+        grad, corrected_floor = grad.to_dense(), per_row(floors, weights)
 
     def rule(grad: Array, weights: Array, mean: Array, square: Array) -> tuple[Array, ...]:
         mean = decay1 * mean + (1 - decay1) * grad
         square = decay2 * square + (1 - decay2) * grad * grad
-        return weights - rate * (mean / (jnp.sqrt(square) + floor)), mean, square
+        return weights - rate * (mean / (jnp.sqrt(square) + corrected_floor)), mean, square
 
-    if isinstance(grad, SparseRows) and not lazy_mode:
-        grad = grad.to_dense()
     weights, *moments = apply_rule(rule, grad, weights, mean, square)
     old = (param, master, mean, square, beta1_power, beta2_power)
     return unless(skip, (*stored(weights, param, master), *moments, *powers), old)

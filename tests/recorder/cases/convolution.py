@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.recorder import FLUID, PADDLE_2, Op, case
 
 
@@ -80,6 +82,4 @@ def transposes(draw):
     shared = {"Input": x, "Filter": kernel, "strides": [2, 3], "data_format": "NHWC"}
     yield Op("conv2d_transpose", output_size=[7, 11], **shared)
     yield Op("conv2d_transpose", output_padding=[1, 2], paddle=PADDLE_2, **shared)
-    yield Op(
-        "conv2d_transpose", output_size=draw.ints(2, high=2) + [6, 9], paddle=PADDLE_2, **shared
-    )
+    yield Op("conv2d_transpose", output_size=np.array([6, 10]), paddle=PADDLE_2, **shared)

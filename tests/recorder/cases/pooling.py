@@ -57,6 +57,9 @@ def tiles(draw):
 def adaptive(draw):
     options = {"pooling_type": "avg", "adaptive": True, "grad": "X"}
     yield Op("pool2d", X=draw.floats(2, 2, 5, 7), ksize=draw.shape(2, 2, 8), **options)
+    for paddle in (FLUID, PADDLE_2):
+        x = draw.floats(1, 1, 2, 3)
+        yield Op("pool2d", X=x, ksize=[1, 1], global_pooling=True, paddle=paddle, **options)
     x, bins = draw.floats(2, 4, 6, 2), np.array([2, 3])
     yield Op("pool2d", X=x, ksize=bins, data_format="NHWC", paddle=PADDLE_2, **options)
 
