@@ -1,5 +1,7 @@
 """What recordings cannot show of the detection ops: padding, sampling, scale and bad input."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from fluidjax.errors import OpError
 from fluidjax.ops import checks, registry
 from fluidjax.ops.detection import matching, nms, polygons, proposals, suppression, targets
+from fluidjax.ops.detection.boxes import box_coder, iou_similarity
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
@@ -60,6 +63,31 @@ def test_padding_of_boxes_reaches_neither_result_nor_gradient(op_type):
     rois = Ragged.from_lengths(boxes, [1, 2])
     for exact, padded in zip(run(x, rois), run(x, padded_with_nan(rois, 8)), strict=True):
         assert np.abs(exact).max() > 0
+        np.testing.assert_allclose(padded, exact, rtol=1e-5, atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("op_type", ROI_OPS)
+def test_no_boxes_give_no_rows(op_type):
+    boxes = np.zeros((0, 8 if "perspective" in op_type else 4), np.float32)
+    shifts = [np.zeros((0, 2, 2, 2), np.float32)] * ("deformable" in op_type)
+    pool = functools.partial(registry.definitions()[op_type].function, **ROI_OPS[op_type])
+    x, rois = np.ones((2, 8, 6, 7), np.float32), Ragged.from_lengths(boxes, [0, 0])
+    assert jax.tree.leaves(jax.jit(pool)(x, rois, *shifts))[0].shape[::2] == (0, 2)
+
+
+def test_matching_and_mining_compile_and_disregard_padding():
+    priors, losses = random_boxes(9, 1), np.linspace(0, 1, 27, dtype=np.float32).reshape(3, 9)
+
+    @jax.jit
+    def assign(truths):
+        overlap = truths.with_values(iou_similarity(truths.values, priors))
+        matches, similarity = matching.bipartite_match(overlap, match_type="per_prediction")
+        negatives, matches = matching.mine_hard_examples(losses, None, matches, similarity)
+        return matching.target_assign(box_coder(priors, None, truths), matches, negatives)
+
+    truths = Ragged.from_lengths(random_boxes(4, 1, seed=1), [3, 0, 1])
+    for exact, padded in zip(assign(truths), assign(padded_with_nan(truths, 8)), strict=True):
+        assert exact[0].any() and not exact[1].any()
         np.testing.assert_allclose(padded, exact, rtol=1e-5, atol=1e-6, equal_nan=False)
 
 

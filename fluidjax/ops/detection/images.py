@@ -18,8 +18,8 @@ Host: TypeAlias = NDArray[Any]
 
 def check_images(boxes: Ragged, images: int) -> None:
     """Fail unless `boxes` has one sequence for each image."""
-    count = boxes.offsets[-2][-1] if len(boxes.offsets) > 1 else boxes.count
-    count = boxes.num_sequences if count is None else count
+    real = boxes.offsets[-2][-1] if len(boxes.offsets) > 1 else boxes.count
+    count = boxes.num_sequences if real is None else real
     check(count == images, f"the boxes belong to {{}} images, but the batch has {images}", count)
 
 
@@ -54,7 +54,7 @@ def split_images(x: Any, counts: Host | None = None) -> list[Host]:
     """The rows of each image, on the host."""
     rows = np.asarray(values_of(x))
     if counts is not None:
-        offsets = Ragged.from_lengths(rows, counts.ravel()).offsets
+        offsets = Ragged.from_lengths(rows, counts.ravel().tolist()).offsets
     elif isinstance(x, Ragged) and x.offsets:
         offsets = x.offsets
     else:

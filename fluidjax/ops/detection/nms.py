@@ -10,7 +10,6 @@ from fluidjax.ops.detection.images import Host, join_images, split_images, zip_i
 from fluidjax.ops.detection.suppression import best_first, overlaps, suppress
 from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.values import Ragged
-from fluidjax.values.ragged import values_of
 
 VARYING = "the number of detections depends on the scores"
 
@@ -44,7 +43,8 @@ def multiclass_nms2(
     normalized: bool = True,
 ) -> tuple[Ragged, Ragged]:
     """Scores are [image, class, box] if classes share their boxes, and [box, class] otherwise."""
-    rows, shared = np.asarray(values_of(boxes)), scores.ndim == 3
+    rows = np.asarray(boxes.values if isinstance(boxes, Ragged) else boxes)
+    shared = scores.ndim == 3
     if rows.shape[:2] != (scores.shape[::2] if shared else scores.shape):
         raise ValueError(f"scores of shape {scores.shape} do not fit boxes of shape {rows.shape}")
     detections, indices, start = [], [], 0
@@ -179,7 +179,7 @@ def _merge_neighbours(boxes: Host, scores: Host, threshold: float, pixel: int) -
             head = index
 
 
-@op("locality_aware_nms", inputs="BBoxes Scores", host=VARYING)
+@op("locality_aware_nms", inputs="BBoxes Scores", host=VARYING, limits="one class")
 def locality_aware_nms(
     boxes: Host,
     scores: Host,

@@ -49,7 +49,8 @@ def interpolate(table: Array, taps: list[tuple[Array, Array]]) -> Array:
 
 def quotient(x: Array, divisor: float) -> Array:
     """A true division. XLA would multiply by the reciprocal, and so move a floor or a ceiling."""
-    return x / lax.optimization_barrier(jnp.full_like(x, divisor))
+    opaque: Array = lax.optimization_barrier(jnp.full_like(x, divisor))  # type: ignore[no-untyped-call]
+    return x / opaque
 
 
 def rounded(product: Array) -> Array:

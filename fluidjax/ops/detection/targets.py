@@ -126,8 +126,9 @@ def retinanet_target_assign(
     negative_overlap: float = 0.4,
 ) -> tuple[Ragged, ...]:
     images, thresholds = [], (positive_overlap, negative_overlap)
-    for boxes, classes, crowd, info in zip_images(truths, labels, crowds, im_info):
-        single, start = crowd.ravel() == 0, len(images) * len(anchors)
+    inputs = zip_images(truths, labels, crowds, im_info)
+    for image, (boxes, classes, crowd, info) in enumerate(inputs):
+        single, start = crowd.ravel() == 0, image * len(anchors)
         located, scored, *rest = _label_anchors(
             anchors, boxes[single] * info[2], classes.ravel()[single], thresholds
         )
@@ -216,7 +217,7 @@ def generate_proposal_labels(
 def _mask_within(box: Host, polygons: Sequence[Host], resolution: int) -> Host:
     scale = np.maximum(size(box, 0), 1)
     parts = [rasterize((points - box[:2]) * resolution / scale, resolution) for points in polygons]
-    return np.any(parts, axis=0).ravel()
+    return np.ravel(np.any(parts, axis=0))
 
 
 @op(

@@ -70,7 +70,12 @@ def _cross_entropy(logits: Array, targets: Array | float) -> Array:
     return jax.nn.softplus(logits) - logits * targets
 
 
-@op("yolov3_loss", inputs="X GTBox GTLabel GTScore?", outputs="Loss ObjectnessMask GTMatchMask")
+@op(
+    "yolov3_loss",
+    inputs="X GTBox GTLabel GTScore?",
+    outputs="Loss ObjectnessMask GTMatchMask",
+    limits="square feature maps",
+)
 def yolov3_loss(
     x: Array,
     truths: Array,

@@ -34,7 +34,12 @@ def roi_align(draw):
     offsets = np.cumsum([0, *COUNTS])
     yield pooling(draw, "roi_align", FLUID, sampling_ratio=-1, whole=draw.bool())
     yield pooling(draw, "roi_align", FLUID, sampling_ratio=2, RoisLod=offsets)
-    yield pooling(draw, "roi_align", PADDLE_2, sampling_ratio=draw.choice(0, 3), aligned=True)
+    # Paddle's CPU gradient widens an aligned box to one pixel, as its forward pass does not.
+    aligned = {"aligned": True, "sampling_ratio": draw.choice(0, 3)}
+    yield pooling(
+        draw, "roi_align", PADDLE_2, ROIs=rois(draw) + np.float32([0, 0, 2, 2]), **aligned
+    )
+    yield pooling(draw, "roi_align", PADDLE_2, ROIs=rois(draw) / 8, grad="", **aligned)
 
 
 @case
