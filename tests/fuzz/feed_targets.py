@@ -27,7 +27,9 @@ def text(content):
     with saved(content) as path:
         batches = [plain(b) for b in data.create_feed(desc(STREAM, *SLOTS, batch_size=1), path)]
     bom = b"\xef\xbb\xbf"
-    lines = [line.removeprefix(bom).split() for line in re.split(b"[\r\n]", content.removeprefix(bom))]
+    lines = [
+        line.removeprefix(bom).split() for line in re.split(b"[\r\n]", content.removeprefix(bom))
+    ]
     for batch, tokens in zip(batches, map(iter, filter(None, lines)), strict=True):
         for name, (values,) in batch.items():
             given = [next(tokens) for _ in range(int(next(tokens)))]
@@ -36,7 +38,9 @@ def text(content):
                 expected = [float(token) for token in given]
                 np.testing.assert_allclose(values, expected, rtol=2**-23, atol=2**-149)
             else:
-                assert [value % 2**64 for value in values] == [int(token) % 2**64 for token in given]
+                assert [value % 2**64 for value in values] == [
+                    int(token) % 2**64 for token in given
+                ]
 
 
 def prefixed_text(content):
@@ -66,7 +70,10 @@ _RECORD = struct.pack("<H2Q Hf H2Q2f", 2, 5, 6, 1, 9, 4, 2, 2, 1, 2)
 _DESCS = ["queue_basic", "memory_dense_shapes", "box_join_two_page_views"]
 
 TARGETS = {
-    "text": (text, [(FIXTURES / f"queue_{n}/part-0.txt").read_bytes() for n in ("basic", "whitespace")]),
+    "text": (
+        text,
+        [(FIXTURES / f"queue_{n}/part-0.txt").read_bytes() for n in ("basic", "whitespace")],
+    ),
     "prefixed_text": (prefixed_text, [b"1 a 1 %s 2 1 2 1 7 2 0 1e-3\n" % _LOGKEY * 2]),
     "binary": (binary, [_RECORD * 2, _RECORD * 4]),
     "desc": (desc_text, [(FIXTURES / name / "desc.prototxt").read_bytes() for name in _DESCS]),

@@ -5,7 +5,7 @@ import pytest
 from fluidjax.errors import FluidError
 from tests.fuzz.feed_targets import TARGETS
 
-PIECES = [*(bytes([byte]) for byte in b"0129 \t\r\n-+.eE\0\xff{}\":"), b"", b"9" * 20, b"nan"]
+PIECES = [*(bytes([byte]) for byte in b'0129 \t\r\n-+.eE\0\xff{}":'), b"", b"9" * 20, b"nan"]
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -17,8 +17,11 @@ from fluidjax.fluid.io.variables import (
     save_persistables,
     save_vars,
 )
+from fluidjax.fluid.reader import DataLoader, PyReader
 
 __all__ = [
+    "DataLoader",
+    "PyReader",
     "get_parameter_value",
     "get_parameter_value_by_name",
     "get_program_parameter",

@@ -1,0 +1,1 @@
+"""What Fluid shipped as experimental."""

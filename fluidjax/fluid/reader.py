@@ -1,0 +1,178 @@
+"""DataLoader and PyReader: batches from a Python generator or a dataset, read ahead on a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from fluidjax.data.background import Background, closing
+from fluidjax.errors import FluidError
+from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups
+from fluidjax.fluid.dataset import DatasetBase
+from fluidjax.fluid.framework import default_main_program
+from fluidjax.fluid.layers.io import add_read_op, add_reader
+from fluidjax.fluid.reader_queue import ReaderQueue
+from fluidjax.ir import Variable
+from fluidjax.runtime.tensor import LoDTensor
+from fluidjax.values import Ragged
+
+__all__ = ["DataLoader", "PyReader"]
+
+
+class DataLoader:
+    """Makes loaders. Each step of one is a list, with a feed for each of its places."""
+
+    @staticmethod
+    def from_generator(
+        feed_list: Sequence[Variable] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+        use_multiprocess: bool = False,
+        drop_last: bool = True,
+    ) -> GeneratorLoader:
+        """A loader that runs a generator `capacity` batches ahead.
+
+        Args:
+            iterable: If false, the program reads for itself, between `start` and `reset`.
+            return_list: Whether a feed is a list in the order of `feed_list`, rather than a dict.
+            drop_last: Whether to leave out a last step that has no batch for some place.
+        """
+        return GeneratorLoader(
+            feed_list, capacity, use_double_buffer, iterable, return_list, drop_last
+        )
+
+    @staticmethod
+    def from_dataset(dataset: DatasetBase, places: Any, drop_last: bool = True) -> DatasetLoader:
+        """A loader of a dataset's batches. `drop_last` leaves out short batches and steps."""
+        return DatasetLoader(dataset, places, drop_last)
+
+
+class _Loader:
+    def __call__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        raise NotImplementedError
+
+
+class GeneratorLoader(_Loader):
+    def __init__(
+        self,
+        feed_list: Sequence[Variable] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+        drop_last: bool = True,
+    ) -> None:
+        if not feed_list:
+            raise FeedValueError("a loader needs a feed_list")
+        self.queue, self.iterable = ReaderQueue(feed_list, capacity), iterable
+        self._return_list, self._drop_last, self._num_places = return_list, drop_last, 1
+        if not iterable:
+            block = default_main_program().current_block()
+            add_read_op(add_reader(self.queue, block, None, use_double_buffer), feed_list)
+
+    def set_sample_generator(
+        self, reader: Reader, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> Self:
+        """Take single samples, and batch them."""
+        return self.set_sample_list_generator(
+            lambda: in_groups(reader(), batch_size, drop_last), places
+        )
+
+    def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:
+        """Take lists of samples."""
+        self._set_places(places)
+        self.queue.set_sample_lists(reader)
+        return self
+
+    def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
+        """Take batches: an array or a LoDTensor for each variable."""
+        self._set_places(places)
+        self.queue.set_batches(reader)
+        return self
+
+    def start(self) -> None:
+        self._require_iterable(False)
+        self.queue.start()
+
+    def reset(self) -> None:
+        self._require_iterable(False)
+        self.queue.reset()
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        self._require_iterable(True)
+        return in_groups(self._feeds(self.queue.read_ahead()), self._num_places, self._drop_last)
+
+    def _feeds(self, batches: Background[list[LoDTensor]]) -> Iterator[Any]:
+        names = [variable.name for variable in self.queue.variables]
+        with closing(batches):
+            for batch in batches:
+                yield batch if self._return_list else dict(zip(names, batch, strict=True))
+
+    def _set_places(self, places: Any) -> None:
+        if self.iterable:
+            self._num_places = _count_places(places)
+
+    def _require_iterable(self, iterable: bool) -> None:
+        if self.iterable != iterable:
+            use = "iterate over it" if self.iterable else "use start() and reset()"
+            raise FluidError(f"the loader was made with iterable={self.iterable}, so {use}")
+
+
+class PyReader(GeneratorLoader):
+    """The older name of `DataLoader.from_generator`."""
+
+    decorate_sample_generator = GeneratorLoader.set_sample_generator
+    decorate_sample_list_generator = GeneratorLoader.set_sample_list_generator
+    decorate_batch_generator = GeneratorLoader.set_batch_generator
+
+
+class DatasetLoader(_Loader):
+    def __init__(self, dataset: DatasetBase, places: Any, drop_last: bool) -> None:
+        if not isinstance(dataset, DatasetBase):
+            raise FeedValueError(f"expected a dataset from DatasetFactory, not {dataset!r}")
+        self._dataset, self._num_places, self._drop_last = dataset, _count_places(places), drop_last
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        feed = self._dataset._feed_for_pass(drop_last=self._drop_last)
+        slots = {slot.name for slot in feed.desc.multi_slot_desc.slots}
+
+        def as_tensors(batch: dict[str, Any]) -> dict[str, Any]:
+            size = _batch_size(batch)
+            return {name: _as_tensor(x, name in slots, size) for name, x in batch.items()}
+
+        return in_groups(feed.batches(transform=as_tensors), self._num_places, self._drop_last)
+
+
+class _DenseSlot(LoDTensor):
+    """Shows the LoD that Fluid leaves on a dense slot. It counts values, so ops never get it."""
+
+    __slots__ = ()
+
+    def load(self, name: str) -> Any:
+        return self.data
+
+
+def _as_tensor(value: Any, is_slot: bool, instances: int) -> LoDTensor:
+    if not is_slot or not isinstance(value, np.ndarray):
+        return LoDTensor.holding(value)
+    tensor = _DenseSlot.holding(value)
+    tensor.offsets = [np.linspace(0, value.size, instances + 1, dtype=int).tolist()]
+    return tensor
+
+
+def _batch_size(batch: dict[str, Any]) -> int:
+    values: Iterable[Any] = batch.values()
+    return min(x.num_sequences if isinstance(x, Ragged) else len(x) for x in values)
+
+
+def _count_places(places: Any) -> int:
+    if places is None:
+        raise FeedValueError("an iterable loader needs places, such as fluid.cpu_places(1)")
+    return len(places) if isinstance(places, list | tuple) else 1
