@@ -21,6 +21,7 @@ class Plan:
     Args:
         donated: For each input that may be overwritten, the target that takes its place. Only the
             last segment overwrites anything, so that a failure before it loses nothing.
+        on_host: Ops to keep out of XLA besides those that need it, with the reason.
     """
 
     def __init__(
@@ -30,11 +31,13 @@ class Plan:
         target: Target,
         donated: Mapping[VarNode, VarNode] | None = None,
         *,
+        on_host: Mapping[OpNode, str] | None = None,
         parent: Plan | None = None,
     ) -> None:
         self._targets, self._target, self._donated = targets, target, donated or {}
         self._churn: Churn = parent._churn if parent else Churn()
         self._on_host = {op: reason for op in ops if (reason := host_reason(op))}
+        self._on_host |= on_host or {}
         if parent is not None:
             growing = (op for op in ops if any(node.is_array for node in op.reads()))
             self._on_host = dict.fromkeys(growing, "its tensor array grows") | self._on_host

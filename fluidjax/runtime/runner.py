@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.interpreter import Context, Environment, has_effects, is_random
+from fluidjax.bridge.interpreter import Context, Environment, definition_of, has_effects, is_random
 from fluidjax.bridge.partition import Segment, host_reason
 from fluidjax.bridge.random import Stream
 from fluidjax.ir import OpNode, VarNode
@@ -25,15 +25,18 @@ class Runner:
 
     def __init__(self, computation: Computation, device: Any, options: Options) -> None:
         self.computation = computation
-        optimize(computation, device.platform, options)
         state, updates = computation.state, computation.updates
         weights = {node for name, node in state.items() if node.persistable and name not in updates}
+        optimize(computation, device.platform, options, weights)
         once, self._folded, ops = fold_constants(
             computation.ops, computation.targets, weights if options.optimize else (), _can_fold
         )
         target = Target(device, options, {*state.values(), *self._folded})
         self._weights = free_variables(once)
-        self._prologue = Plan(once, self._folded, target)
+        # NumPy finishes this work sooner than XLA would compile it.
+        in_numpy = {op: "it runs once" for op in once if definition_of(op).folds}
+        self._prologue = Plan(once, self._folded, Target(device, options, ()), on_host=in_numpy)
+        self._device = device
         self._remembered: tuple[list[Any], Environment] | None = None
         fetched = set(computation.fetches)
         donated = {
@@ -75,8 +78,10 @@ class Runner:
     def _constants(self, env: Environment, context: Context) -> Environment:
         weights, remembered = [env[node] for node in self._weights], self._remembered
         if remembered is None or not all(map(operator.is_, weights, remembered[0])):
-            self._prologue.run(env, context)
-            remembered = self._remembered = weights, {node: env.get(node) for node in self._folded}
+            folded = dict(zip(self._weights, weights, strict=True))
+            self._prologue.run(folded, context)
+            placed = {node: jax.device_put(folded.pop(node), self._device) for node in self._folded}
+            remembered = self._remembered = weights, placed
         return remembered[1]
 
 
