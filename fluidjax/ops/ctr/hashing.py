@@ -6,12 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fluidjax.ops.checks import check
+from fluidjax.ops.checks import check, update_rows
 from fluidjax.ops.ctr.digests import murmur3, require_64_bits, xxh32, xxh64
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.rows import ROW_WISE, align
 from fluidjax.ops.sequence.segments import (
     column,
+    dense_like,
+    keep,
+    offsets_of,
     relaid,
     select_rows,
     shifted,
@@ -85,7 +88,25 @@ def _grams(x: Ragged, longest: int) -> Grams:
     return Grams(select_rows(places, position + kind + 2 <= length), words)
 
 
-@op("pyramid_hash", inputs="X W WhiteList? BlackList?", ignores="lr distribute_update_vars")
+def _places(grams: Grams, kept: Array, num_emb: int, rand_len: int, space_len: int) -> Ragged:
+    """Where in the table each kept n-gram's embedding is. A sequence with none gets a row of -1."""
+    chosen = select_rows(grams.places, kept)
+    seeds = np.arange(0, num_emb, rand_len)
+    runs = jnp.concatenate([xxh32(w[:, None], seeds) % np.uint32(space_len) for w in grams.words])
+    capacity = chosen.capacity + chosen.num_sequences
+    out = relaid(chosen, jnp.maximum(chosen.lengths, 1), capacity, max(chosen.bounds[-1], 1))
+    starts = take(runs, take(chosen.values, spread(out, chosen.starts) + out.positions))
+    places = (starts[:, :, None] + np.arange(rand_len)).reshape(out.capacity, num_emb)
+    return out.with_values(keep(spread(out, chosen.lengths > 0), places.astype(int), -1))
+
+
+@op(
+    "pyramid_hash",
+    inputs="X W WhiteList? BlackList?",
+    outputs="Out DropPos X_Temp_Out",
+    ignores="lr distribute_update_vars",
+    limits="DropPos has just a row per n-gram, without Fluid's uninitialised rows after them.",
+)
 def pyramid_hash(
     x: Ragged,
     table: Array,
@@ -102,33 +123,57 @@ def pyramid_hash(
     white_list_len: int = 0,
     black_list_len: int = 0,
     seed: int = 0,
-) -> Ragged:
+) -> tuple[Ragged, Ragged, Ragged | Array]:
     """Embed each n-gram as `num_emb / rand_len` runs of the table, each placed by a hash."""
     if min(rand_len, space_len) < 1 or num_emb % rand_len or table.size != space_len + rand_len:
         raise ValueError("rand_len must divide num_emb, and W have space_len + rand_len elements")
     if pyramid_layer < 2:
         raise ValueError(f"pyramid_layer must be 2 or more, not {pyramid_layer}")
-    grams, words = _grams(x, pyramid_layer)
+    grams = _grams(x, pyramid_layer)
 
     def listed(stored: Array | None, name: str) -> Array:
-        found = jnp.concatenate([_in_bloom_filter(stored, w, name) for w in words])
-        return take(found, grams.values)
+        found = jnp.concatenate([_in_bloom_filter(stored, words, name) for words in grams.words])
+        return take(found, grams.places.values)
 
+    kept = grams.places.mask
     if use_filter and white_list_len:
-        grams = select_rows(grams, listed(white_list, "WhiteList"))
+        kept &= listed(white_list, "WhiteList")
     if use_filter and black_list_len:
-        grams = select_rows(grams, ~listed(black_list, "BlackList"))
+        kept &= ~listed(black_list, "BlackList")
     if is_training:
-        grams = select_rows(grams, jnp.asarray(_rand_r(seed, grams.capacity) >= drop_out_percent))
+        survives = jnp.asarray(_rand_r(seed, len(kept)) >= drop_out_percent)
+        kept &= take(survives, offsets_of(kept)[:-1])
 
-    seeds = np.arange(0, num_emb, rand_len)
-    runs = jnp.concatenate([xxh32(w[:, None], seeds) % np.uint32(space_len) for w in words])
-    # A sequence with no n-gram left gets one row of zeros.
-    lengths = jnp.maximum(grams.lengths, 1)
-    out = relaid(x, lengths, grams.capacity + x.num_sequences, max(grams.bounds[-1], 1))
-    real = spread(out, grams.lengths > 0)
-    starts = take(runs, take(grams.values, spread(out, grams.starts) + out.positions, real))
-    places = (starts[:, :, None] + np.arange(rand_len)).reshape(out.capacity, num_emb)
-    embedded = take(table.reshape(-1), places, real[:, None])
-    scaled = not is_training and table.dtype != np.int8
-    return out.with_values(embedded * drop_out_percent if scaled else embedded)
+    places = _places(grams, kept, num_emb, rand_len, space_len)
+    out = take(table.reshape(-1), places.values, places.values >= 0)
+    if not is_training and table.dtype != np.int8:
+        out *= drop_out_percent
+    flags = grams.places.with_values(kept.astype(np.int32)[:, None])
+    return places.with_values(out), flags, dense_like(x, x.values.astype(np.float32))
+
+
+@op(
+    "pyramid_hash_grad",
+    inputs="X W DropPos Out@GRAD",
+    outputs="@Table X@GRAD",
+    ignores="X_Temp_Out drop_out_percent is_training use_filter white_list_len black_list_len "
+    "distribute_update_vars",
+)
+def pyramid_hash_grad(
+    x: Ragged,
+    table: Array,
+    flags: Ragged,
+    grad: Ragged | Array,
+    *,
+    num_emb: int = 0,
+    space_len: int = 0,
+    pyramid_layer: int = 2,
+    rand_len: int = 0,
+    lr: float = 0.0,
+) -> tuple[Array, Ragged]:
+    """No optimizer sees the table: this op takes a step of descent on it, at a rate of its own."""
+    grams = _grams(x, pyramid_layer)
+    places = _places(grams, align(flags, grams.places)[:, 0] != 0, num_emb, rand_len, space_len)
+    rows = jnp.where(places.values >= 0, places.values, len(table)).ravel()
+    steps = -lr * align(grad, places).reshape(-1, 1)
+    return update_rows(table, rows, steps, add=True), x.with_values(jnp.zeros_like(x.values))

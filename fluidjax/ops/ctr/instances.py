@@ -19,6 +19,7 @@ from fluidjax.ops.sequence.segments import (
     keep,
     laid_out,
     linear,
+    numbers,
     one_per_sequence,
     one_row_sequences,
     paired,
@@ -78,7 +79,7 @@ def filter_by_instag(
         instances = one_row_sequences(as_rows(instances))
     if not isinstance(instances, Ragged) or not instances.offsets:
         raise ValueError("is_lod is set, but Ins has no LoD")
-    x, filters = paired(instances, tags, "Ins"), column(as_rows(wanted), "Filter_tag")
+    x, filters = paired(instances, tags, "Ins"), numbers(wanted, "Filter_tag")
     matches = (column(tags, "Ins_tag").values[:, None] == filters.values) & filters.mask
     chosen = sequence_sum(tags, matches.sum(axis=1)) > 0
     (order,) = jnp.nonzero(chosen, size=max(x.num_sequences, 1))

@@ -1,14 +1,13 @@
 """Ops that give each row a context: its neighbours, an image's patch, or its sequence's data."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rnn.gates import Activation, activate
 from fluidjax.ops.sequence.segments import (
@@ -16,7 +15,6 @@ from fluidjax.ops.sequence.segments import (
     keep,
     linear,
     one_per_sequence,
-    select_rows,
     shifted,
     spread,
     take,
@@ -92,7 +90,7 @@ def row_conv(x: Ragged | Array, filter: Array) -> Ragged | Array:
     return rows.with_values(out) if rows is x else dense_like(x, out.reshape(values_of(x).shape))
 
 
-@op("im2sequence", inputs="X Y?")
+@op("im2sequence", inputs="X Y?", limits="With Y, whose values size the result, it leaves XLA.")
 def im2sequence(
     x: Array,
     real_sizes: Array | None = None,
@@ -102,27 +100,23 @@ def im2sequence(
     paddings: Sequence[int] = (0, 0, 0, 0),
     out_stride: Sequence[int] = (1, 1),
 ) -> Ragged:
-    """A sequence of patches per image, from a corner of `real_sizes / out_stride` if given."""
+    """A sequence of patches per image. `real_sizes / out_stride` crops or extends each one."""
+    batch, channels, *size = x.shape
+    sizes = np.array([size])
+    if real_sizes is not None and batch > 1:  # Fluid takes a lone image whole.
+        sizes = -(-np.asarray(real_sizes).astype(int).reshape(batch, 2) // out_stride)
+    counts = (sizes + paddings[:2] + paddings[2:] - kernels) // strides + 1
+    if counts.min() < 1:
+        raise ValueError(f"the kernel {list(kernels)} is larger than a padded image")
 
-    def patches_along(axis: int, size: Any) -> Any:
-        return (size + paddings[axis] + paddings[axis + 2] - kernels[axis]) // strides[axis] + 1
-
-    def pixels(axis: int, patches: int) -> np.ndarray:
-        return np.arange(patches)[:, None] * strides[axis] + np.arange(kernels[axis])
-
-    batch, channels, height, width = x.shape
-    down, across = patches_along(0, height), patches_along(1, width)
-    if min(down, across) < 1:
-        raise ValueError(f"the kernel {list(kernels)} is larger than the padded image")
-    padded = jnp.pad(x, [(0, 0), (0, 0), paddings[0::2], paddings[1::2]])
-    windows = padded[:, :, pixels(0, down)][..., pixels(1, across)]
-    patch = channels * kernels[0] * kernels[1]
-    out = unpad(windows.transpose(0, 2, 4, 1, 3, 5).reshape(batch, down * across, patch))
-    if real_sizes is None or batch == 1:  # Fluid takes a lone image whole.
-        return out
-    sizes = -(-real_sizes.reshape(batch, 2).astype(np.int32) // np.asarray(out_stride, np.int32))
-    rows, columns = patches_along(0, sizes[:, 0]), patches_along(1, sizes[:, 1])
-    message = f"Y asks for {{}} by {{}} patches, but the image has {down} by {across}"
-    check((rows <= down) & (columns <= across), message, rows, columns)
-    row, column = jnp.divmod(out.positions, across)
-    return select_rows(out, (row < spread(out, rows)) & (column < spread(out, columns)))
+    down, across = counts.max(axis=0).tolist()
+    rows = np.arange(down)[:, None] * strides[0] + np.arange(kernels[0])
+    columns = np.arange(across)[:, None] * strides[1] + np.arange(kernels[1])
+    below, right = np.maximum(sizes.max(axis=0) - size, 0) + paddings[2:]
+    padded = jnp.pad(x, [(0, 0), (0, 0), (paddings[0], below), (paddings[1], right)])
+    windows = padded[:, :, rows][..., columns].transpose(0, 2, 4, 1, 3, 5)
+    patches = windows.reshape(batch, down, across, channels * kernels[0] * kernels[1])
+    if len(counts) == 1:
+        return unpad(patches.reshape(batch, down * across, patches.shape[-1]))
+    used = (np.indices((down, across)) < counts[:, :, None, None]).all(axis=1)
+    return Ragged.from_lengths(patches[used], counts.prod(axis=1).tolist())

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.registry import op
@@ -18,6 +18,7 @@ from fluidjax.ops.sequence.segments import (
     entries,
     keep,
     laid_out,
+    numbers,
     one_per_sequence,
     pad,
     paired,
@@ -87,8 +88,8 @@ def sequence_reverse(x: Ragged) -> Ragged:
 
 @op("sequence_slice", inputs="X Offset Length")
 def sequence_slice(x: Ragged, offset: Ragged | Array, length: Ragged | Array) -> Ragged:
-    skip = one_per_sequence(column(as_rows(offset), "Offset"), x, "Offset")
-    size = one_per_sequence(column(as_rows(length), "Length"), x, "Length")
+    skip = one_per_sequence(numbers(offset, "Offset"), x, "Offset")
+    size = one_per_sequence(numbers(length, "Length"), x, "Length")
     check((skip >= 0) & (size >= 0), "a slice has the offset {} and the length {}", skip, size)
     message = "a slice ends at {}, but its sequence has {} rows"
     check(skip + size <= x.lengths, message, skip + size, x.lengths)
@@ -127,7 +128,7 @@ def sequence_scatter(x: Ragged | Array, ids: Ragged, updates: Ragged | Array) ->
     if isinstance(updates, Ragged) and updates.offsets:
         added = same_sequences(column(updates, "Updates"), ids, "Updates")
     else:
-        added = align(column(as_rows(updates), "Updates"), ids)
+        added = align(numbers(updates, "Updates"), ids)
     table = jnp.reshape(rows, (rows.shape[0], -1))
     check_index(ids.values, table.shape[1], "the index", unless=~ids.mask)
     table = table.at[ids.sequence_ids, ids.values].add(added, mode="drop")
@@ -142,7 +143,7 @@ def sequence_pad(
         padded_length = int(x.lengths.max(initial=0))
     message = f"a sequence of length {{}} does not fit a padded_length of {padded_length}"
     check(x.lengths <= padded_length, message, x.lengths)
-    fill = pad_value.reshape(() if pad_value.size == 1 else x.values.shape[1:])
+    fill = lax.stop_gradient(pad_value).reshape(() if pad_value.size == 1 else x.values.shape[1:])
     rows, lengths = entries(x), jnp.asarray(x.lengths).astype(int)
     return dense_like(rows, pad(x, padded_length, fill)), dense_like(rows, lengths)
 

@@ -77,7 +77,7 @@ def sequence_pool(
     return out, dense_like(entries(x), keep(x.lengths > 0, rows, -1))
 
 
-@op("sequence_softmax")
+@op("sequence_softmax", ignores="data_format")
 def sequence_softmax(x: Ragged) -> Ragged:
     scores = column(x, "X").masked()
     peaks = jax.ops.segment_max(lax.stop_gradient(scores), x.sequence_ids, x.num_sequences)

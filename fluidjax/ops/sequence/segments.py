@@ -51,6 +51,11 @@ def column(x: Ragged, name: str) -> Ragged:
     return x.with_values(x.values.reshape(x.capacity))
 
 
+def numbers(x: Ragged | Array, name: str) -> Ragged:
+    """An input that is a list of numbers, whatever its shape, as rows."""
+    return as_rows(column(x, name) if isinstance(x, Ragged) else x.reshape(-1))
+
+
 def entries(x: Ragged, level: int = -1) -> Ragged:
     """The lengths at one level, as rows. Entries that only pad the level are padding here too."""
     level %= len(x.offsets)
@@ -178,7 +183,7 @@ def unpad(x: Ragged | Array, lengths: Ragged | Array | None = None, name: str = 
     whole = laid_out(rows.with_values(full), size * steps, steps)
     if lengths is None:
         return whole.with_values(flat if rows.count is None else keep(whole.mask, flat))
-    sizes = one_per_sequence(column(as_rows(lengths), name), whole, name)
+    sizes = one_per_sequence(numbers(lengths, name), whole, name)
     message = f"{name} holds {{}}, which is outside the range [0, {steps}]"
     check((sizes >= 0) & (sizes <= steps), message, sizes)
     cut = relaid(whole, jnp.clip(sizes, 0, steps), size * steps, steps)
