@@ -6,29 +6,40 @@ The op is traced at two sizes. An output dimension that differs between them var
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from fluidjax.bridge.attributes import override_value, static_attributes
 from fluidjax.bridge.cuts import NOT_KNOWN
 from fluidjax.errors import OpError, UnsupportedError
+from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Operator
 from fluidjax.ops import checks
 from fluidjax.ops.calling import NeedsExactRows, call
 from fluidjax.ops.registry import OpDef, definitions
-from fluidjax.values import Ragged
-from fluidjax.values.tagged import StrayLoD, Tagged
+from fluidjax.values import Ragged, SparseRows
+from fluidjax.values.tagged import Tagged
 
 Shape: TypeAlias = tuple[int, ...]
+# The size of each unknown: an axis, in whichever inputs it varies, or the number of sequences.
+Sizes: TypeAlias = dict[int, int]
+_SEQUENCES = -1
+
+# What an op raises when its inputs do not suit it.
+MISFITS = (ValueError, TypeError, IndexError, OpError)
 
 # Every number up to 8 divides these, as ops that split an axis need.
-_SIZES = (840, 1680)
+_TRIAL_SIZES = (840, 1680)
+_ATTEMPTS = 200
+_MAX_RANK = 9
 _ANSWERS_KEPT = 4096
 
 
@@ -39,12 +50,13 @@ class Spec:
     shape: Shape
     dtype: Any
     lod_level: int = 0
+    kind: int = Kind.LOD_TENSOR
 
     def with_shape(self, shape: Sequence[int]) -> Spec:
         return Spec(tuple(shape), self.dtype, self.lod_level)
 
     def with_lod(self, lod_level: int) -> Spec:
-        return Spec(self.shape, self.dtype, lod_level)
+        return dataclasses.replace(self, lod_level=lod_level)
 
 
 Answer: TypeAlias = Mapping[str, Any]  # for an output slot, its Spec or a list of them
@@ -66,7 +78,7 @@ class Query:
         def spec(name: str) -> Spec:
             if (variable := op.block.find_var(name)) is None:
                 return Spec((), None)
-            return Spec(variable.shape, variable.numpy_dtype, variable.lod_level)
+            return Spec(variable.shape, variable.numpy_dtype, variable.lod_level, variable.kind)
 
         return cls(
             op.type,
@@ -83,6 +95,11 @@ class Query:
     def __getitem__(self, slot: str) -> Spec:
         return self.inputs[slot][0]
 
+    def changed(self, without: str = "", **attrs: Any) -> Query:
+        """The same op without some inputs, or with other attributes."""
+        inputs = {slot: x for slot, x in self.inputs.items() if slot not in without.split()}
+        return dataclasses.replace(self, inputs=inputs, attrs={**self.attrs, **attrs})
+
     @property
     def specs(self) -> list[Spec]:
         return [spec for specs in self.inputs.values() for spec in specs]
@@ -97,7 +114,8 @@ _answers: dict[str, Answer] = {}
 
 def probe(query: Query) -> Answer:
     """The specs of the outputs; none if the op cannot be traced."""
-    if not query.is_complete or query.type not in definitions():
+    tensors = all(spec.kind in (Kind.LOD_TENSOR, Kind.SELECTED_ROWS) for spec in query.specs)
+    if not (tensors and query.is_complete and query.type in definitions()):
         return {}
     key = repr(query)
     if key not in _answers:
@@ -111,67 +129,58 @@ def probe(query: Query) -> Answer:
 
 
 def _probe(query: Query, definition: OpDef) -> Answer:
-    varies = any(-1 in spec.shape or spec.lod_level for spec in query.specs)
+    unknowns = {axis for spec in query.specs for axis, dim in enumerate(spec.shape) if dim < 0}
+    if any(Ragged in types for types in definition.input_types):
+        unknowns.add(_SEQUENCES)
     overridden = any(s.name in query for slots in definition.overrides.values() for s in slots)
-    try:
-        first = _trace(query, definition, _filling(_SIZES[0]), 1)
-        if not varies and not overridden:
+    failures = []
+
+    def attempt(trial: int, pinned: Sizes) -> Answer | None:
+        sizes = dict.fromkeys(unknowns, _TRIAL_SIZES[trial]) | pinned
+        try:
+            return _trace(query, definition, sizes, trial + 1)
+        except NOT_KNOWN:
+            raise
+        except MISFITS as error:
+            failures.append(error)
+            return None
+
+    for pinned in itertools.islice(_assumptions(query, sorted(unknowns)), _ATTEMPTS):
+        if (first := attempt(0, pinned)) is None:
+            continue
+        if not unknowns and not overridden:
             return first
-        return _merged(first, _trace(query, definition, _filling(_SIZES[1]), 2))
-    except NOT_KNOWN:
-        raise
-    except (ValueError, TypeError, IndexError, OpError) as error:
-        # A varying dimension may have to match a fixed one, which only a run can check.
-        for size, fill in _constrained_fillings(query) if varies else ():
-            try:
-                answer = _trace(query, definition, fill, 1)
-            except (ValueError, TypeError, IndexError, OpError):
-                continue
-            return jax.tree.map(lambda spec, size=size: _forgetting(spec, size), answer)
-        raise type(error)(_without_trial_sizes(str(error)) if varies else error) from None
+        # A size that had to be pinned may only have to be a multiple of something.
+        doubled = {unknown: 2 * size for unknown, size in pinned.items()}
+        second = attempt(1, doubled) or attempt(1, pinned)
+        return {} if second is None else jax.tree.map(_merged, first, second)
+    raise ValueError(re.sub(rf"\b{_TRIAL_SIZES[0]}\b", "-1", str(failures[0])))
 
 
-def _without_trial_sizes(message: str) -> str:
-    return re.sub(rf"\b({_SIZES[0]}|{_SIZES[1]})\b", "-1", message)
+def _assumptions(query: Query, unknowns: Sequence[int]) -> Iterator[Sizes]:
+    """Sizes to which some unknowns may be tied by fixed dimensions or attributes, fewest first."""
+    yield {}
+    numbers = {1, *(dim for spec in query.specs for dim in spec.shape)}
+    for value in query.attrs.values():
+        items = value if isinstance(value, list) else [value]
+        if len(items) <= _MAX_RANK and all(type(item) is int for item in items):
+            numbers |= {*items, sum(items)}
+    candidates = sorted((number for number in numbers if 0 < number < 2**20), reverse=True)
+    yield from ({unknown: size} for unknown in unknowns for size in candidates)
+    for spec in query.specs:
+        yield {axis: dim for axis, dim in enumerate(spec.shape) if dim > 0 and axis in unknowns}
+    yield from (dict.fromkeys(unknowns, size) for size in candidates)
+    for pair in itertools.combinations(unknowns, 2):
+        for sizes in itertools.product(candidates, repeat=2):
+            yield dict(zip(pair, sizes, strict=True))
 
 
-def _filling(size: int) -> Callable[[Shape], Shape]:
-    return lambda shape: tuple(size if dim < 0 else dim for dim in shape)
+def _merged(first: Spec, second: Spec) -> Spec:
+    shape = tuple(m if m == n else -1 for m, n in zip(first.shape, second.shape, strict=True))
+    return dataclasses.replace(first, shape=shape)
 
 
-def _constrained_fillings(query: Query) -> Iterator[tuple[int, Callable[[Shape], Shape]]]:
-    shapes = [spec.shape for spec in query.specs]
-
-    def like_the_others(shape: Shape) -> Shape:
-        columns = zip(*(other for other in shapes if len(other) == len(shape)), strict=True)
-        known = (max(column) for column in columns)
-        return _filling(_SIZES[0])(
-            tuple(k if d < 0 else d for d, k in zip(shape, known, strict=True))
-        )
-
-    yield _SIZES[0], like_the_others
-    attributes = [v for v in jax.tree.leaves(dict(query.attrs))[:64] if type(v) is int]
-    for size in sorted({1, *attributes, *(dim for shape in shapes for dim in shape)}, reverse=True):
-        if 0 < size < 2**20:
-            yield size, _filling(size)
-
-
-def _forgetting(spec: Spec, size: int) -> Spec:
-    """Make vary again the dimensions that may come from a trial `size`."""
-    if size == 1:
-        return spec
-    return spec.with_shape([-1 if dim % size == 0 else dim for dim in spec.shape])
-
-
-def _merged(first: Answer, second: Answer) -> Answer:
-    def merge(a: Spec, b: Spec) -> Spec:
-        return a.with_shape([m if m == n else -1 for m, n in zip(a.shape, b.shape, strict=True)])
-
-    merged: Answer = jax.tree.map(merge, first, second)
-    return merged
-
-
-def _trace(query: Query, definition: OpDef, fill: Callable[[Shape], Shape], value: int) -> Answer:
+def _trace(query: Query, definition: OpDef, sizes: Sizes, value: int) -> Answer:
     """Trace the op once. `value` is what the tensors that replace attributes hold."""
     attributes = _attributes(query, definition, value)
 
@@ -179,7 +188,7 @@ def _trace(query: Query, definition: OpDef, fill: Callable[[Shape], Shape], valu
         arguments = []
         for slot, types in zip(definition.inputs, definition.input_types, strict=True):
             specs = query.inputs.get(slot.name, ())
-            values = [_stand_in(spec, fill(spec.shape), types, known_offsets) for spec in specs]
+            values = [_stand_in(spec, sizes, types, known_offsets) for spec in specs]
             arguments.append(values if slot.many else next(iter(values), None))
         key = {"rng": jax.random.key(0)} if "rng" in definition.attributes else {}
         with checks.collect():
@@ -192,36 +201,41 @@ def _trace(query: Query, definition: OpDef, fill: Callable[[Shape], Shape], valu
             results = jax.eval_shape(lambda: run(True))
     answer = {}
     for slot, result in zip(definition.outputs, results, strict=True):
-        source = definition.lod.get(slot.name, "")
-        inherited = query[source].lod_level if source in query else None
-        items = result if isinstance(result, list) else [result]
-        specs = [_spec(item, inherited) for item in items]
+        specs = [_spec(item) for item in (result if isinstance(result, list) else [result])]
+        if (source := definition.lod.get(slot.name)) in query:
+            specs = [spec and spec.with_lod(query[source].lod_level) for spec in specs]
         answer[slot.name] = specs if slot.many else specs[0]
     return answer
 
 
-def _stand_in(spec: Spec, shape: Shape, types: tuple[Any, ...], known_offsets: bool) -> Any:
-    values = jax.numpy.zeros(shape, spec.dtype)
+def _stand_in(spec: Spec, sizes: Sizes, types: tuple[Any, ...], known_offsets: bool) -> Any:
+    shape = [sizes[axis] if dim < 0 else dim for axis, dim in enumerate(spec.shape)]
+    values = jnp.zeros(shape, spec.dtype)
+    if spec.kind == Kind.SELECTED_ROWS:
+        return SparseRows(jnp.zeros(shape[0], int), values, shape[0])
     # Fluid loses track of LoD levels, so an input that must be ragged is taken to be.
     takes_dense = Array in types or np.ndarray in types or Any in types
     levels = max(spec.lod_level, not takes_dense) if Ragged in types else 0
     if not levels:
         return values
-    # With one row to a sequence, inputs that have a row for each sequence fit as well.
-    offsets: Any = (np if known_offsets else jax.numpy).arange(shape[0] + 1, dtype=np.int32)
-    return Ragged(values, (offsets,) * levels, (shape[0],) * levels)
+    count = sizes[_SEQUENCES]
+    ends = np.arange(count + 1)
+    offsets: list[Any] = [*[ends] * (levels - 1), ends * shape[0] // count]
+    offsets = [(np if known_offsets else jnp).asarray(level, np.int32) for level in offsets]
+    return Ragged(values, tuple(offsets), (*[count] * (levels - 1), shape[0]))
 
 
-def _spec(result: Any, inherited: int | None) -> Spec | None:
-    levels = 0
-    if isinstance(result, Tagged):
-        levels = len(result.owner.offsets) if isinstance(result, StrayLoD) else 0
-        result = result.value
-    elif isinstance(result, Ragged):
-        levels, result = len(result.offsets), result.values
-    if not isinstance(result, jax.ShapeDtypeStruct):
-        return None
-    return Spec(result.shape or (1,), result.dtype, levels if inherited is None else inherited)
+def _spec(result: Any) -> Spec | None:
+    match result:
+        case jax.ShapeDtypeStruct():
+            return Spec(result.shape or (1,), result.dtype)
+        case Ragged(values, offsets):
+            return Spec(values.shape, values.dtype, len(offsets))
+        case SparseRows(_, values, height):
+            return Spec((height, *values.shape[1:]), values.dtype, kind=Kind.SELECTED_ROWS)
+        case Tagged(value):
+            return _spec(value)
+    return None
 
 
 def _attributes(query: Query, definition: OpDef, value: int) -> dict[str, Any]:

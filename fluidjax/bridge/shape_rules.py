@@ -1,5 +1,6 @@
 """Output shapes for the ops that tracing cannot tell, or where Fluid declares something else."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fluidjax.bridge.probes import Answer, Query, Shape, Spec
+from fluidjax.bridge.probes import Answer, Query, Shape, Spec, probe
+from fluidjax.formats.kinds import Kind
 from fluidjax.values.dtypes import DTYPES
 
 Rule: TypeAlias = Callable[[Query], Answer]
@@ -42,7 +44,7 @@ def _unknown_shape(tensor: Spec) -> Shape:
 
 
 @rule(
-    "fill_constant uniform_random gaussian_random truncated_gaussian_random assign_value",
+    "fill_constant uniform_random gaussian_random truncated_gaussian_random assign_value randint",
     needs_shapes=False,
 )
 def _stated(op: Query) -> Answer:
@@ -63,13 +65,10 @@ def _broadcast(op: Query) -> Answer:
     complaint = f"{list(x.shape)} and {list(y.shape)} do not broadcast with axis={axis}"
     if before < 0 or any(dim not in (1, -1) for dim in short[max(len(long) - before, 0) :]):
         raise ValueError(complaint)
-    shape = []
-    for pair in zip(long, itertools.chain([1] * before, short, [1] * gap), strict=False):
-        stretched = [dim for dim in pair if dim != 1] or [1]
-        size = _agreed(stretched, complaint)
-        shape.append(-1 if -1 in pair else size)
+    pairs = zip(long, [*[1] * before, *short, *[1] * gap], strict=False)
+    shape = [_agreed([dim for dim in pair if dim != 1] or [1], complaint) for pair in pairs]
     dtype = x.dtype if op.type.startswith("elementwise") else np.bool_
-    return {"Out": Spec(tuple(shape), dtype, x.lod_level)}
+    return {"Out": Spec(tuple(shape), dtype, x.lod_level, x.kind)}
 
 
 @rule("reshape reshape2", needs_shapes=False)
@@ -113,4 +112,154 @@ def _concat(op: Query) -> Answer:
 @rule("write_to_array read_from_array rnn_memory_helper shrink_rnn_memory", needs_shapes=False)
 def _like_x(op: Query) -> Answer:
     """A tensor array is declared as its elements are."""
+    return {"Out": op["X"].with_shape(op["X"].shape)} if op["X"].shape else {}
+
+
+@rule("assign", needs_shapes=False)
+def _copy(op: Query) -> Answer:
     return {"Out": op["X"]} if op["X"].shape else {}
+
+
+@rule("slice strided_slice")
+def _slice(op: Query) -> Answer:
+    x, axes, dropped = op["Input"], op.attrs["axes"], op.attrs["decrease_axis"]
+    if x.kind == Kind.LOD_TENSOR_ARRAY:
+        return {"Out": x.with_shape(x.shape) if dropped else x}
+    if not all(-len(x.shape) <= axis < len(x.shape) for axis in axes):
+        raise ValueError(f"{list(x.shape)} does not have all the axes {axes}")
+    all_vary = any(slot.endswith("Tensor") for slot in op.inputs)
+    flags = [-1] * len(axes) if all_vary else op.attrs["infer_flags"] or [1] * len(axes)
+    known = [flag != -1 and x.shape[axis] >= 0 for axis, flag in zip(axes, flags, strict=True)]
+    shape = list(x.shape)
+    if any(known):
+        lists = [name for name in ("axes", "starts", "ends", "strides") if name in op.attrs]
+        attrs = {name: list(itertools.compress(op.attrs[name], known)) for name in lists}
+        alone = dataclasses.replace(op, inputs={"Input": [x]})
+        shape = list(probe(alone.changed(decrease_axis=[], **attrs))["Out"].shape)
+    for axis, is_known in zip(axes, known, strict=True):
+        shape[axis] = shape[axis] if is_known else -1
+    out = x.with_shape([dim for axis, dim in enumerate(shape) if axis not in dropped] or [1])
+    return {"Out": out.with_lod(0) if op.type == "slice" and axes[0] == 0 else out}
+
+
+def _with_lod_if_same_rows(x: Spec, shape: Sequence[int]) -> Answer:
+    return {"Out": Spec(tuple(shape), x.dtype, x.lod_level if shape[0] == x.shape[0] else 0)}
+
+
+@rule("squeeze squeeze2")
+def _squeeze(op: Query) -> Answer:
+    x, rank = op["X"], len(op["X"].shape)
+    if not all(-rank <= axis < rank for axis in op.attrs["axes"]):
+        raise ValueError(f"{list(x.shape)} does not have all the axes {op.attrs['axes']}")
+    # A dimension that varies is taken to be 1 if it is named.
+    named = {axis % rank for axis in op.attrs["axes"]}
+    gone = [abs(d) == 1 and i in named if named else d == 1 for i, d in enumerate(x.shape)]
+    return _with_lod_if_same_rows(
+        x, [d for d, g in zip(x.shape, gone, strict=True) if not g] or [1]
+    )
+
+
+@rule("unsqueeze unsqueeze2")
+def _unsqueeze(op: Query) -> Answer:
+    x, axes = op["X"], op.inputs.get("AxesTensorList") or op.inputs.get("AxesTensor")
+    if axes:
+        added = sum(len(_unknown_shape(tensor)) for tensor in axes)
+        return {"Out": Spec((-1,) * (len(x.shape) + added), x.dtype)}
+    return _with_lod_if_same_rows(x, probe(op)["Out"].shape)
+
+
+@rule("split")
+def _split(op: Query) -> Answer:
+    x, axis, count = op["X"], op.attrs["axis"], op.output_counts["Out"]
+    if "AxisTensor" in op:
+        return {"Out": [x.with_shape([-1] * len(x.shape))] * count}
+    if x.shape[axis] >= 0 and "SectionsTensorList" not in op:
+        return probe(op)
+    part = x.with_lod(x.lod_level if axis else 0)
+    before, after = x.shape[:axis], x.shape[axis:][1:]
+    sizes = op.attrs["sections"] or [-1] * count
+    return {"Out": [part.with_shape((*before, size, *after)) for size in sizes]}
+
+
+@rule("crop_tensor")
+def _crop_tensor(op: Query) -> Answer:
+    x, asked, offsets = op["X"], op.attrs["shape"], op.attrs["offsets"]
+    if "Shape" in op:
+        return {"Out": Spec((-1,) * len(x.shape), x.dtype)}
+    if len(asked) != len(x.shape):
+        raise ValueError(f"{asked} must have a size for each axis of {list(x.shape)}")
+    offsets = offsets or [0] * len(asked)
+    rest = [-1 if -1 in pair else pair[0] - pair[1] for pair in zip(x.shape, offsets, strict=True)]
+    shape = [left if size == -1 else size or -1 for size, left in zip(asked, rest, strict=True)]
+    return {"Out": Spec(tuple(shape), x.dtype)}
+
+
+def _image(x: Spec, layout: str, sizes: Sequence[int], channels: int | None = None) -> Spec:
+    last = layout.endswith("C")
+    channels = x.shape[-1 if last else 1] if channels is None else channels
+    return x.with_shape((x.shape[0], *sizes, channels) if last else (x.shape[0], channels, *sizes))
+
+
+@rule("nearest_interp bilinear_interp bicubic_interp trilinear_interp")
+def _resize(op: Query) -> Answer:
+    """Sizes stated beside a tensor of them are a promise of what it will hold."""
+    sizes = [op.attrs[f"out_{axis}"] for axis in "dhw"[5 - len(op["X"].shape) :]]
+    if max(sizes) <= 0 or (op.attrs["scale"] > 0 and "SizeTensor" not in op):
+        return probe(op)
+    return {"Out": _image(op["X"], op.attrs["data_layout"], sizes)}
+
+
+@rule("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose")
+def _transposed_convolution(op: Query) -> Answer:
+    x, sizes = op["Input"], op.attrs["output_size"]
+    if not sizes or -1 not in x.shape[1:]:
+        return probe(op)
+    channels = op["Filter"].shape[1] * op.attrs["groups"]
+    return {"Output": _image(x, op.attrs["data_format"], sizes, channels).with_lod(0)}
+
+
+@rule("random_crop", needs_shapes=False)
+def _random_crop(op: Query) -> Answer:
+    x, sizes = op["X"], op.attrs["shape"]
+    return {"Out": Spec((*x.shape[: -len(sizes)], *sizes), x.dtype)} if x.shape else {}
+
+
+@rule("lod_reset")
+def _lod_reset(op: Query) -> Answer:
+    given = max(op["Y"].lod_level, 1) if "Y" in op else 1
+    return {"Out": op["X"].with_lod(op["X"].lod_level + 1 if op.attrs["append"] else given)}
+
+
+@rule("sequence_unpad sequence_expand sequence_expand_as")
+def _rows_vary(op: Query) -> Answer:
+    """The number of rows depends on the lengths, whatever the inputs' shapes."""
+    return {slot: x.with_shape((-1, *x.shape[1:])) for slot, x in probe(op).items()}
+
+
+@rule("sequence_mask")
+def _sequence_mask(op: Query) -> Answer:
+    width = -1 if "MaxLenTensor" in op else op.attrs["maxlen"]
+    return {"Y": Spec((*op["X"].shape, width), DTYPES[op.attrs["out_dtype"]])}
+
+
+@rule("im2sequence")
+def _im2sequence(op: Query) -> Answer:
+    width = _size([op["X"].shape[1], *op.attrs["kernels"]])
+    return {"Out": Spec((-1, width), op["X"].dtype, 1)}
+
+
+@rule("range", needs_shapes=False)
+def _range(op: Query) -> Answer:
+    return {"Out": Spec((-1,), op["Start"].dtype)}
+
+
+@rule("where_index")
+def _where_index(op: Query) -> Answer:
+    return {"Out": Spec((-1, len(op["Condition"].shape)), np.int64)}
+
+
+@rule("unique unique_with_counts")
+def _unique(op: Query) -> Answer:
+    x, integers = op["X"], DTYPES[op.attrs["dtype"]]
+    distinct = {"Out": Spec((-1,), x.dtype), "Count": Spec((-1,), integers)}
+    return distinct | {"Index": Spec(x.shape, integers)}

@@ -3,9 +3,11 @@
 import inspect
 import pathlib
 
-from fluidjax.bridge.probes import Answer, Query, Spec, probe
+from fluidjax.bridge import control_shapes  # noqa: F401
+from fluidjax.bridge.probes import MISFITS, Answer, Query, Spec, probe
 from fluidjax.bridge.shape_rules import RULES
 from fluidjax.errors import OpError
+from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Operator
 from fluidjax.ops.registry import definitions
 
@@ -23,15 +25,20 @@ def infer_shapes(op: Operator) -> None:
     query = Query.of(op)
     try:
         answer = _answer(query)
-    except (ValueError, TypeError, IndexError, OpError) as error:
+    except MISFITS as error:
         raise OpError(_describe(op, query, error)) from None
     if "XShape" in op.outputs and "X" in query:
         answer = {**answer, "XShape": query["X"].with_shape((0, *query["X"].shape))}
+    # An op changes what kind of variable it writes only if it reads something unusual.
+    plain = all(spec.kind == Kind.LOD_TENSOR for spec in query.specs)
     for slot, specs in answer.items():
         specs = specs if isinstance(specs, list) else [specs]
         for name, spec in zip(op.outputs.get(slot, ()), specs, strict=False):
             if spec is not None and (variable := op.block.find_var(name)) is not None:
-                variable.describe(shape=spec.shape, dtype=spec.dtype, lod_level=spec.lod_level)
+                kind = None if plain or not variable.holds_data else spec.kind
+                variable.describe(
+                    kind=kind, shape=spec.shape, dtype=spec.dtype, lod_level=spec.lod_level
+                )
 
 
 def _answer(query: Query) -> Answer:
@@ -46,9 +53,8 @@ def _answer(query: Query) -> Answer:
 
 def _describe(op: Operator, query: Query, error: Exception) -> str:
     def text(spec: Spec) -> str:
-        return f"{spec.dtype}{list(spec.shape)}" + f", lod_level={spec.lod_level}" * (
-            spec.lod_level > 0
-        )
+        lod = f", lod_level={spec.lod_level}" if spec.lod_level else ""
+        return f"{spec.dtype}{list(spec.shape)}{lod}"
 
     given = [
         f"\n  {slot}={name}: {text(spec)}"

@@ -1,7 +1,25 @@
 """Fluid 1.8's Python API."""
 
 # ruff: noqa: F401
-from fluidjax.fluid import core, executor, framework, initializer, io, layers, nets, unique_name
+from fluidjax.fluid import (
+    average,
+    backward,
+    clip,
+    contrib,
+    core,
+    evaluator,
+    executor,
+    framework,
+    initializer,
+    io,
+    layers,
+    metrics,
+    nets,
+    optimizer,
+    regularizer,
+    unique_name,
+)
+from fluidjax.fluid.backward import gradients
 from fluidjax.fluid.core import LoDTensorArray, Tensor
 from fluidjax.fluid.data import data
 from fluidjax.fluid.data_feed_desc import DataFeedDesc

@@ -4,9 +4,14 @@
 from fluidjax.fluid.framework import Variable as Variable
 from fluidjax.fluid.layer_helper import LayerHelper as LayerHelper
 from fluidjax.fluid.layers.control_flow import *
+from fluidjax.fluid.layers.detection import *
+from fluidjax.fluid.layers.distributions import *
 from fluidjax.fluid.layers.io import *
+from fluidjax.fluid.layers.learning_rate_scheduler import *
 from fluidjax.fluid.layers.loss import *
 from fluidjax.fluid.layers.metric_op import *
 from fluidjax.fluid.layers.nn import *
+from fluidjax.fluid.layers.python_function import *
+from fluidjax.fluid.layers.rnn import *
 from fluidjax.fluid.layers.sequence_lod import *
 from fluidjax.fluid.layers.tensor import *

@@ -137,7 +137,7 @@ def center_loss(
     param_attr: Any,
     update_center: bool = True,
 ) -> Variable:
-    """Half the squared distance of each row from its class's centre, which moves at rate `alpha`."""
+    """Half the squared distance of each row from its class's centre, which moves by `alpha`."""
     layer = Layer("center_loss")
     centers = frozen(layer.create_parameter(param_attr, [num_classes, input.shape[1]], input.dtype))
     if not isinstance(alpha, Variable):

@@ -262,7 +262,7 @@ def diag(diagonal: Any) -> Variable:
 
 def _triangle(which: str, x: Variable, diagonal: int, name: str | None) -> Variable:
     layer = Layer(which, name)
-    out = layer.named(name, x.dtype)
+    out = layer.named(layer.name, x.dtype)
     return layer.op("tril_triu", X=x, Out=out, diagonal=diagonal, lower=which == "tril")
 
 

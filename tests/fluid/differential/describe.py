@@ -12,6 +12,8 @@ import numpy as np
 SCHEMAS = pathlib.Path(__file__).parents[3] / "fluidjax" / "ir" / "op_schemas.jsonl"
 COMMON = {"op_role": 0, "op_role_var": [], "op_namescope": "/", "op_device": ""}
 BLOCK, BLOCKS = 8, 10
+# Fluid fills these slots of an op with a block from sets, in an order that changes between runs.
+UNORDERED = {"X", "Out", "Input", "parameters"}
 
 
 @functools.lru_cache(None)
@@ -23,14 +25,17 @@ def spell(value):
     if isinstance(value, (list, tuple)):
         text = "[{}]".format(",".join(map(spell, value)))
         return text if len(text) < 300 else f"<{len(value)} items, crc {zlib.crc32(text.encode())}>"
-    return str(np.float32(value)) if isinstance(value, float) else repr(value)
+    # The fewest digits that identify a float32, laid out by Python: NumPy's layout has changed.
+    return repr(float(str(np.float32(value))) if isinstance(value, float) else value)
 
 
 def describe_op(op):
     """Attributes are left out where they have Fluid's registered type and default."""
 
     def slots(names, arguments):
-        return [f"{slot}={','.join(arguments(slot))}" for slot in sorted(names) if arguments(slot)]
+        for slot in filter(arguments, sorted(names)):
+            order = sorted if slot in UNORDERED and op.has_attr("sub_block") else list
+            yield f"{slot}={','.join(order(arguments(slot)))}"
 
     registered = registered_attributes().get(op.type, {})
     attrs = [f"no {name}" for name in sorted(set(registered) - set(op.attr_names))]

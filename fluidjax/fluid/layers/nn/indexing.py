@@ -52,7 +52,7 @@ def crop_tensor(
 ) -> Variable:
     """The block at `offsets` that has the given sizes, where -1 is all that is left."""
     layer, offsets = Layer("crop_tensor", name), [0] * len(x.shape) if offsets is None else offsets
-    arguments = {"offsets": [-1] * len(x.shape)}
+    arguments = {"Out": layer.temporary(x.dtype), "offsets": [-1] * len(x.shape)}
     arguments |= layer.integers(offsets, "offsets", "Offsets", "OffsetsTensor")
     arguments |= layer.integers(shape, "shape", "Shape", "ShapeTensor", unknown=0)
     return layer.op("crop_tensor", X=x, **arguments)

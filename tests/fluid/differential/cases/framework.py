@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.fluid.differential import declare
+from tests.fluid.differential import declare, differs
 
 SIGNATURES = [
     "initializer",
@@ -51,6 +51,7 @@ def subscripts(fluid):
 def initializers(fluid):
     init = fluid.initializer
     for initializer in [
+        init.Bilinear(),
         init.Constant(0.5),
         init.Uniform(-0.1, 0.2, seed=3),
         init.Uniform(diag_num=2, diag_step=3, diag_val=4.0),
@@ -60,7 +61,6 @@ def initializers(fluid):
         init.Xavier(uniform=False, fan_in=3),
         init.MSRA(),
         init.MSRA(uniform=False),
-        init.Bilinear(),
         init.NumpyArrayInitializer(np.arange(96.0).reshape(2, 3, 4, 4)),
     ]:
         yield fluid.layers.create_parameter(
@@ -102,6 +102,7 @@ def names_and_labels(fluid):
         yield x + 3
 
 
+@differs("Fluid's copies forget do_model_average", (" unaveraged", ""))
 def copies(fluid):
     x, unused = declare(fluid, -1, 3), declare(fluid, -1, 1)
     hidden = fluid.layers.dropout(fluid.layers.batch_norm(fluid.layers.fc(x, 2)), 0.5)
