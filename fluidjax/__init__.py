@@ -6,6 +6,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.runtime.cache import compilation_count
 from fluidjax.runtime.model import Model, load
+from fluidjax.runtime.net import NetOp
 from fluidjax.runtime.state import TrainState
 from fluidjax.runtime.training import TrainStep
 from fluidjax.values import Ragged
@@ -16,6 +17,7 @@ __all__ = [
     "ROW_WISE",
     "FluidError",
     "Model",
+    "NetOp",
     "Ragged",
     "RowWise",
     "TrainState",

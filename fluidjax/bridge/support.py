@@ -11,6 +11,7 @@ from fluidjax.bridge.attributes import (
     overriding_inputs,
     static_attributes,
 )
+from fluidjax.bridge.effects import NEED_TRUST
 from fluidjax.errors import UnsupportedError
 from fluidjax.ir import Graph, Operator, OpNode, VarNode
 from fluidjax.ir.graph import ATTRIBUTE
@@ -99,6 +100,11 @@ def _used_inputs(op: OpNode) -> Iterator[VarNode]:
 
 def _reason(op: OpNode, read: set[VarNode]) -> str | None:
     definition = definitions().get(op.type)
+    if op.type in NEED_TRUST and op.source is not None and not op.source.trusted:
+        return (
+            f"it {NEED_TRUST[op.type]}, and comes from a file. "
+            "If you trust that file, call program.trust() first"
+        )
     if definition is not None:
         return _slot_reason(definition, op, read) or _attribute_reason(definition, op)
     if refusal := refusals().get(op.type) or refusals().get(forward_type(op.type) or ""):

@@ -252,7 +252,10 @@ class Graph:
         """A program whose first block holds this graph's ops, and the variables that they use."""
         program = self.block.program.copy()
         block = program.global_block()
-        block.ops = [block.operator_class(block, _op_proto(op)) for op in self.sorted_ops()]
+        block.ops = []
+        for op in self.sorted_ops():
+            block.ops.append(block.operator_class(block, _op_proto(op)))
+            block.ops[-1].trusted = op.source is None or op.source.trusted
         for node in (node for op in self.ops for node in (*op.reads(), *op.writes())):
             if node.name not in block.vars:
                 block.add_var(node.name)

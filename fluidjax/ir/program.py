@@ -113,6 +113,8 @@ class Operator:
         self.inputs: Slots = _read_slots(proto.inputs)
         self.outputs: Slots = _read_slots(proto.outputs)
         self._attrs = {attr.name: attributes.decode(attr) for attr in proto.attrs}
+        # Whether it was put together in this process, rather than parsed whole from a message.
+        self.trusted = not (proto.inputs or proto.outputs or proto.attrs)
 
     @property
     def type(self) -> str:
@@ -275,7 +277,18 @@ class Program:
     def copy(self) -> Self:
         program = type(self)(self.to_proto())
         program.random_seed = self.random_seed
+        for block, twin in zip(self.blocks, program.blocks, strict=True):
+            for op, copied in zip(block.ops, twin.ops, strict=True):
+                copied.trusted = op.trusted
         return program
+
+    def trust(self) -> Self:
+        """Allow the ops that came from a file to read and write files, and to call Python."""
+        for block in self.blocks:
+            for op in block.ops:
+                op.trusted = True
+        self.touch()
+        return self
 
     def touch(self) -> None:
         """Note an edit, so that nothing compiled from the earlier program is used again."""

@@ -6,6 +6,7 @@ each input slot S. Positions match the forward op's, with None where there is no
 """
 
 import collections
+import re
 from collections.abc import Callable, Iterator
 
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode, names
@@ -43,9 +44,9 @@ def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
 
 
 def _primal_names(name: str) -> tuple[str, str]:
-    """What a gradient may be the gradient of. Double gradients put a folder before the name."""
+    """What a gradient may be the gradient of. Double gradients put folders before the name."""
     primal = name.rpartition(GRAD)[0]
-    return primal, primal.partition("/")[2] or primal
+    return primal, re.sub("^(grad/)+", "", primal)
 
 
 def _find_forward(

@@ -1,0 +1,162 @@
+"""Appending a backward net to a program, with the variables that it needs."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from fluidjax.errors import FluidError, UnsupportedError
+from fluidjax.formats.kinds import Kind
+from fluidjax.ir.adjoint import Adjoint
+from fluidjax.ir.attributes import AttrType
+from fluidjax.ir.net import NetOp
+from fluidjax.ir.program import EMPTY, Block, Operator, Variable
+from fluidjax.ir.recipes import BACKWARD, LOSS, backward_op
+
+# Told of each op once it is in its block, and of what each whole gradient is the gradient of.
+Callback = Callable[[Operator, Mapping[str, str]], None]
+
+# The outputs that `is_sparse` makes sparse rows.
+_SPARSE = {
+    "lookup_table_grad": "W@GRAD",
+    "lookup_table_v2_grad": "W@GRAD",
+    "fused_embedding_seq_pool_grad": "W@GRAD",
+    "hierarchical_sigmoid_grad": "W@GRAD",
+    "nce_grad": "Weight@GRAD",
+}
+
+
+def append_backward(
+    loss: Variable,
+    parameters: Sequence[str],
+    no_grad: Collection[str] = (),
+    callback: Callback | None = None,
+) -> dict[str, str]:
+    """Append the gradient of `loss`, and return its name for each parameter that has one."""
+    block, adjoint = _start([loss], no_grad)
+    last = _writer(loss)
+    last.set_attr("op_role", LOSS)
+    if set(loss.shape) <= {1}:
+        zero_dim = not loss.shape and block.program.paddle_version >= 2_005_000
+        shape = [] if zero_dim else list(loss.shape or [1])
+        attrs = {"shape": shape, "value": 1.0, "dtype": _dtype(loss), "force_cpu": False}
+        seed = [backward_op(last, "fill_constant", {}, {"Out": [adjoint.name(loss.name)]}, attrs)]
+    else:
+        seed = _ones_like(loss, adjoint.name(loss.name))
+    seed[-1].set_attr("op_role", BACKWARD | LOSS)
+    start = len(block.ops)
+    _install(adjoint.of(NetOp(block.ops), (), seed), block, adjoint.primals, callback)
+    gradients = {name: gradient for name in parameters if (gradient := adjoint.result(name))}
+    writers = {name: op for op in block.ops[start:] for name in op.output_arg_names}
+    for parameter, gradient in gradients.items():
+        pairs = [parameter, gradient, *writers[gradient].attrs.get("op_role_var", ())]
+        writers[gradient].set_attr("op_role_var", pairs, AttrType.STRINGS)
+    return gradients
+
+
+def gradients(
+    targets: Sequence[Variable],
+    inputs: Sequence[str],
+    cotangents: Sequence[str | None],
+    no_grad: Collection[str] = (),
+) -> list[str | None]:
+    """Append the gradient of the targets, weighted by `cotangents` or else by ones.
+
+    Returns:
+        Its name for each of `inputs`, or None where no gradient arrives.
+    """
+    varying, between = set(inputs), set()
+    for op in targets[0].block.ops:
+        if not varying.isdisjoint(op.input_arg_names):
+            between.add(op)
+            varying.update(op.output_arg_names)
+    block, adjoint = _start(targets, no_grad, skips=lambda op: op not in between)
+    seed = []
+    for target, cotangent in zip(targets, cotangents, strict=True):
+        name = adjoint.name(target.name)
+        if cotangent is None:
+            seed += _ones_like(target, name)
+        else:
+            seed += [backward_op(_writer(target), "assign", {"X": [cotangent]}, {"Out": [name]})]
+    start = len(block.ops)
+    _install(adjoint.of(NetOp(block.ops), (), seed), block, adjoint.primals, None)
+    written = {name for op in block.ops[start:] for name in op.output_arg_names}
+    return [name if (name := adjoint.name(primal)) in written else None for primal in inputs]
+
+
+def _start(
+    targets: Sequence[Variable],
+    no_grad: Collection[str],
+    skips: Callable[[Operator], bool] = lambda op: False,
+) -> tuple[Block, Adjoint]:
+    block = targets[0].block.program.global_block()
+    for target in targets:
+        if target.block.program is not block.program:
+            raise FluidError(f"{target.name!r} and {targets[0].name!r} are in different programs")
+        if target.block is not block:
+            raise UnsupportedError(
+                f"{target.name!r} is inside a control-flow block. Return it from the block, "
+                "and take its gradient outside"
+            )
+
+    def stops(name: str, block: Block) -> bool:
+        # Only the variables of the Fluid facade have this flag.
+        return name in no_grad or getattr(block.find_var(name), "stop_gradient", False)
+
+    return block, Adjoint(stops, block, skips)
+
+
+def _writer(variable: Variable) -> Operator:
+    for op in reversed(variable.block.ops):
+        if variable.name in op.output_arg_names:
+            return op
+    raise FluidError(f"no op computes {variable.name!r}, so there is nothing to differentiate")
+
+
+def _dtype(variable: Variable) -> int:
+    return variable.proto.type.lod_tensor.tensor.data_type
+
+
+def _ones_like(target: Variable, name: str) -> list[Operator]:
+    like, out = _writer(target), {"Out": [name]}
+    if target.lod_level or not target.shape:
+        return [backward_op(like, "fill_any_like", {"X": [target.name]}, out, {"value": 1.0})]
+    shape = target.block.add_var(f"{target.name}_shape", [len(target.shape)], "int32").name
+    attrs = {"shape": target.shape, "value": 1.0, "dtype": _dtype(target)}
+    return [
+        backward_op(like, "shape", {"Input": [target.name]}, {"Out": [shape]}),
+        backward_op(like, "fill_constant", {"ShapeTensor": [shape]}, out, attrs),
+    ]
+
+
+def _install(
+    net: NetOp,
+    block: Block,
+    primals: Mapping[str, str],
+    callback: Callback | None,
+    given: Collection[str] = (),
+) -> None:
+    """Append the net's ops. `given` names the gradients that a block gets from outside."""
+    whole = {name: primal for name, primal in primals.items() if "@RENAME@" not in name}
+    for leaf in net.leaves():
+        (op,) = NetOp([leaf]).add_to(block)
+        if "sub_block" in op.attrs:
+            inner = block.program.blocks[op.attrs["sub_block"]]
+            inner_net, inner.ops = NetOp(inner.ops), []
+            _install(inner_net, inner, primals, callback, op.input_arg_names)
+        for name in op.output_arg_names:
+            exists = name in block.vars or (name in given and block.find_var(name))
+            if name in primals and name != EMPTY and not exists:
+                _declare(name, block.find_var(primals[name]), op)
+        if callback:
+            callback(op, whole)
+
+
+def _declare(name: str, primal: Variable | None, op: Operator) -> None:
+    block = op.block
+    if primal is None:
+        block.add_var(name)
+        return
+    sparse = op.attrs.get("is_sparse") and name in op.outputs.get(_SPARSE.get(op.type, ""), ())
+    if op.type == "sum":
+        parts = map(block.find_var, op.input_arg_names)
+        sparse = all(part is not None and part.kind == Kind.SELECTED_ROWS for part in parts)
+    kind = Kind.SELECTED_ROWS if sparse else primal.kind
+    block.add_var(name, primal.shape, primal.numpy_dtype, kind=kind, lod_level=primal.lod_level)
