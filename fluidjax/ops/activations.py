@@ -24,7 +24,13 @@ def relu(x: Array) -> Array:
 
 @op("leaky_relu", rows=ROW_WISE)
 def leaky_relu(x: Array, *, alpha: float = 0.02, paddle_version: int = FLUID) -> Array:
-    return jnp.where(x > 0 if paddle_version < PADDLE_2 else x >= 0, x, alpha * x)
+    if paddle_version >= PADDLE_2:
+        return jnp.where(x >= 0, x, alpha * x)
+    if 0 <= alpha <= 1:
+        return jnp.where(x > 0, x, alpha * x)
+    # Fluid defines it as a maximum, and takes the slope from the sign of the result.
+    y = jnp.maximum(x, alpha * x)
+    return with_gradient_of(y, jnp.where(y > 0, x, alpha * x))
 
 
 @op("relu6", rows=ROW_WISE)
@@ -56,7 +62,10 @@ def prelu(
 
 
 @op("elu", rows=ROW_WISE)
-def elu(x: Array, *, alpha: float = 1.0) -> Array:
+def elu(x: Array, *, alpha: float = 1.0, paddle_version: int = FLUID) -> Array:
+    if alpha < 0 and paddle_version < PADDLE_2:
+        y = relu(x) + jnp.minimum(alpha * jnp.expm1(x), 0)
+        return with_gradient_of(y, jax.nn.elu(x, alpha))
     return jax.nn.elu(x, alpha)
 
 
@@ -76,7 +85,7 @@ def selu(
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     if approximate:
         return jax.nn.gelu(x, approximate=True)
-    # jax.nn.gelu goes through erfc, which costs several times as much as erf.
+    # jax.nn.gelu goes through erfc, which is slower than erf.
     return 0.5 * x * (1 + lax.erf(x * 0.5**0.5))
 
 

@@ -18,14 +18,14 @@ def eye(*, num_rows: int, num_columns: int = -1, dtype: int = FLOAT32) -> Array:
 
 @op("diag", inputs="Diagonal")
 def diag(diagonal: Array) -> Array:
-    return jnp.diagflat(diagonal)
+    return jnp.diag(diagonal.ravel())
 
 
 @op("diag_v2")
 def diag_v2(x: Array, *, offset: int = 0, padding_value: float = 0.0) -> Array:
     """The diagonal of a matrix, or the matrix with a vector as its diagonal."""
     if x.ndim == 2:
-        return jnp.diagonal(x, offset)
+        return diagonal(x, offset=offset)
     on_diagonal = jnp.eye(x.size + abs(offset), k=offset, dtype=bool)
     return jnp.where(
         on_diagonal, jnp.diagflat(x, offset), np.asarray(padding_value).astype(x.dtype)
@@ -40,7 +40,8 @@ def diag_embed(x: Array, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> 
 
 @op("diagonal", inputs="Input")
 def diagonal(x: Array, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return jnp.diagonal(x, offset, axis1, axis2)
+    entries: Array = jnp.diagonal(x, offset, axis1, axis2)
+    return entries
 
 
 @op("trace", inputs="Input")
@@ -73,7 +74,7 @@ def fill_diagonal_tensor(
     x: Array, y: Array, *, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Array:
     matrices = jnp.moveaxis(x, (dim1, dim2), (-2, -1))
-    rows, columns = np.nonzero(np.eye(*matrices.shape[-2:], k=offset, dtype=bool))
+    rows, columns = np.nonzero(np.eye(x.shape[dim1], x.shape[dim2], offset, bool))
     filled = matrices.at[..., rows, columns].set(y.reshape(*matrices.shape[:-2], len(rows)))
     return jnp.moveaxis(filled, (-2, -1), (dim1, dim2))
 

@@ -38,8 +38,10 @@ def _pack(arrays: Sequence[Array], counts: Sequence[Array]) -> Array:
     if len({array.shape[1:] for array in arrays}) > 1:
         raise ValueError("the rows of all inputs must have one shape")
     packed = jnp.zeros((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
-    for array, start in zip(arrays, itertools.accumulate(counts, initial=0), strict=False):
+    start: int | Array = 0
+    for array, count in zip(arrays, counts, strict=True):
         packed = lax.dynamic_update_slice_in_dim(packed, array, start, 0)
+        start += count
     return packed
 
 

@@ -29,7 +29,8 @@ def inverse(x: Array) -> Array:
 
 @op("matrix_power")
 def matrix_power(x: Array, *, n: int) -> Array:
-    return jnp.linalg.matrix_power(inverse(x) if n < 0 else x, abs(n))
+    power: Array = jnp.linalg.matrix_power(inverse(x) if n < 0 else x, abs(n))
+    return power
 
 
 @op("determinant", inputs="Input")
@@ -96,14 +97,16 @@ def eigh(x: Array, *, uplo: Literal["L", "U"] = "L") -> tuple[Array, ...]:
     return tuple(jnp.linalg.eigh(with_gradient_of(lower + _adjoint(jnp.tril(lower, -1)), x)))
 
 
-@op("eig", outputs="Eigenvalues Eigenvectors", limits=f"{_SIGNS}; only eigenvalues have a gradient")
-def eig(x: Array) -> tuple[Array, Array]:
-    return eigvals(x), jnp.linalg.eig(lax.stop_gradient(x))[1]
+@op("eig", outputs="Eigenvalues Eigenvectors", limits=f"{_SIGNS}; no gradient")
+def eig(x: Array) -> tuple[Array, ...]:
+    return tuple(jnp.linalg.eig(x))
 
 
 @op("eigvals")
 def eigvals(x: Array) -> Array:
-    return jnp.linalg.eigvals(x)
+    # Paddle hands LAPACK the transpose, which can change the order of the values.
+    values: Array = jnp.linalg.eigvals(jnp.matrix_transpose(x))
+    return values
 
 
 @op("matrix_rank", inputs="X TolTensor?")
@@ -119,7 +122,7 @@ def matrix_rank(
     values = abs(eigh(x)[0]) if hermitian else jnp.linalg.svdvals(x)
     limit = jnp.asarray(tol if tolerances is None else tolerances)
     if use_default_tol:
-        limit = values.max(-1) * max(x.shape[-2:]) * jnp.finfo(x.dtype).eps
+        limit = values.max(-1) * max(x.shape[-2:]) * np.finfo(x.dtype).eps
     return versioned_rank((values > limit[..., None]).sum(-1, np.int32), paddle_version)
 
 

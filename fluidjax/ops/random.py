@@ -1,5 +1,6 @@
 """Random numbers. They have Fluid's distributions, but not its sequences."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -210,7 +211,7 @@ def random_crop(
     if slack.min() < 0:
         raise ValueError(f"a crop of {list(shape)} does not fit into {list(instance)}")
     corners = jax.random.randint(key, (math.prod(batch), len(shape)), 0, slack + 1)
-    crop = jax.vmap(lambda one, corner: lax.dynamic_slice(one, corner, shape))
+    crop = jax.vmap(functools.partial(lax.dynamic_slice, slice_sizes=shape))
     return crop(x.reshape(-1, *instance), corners).reshape(*batch, *shape), next_seed
 
 

@@ -238,7 +238,7 @@ def logcumsumexp(
     exclusive: bool = False,
     reverse: bool = False,
 ) -> Array:
-    lowest = float(jnp.finfo(x.dtype).min)
+    lowest = float(np.nextafter(x.dtype.type(-np.inf), x.dtype.type(0)))
     x = x.ravel() if flatten else x
     return _accumulate(lax.cumlogsumexp, lowest, x, axis, exclusive, reverse)
 

@@ -120,7 +120,7 @@ def transpose2(x: Array, *, axis: Sequence[int]) -> Array:
 
 @op(
     "expand",
-    rows=RowWise(when=lambda x, *, expand_times: expand_times[0] == 1, lod_otherwise=False),
+    rows=RowWise(when=lambda x, *, expand_times: 1 in expand_times[:1], lod_otherwise=False),
     overrides={"expand_times": "ExpandTimes expand_times_tensor*"},
     folds=True,
 )
@@ -131,7 +131,7 @@ def expand(x: Array, *, expand_times: Sequence[int] = ()) -> Array:
 
 
 def _tiles_within_rows(x: Array, *, repeat_times: Sequence[int]) -> bool:
-    return len(repeat_times) < x.ndim or (len(repeat_times) == x.ndim and repeat_times[0] == 1)
+    return len(repeat_times) < x.ndim or (len(repeat_times) == x.ndim and 1 in repeat_times[:1])
 
 
 @op(
@@ -155,7 +155,7 @@ def expand_as(x: Array, target: Array) -> Array:
 @op(
     "expand_v2",
     rows=RowWise(
-        when=lambda x, *, shape: len(shape) == x.ndim and shape[0] == -1, lod_otherwise=False
+        when=lambda x, *, shape: len(shape) == x.ndim and -1 in shape[:1], lod_otherwise=False
     ),
     overrides={"shape": "Shape expand_shapes_tensor*"},
     folds=True,

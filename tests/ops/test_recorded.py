@@ -17,6 +17,13 @@ def densified(sparse):
     return table
 
 
+def lods_allowed(name, want, recording):
+    """A gradient keeps the LoD of its variable, which some of Fluid's gradient ops drop."""
+    variable = recording.steps[0][0].get(name.removesuffix("@GRAD"))
+    dropped = name.endswith("@GRAD") and variable is not None and not want.lod
+    return [want.lod, variable.lod] if dropped else [want.lod]
+
+
 def assert_same(name, got, want, recording):
     if isinstance(want, Sparse):  # The order of rows, and whether repeats are summed, is free.
         assert set(got.rows) == set(want.rows), f"the rows of {name}"
@@ -25,7 +32,7 @@ def assert_same(name, got, want, recording):
     assert got.array.dtype == want.array.dtype, f"the dtype of {name}"
     if name in recording.random:
         return
-    assert got.lod == want.lod, f"the LoD of {name}"
+    assert got.lod in lods_allowed(name, want, recording), f"the LoD of {name}"
     if want.array.dtype.kind in "fc":
         tolerances = {"rtol": recording.rtol, "atol": recording.atol}
         np.testing.assert_allclose(got.array, want.array, err_msg=name, **tolerances)
