@@ -99,7 +99,9 @@ def _call_function(
             argument if Any in types else jax.tree.map(_on_device, argument, is_leaf=_is_ragged)
             for argument, types in zip(arguments, definition.input_types, strict=True)
         ]
-    results = definition.function(*arguments, **attributes)
+    # What is computed in NumPy gives infinities and NaNs as quietly as XLA does.
+    with np.errstate(all="ignore"):
+        results = definition.function(*arguments, **attributes)
     results = [results] if len(definition.outputs) == 1 else results or ()
     return [
         _each(list(y) if slot.many and isinstance(y, tuple) else y, _as_array)

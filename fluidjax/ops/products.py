@@ -1,6 +1,6 @@
 """Products of matrices and vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -42,7 +42,26 @@ def _shares_y_between_rows(x: Array, y: Array, **attributes: Any) -> bool:
     return y.ndim <= 2 and x.ndim > (2 if transposed else 1)
 
 
-@op("matmul", inputs="X Y", rows=RowWise(when=_shares_y_between_rows))
+# Paddle 2.0 to 2.3 save these, empty unless a oneDNN pass has rewritten the program.
+_INPUT_FUSIONS = "fused_reshape_X fused_transpose_X fused_reshape_Y fused_transpose_Y"
+_ALL_FUSIONS = f"{_INPUT_FUSIONS} fused_reshape_Out fused_transpose_Out"
+
+
+def _refuse_fusions(names: str) -> Callable[..., str | None]:
+    def reason(**attributes: Any) -> str | None:
+        used = [name for name in names.split() if attributes.get(name.lower())]
+        return f"a oneDNN pass has set {' and '.join(used)}" if used else None
+
+    return reason
+
+
+@op(
+    "matmul",
+    inputs="X Y",
+    rows=RowWise(when=_shares_y_between_rows),
+    ignores=_INPUT_FUSIONS,
+    supports=_refuse_fusions(_INPUT_FUSIONS),
+)
 def matmul(
     x: Array,
     y: Array,
@@ -75,7 +94,13 @@ def _by_heads(x: Array, y: Array, heads: int) -> Array:
     return jnp.concatenate(list(map(jnp.matmul, jnp.split(x, heads, -1), blocks)), -1)
 
 
-@op("matmul_v2", inputs="X Y", rows=RowWise(when=_shares_y_between_rows))
+@op(
+    "matmul_v2",
+    inputs="X Y",
+    rows=RowWise(when=_shares_y_between_rows),
+    ignores=_ALL_FUSIONS,
+    supports=_refuse_fusions(_ALL_FUSIONS),
+)
 def matmul_v2(
     x: Array, y: Array, *, trans_x: bool = False, trans_y: bool = False, paddle_version: int = FLUID
 ) -> Array:

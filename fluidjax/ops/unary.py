@@ -165,8 +165,7 @@ def _bound_like(bound: float | Array, x: Array) -> Array:
     if not is_inexact(x):
         limits = np.iinfo(x.dtype)
         bound = min(max(bound, limits.min), limits.max)
-    with np.errstate(over="ignore"):
-        return scalar_like(bound, x)
+    return scalar_like(bound, x)
 
 
 @op("clip", rows=ROW_WISE, overrides={"min": "Min", "max": "Max"})
