@@ -12,7 +12,7 @@ import numpy as np
 
 from fluidjax import fluid
 
-IDS, BATCH_SIZE, EPOCHS = 200, 128, 4
+IDS, BATCH_SIZE, EPOCHS = 200, 128, 3
 SLOTS = "user", "ad", "words"
 
 

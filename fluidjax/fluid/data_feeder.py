@@ -8,6 +8,7 @@ import numpy as np
 
 from fluidjax.data.background import closing
 from fluidjax.errors import FeedError
+from fluidjax.fluid.argument_checks import *  # noqa: F403
 from fluidjax.fluid.framework import default_main_program
 from fluidjax.fluid.places import cpu_places, cuda_places
 from fluidjax.ir import Program, Variable

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from fluidjax.data.background import Background, closing
-from fluidjax.errors import FluidError
+from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups
 from fluidjax.fluid.dataset import DatasetBase
 from fluidjax.fluid.framework import default_main_program
@@ -23,6 +23,11 @@ __all__ = ["DataLoader", "PyReader"]
 
 class DataLoader:
     """Makes loaders. Each step of one is a list, with a feed for each of its places."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise UnsupportedError(
+            "DataLoader(dataset, ...) is not supported; use DataLoader.from_generator"
+        )
 
     @staticmethod
     def from_generator(

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from fluidjax import FluidError, fluid
+from fluidjax import FluidError, fluid, load
 from fluidjax.fluid.incubate import data_generator
 from tests.data.helpers import reader_threads
 
@@ -183,6 +183,18 @@ def test_a_read_batch_is_checked_like_a_feed():
     with pytest.raises(FluidError, match="'x' takes the shape"):
         started_executor().run(fetch_list=[x])
     loader.reset()
+
+
+def test_readers_are_left_out_of_what_is_saved(tmp_path):
+    x = inputs()[0]
+    fluid.io.DataLoader.from_generator([x], 2, iterable=False)
+    attr = fluid.ParamAttr("w", fluid.initializer.Constant(2.0))
+    y = fluid.layers.fc(x, 1, param_attr=attr, bias_attr=False)
+    executor = started_executor()
+    fluid.io.save_persistables(executor, str(tmp_path / "weights"))
+    assert [path.name for path in (tmp_path / "weights").iterdir()] == ["w"]
+    fluid.io.save_inference_model(str(tmp_path / "model"), ["x"], [y], executor)
+    assert load(tmp_path / "model").run({"x": np.float32([[1, 2]])})[0].tolist() == [[6]]
 
 
 def test_data_generators(capsys):
