@@ -50,7 +50,7 @@ def xxh32(words: Array, seed: Any) -> Array:
         h = _rotate(h + words[..., at] * p3, 17) * p4
     h = (h ^ (h >> 15)) * p2
     h = (h ^ (h >> 13)) * p3
-    return h ^ (h >> 16)
+    return jnp.bitwise_xor(h, h >> 16)
 
 
 def xxh64(words: Array, seed: Any) -> Array:
@@ -75,7 +75,7 @@ def xxh64(words: Array, seed: Any) -> Array:
         h = _rotate(h ^ (_wide(words, size - 1) * p1), 23) * p2 + p3
     h = (h ^ (h >> 33)) * p2
     h = (h ^ (h >> 29)) * p3
-    return h ^ (h >> 32)
+    return jnp.bitwise_xor(h, h >> 32)
 
 
 def murmur3(words: Array, seed: Any) -> tuple[Array, Array]:

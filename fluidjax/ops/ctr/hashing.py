@@ -52,7 +52,7 @@ def _in_bloom_filter(stored: Array | None, words: Array, name: str) -> Array:
 
     def probe(seed: Array, found: Array) -> Array:
         bits = jnp.stack(murmur3(words, seed)) % size
-        return found & ((octets[bits >> 3] >> (7 - bits % 8)) % 2 == 1).all(axis=0)
+        return found & jnp.all((octets[bits >> 3] >> (7 - bits % 8)) % 2 == 1, axis=0)
 
     rounds = jnp.where(valid, hashes, 0).astype(int)
     found: Array = lax.fori_loop(0, rounds, probe, jnp.ones(words.shape[:-1], bool))
