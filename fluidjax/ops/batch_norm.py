@@ -41,7 +41,7 @@ def _channel_mean(x: Array, mask: Array | None, axis: int, axis_name: str) -> Ar
     count = jnp.asarray(rows * math.prod(x.shape[index] for index in others[1:]), x.dtype)
     total = (x if mask is None else jnp.where(per_row(mask, x), x, 0)).sum(others, keepdims=True)
     if axis_name:
-        total, count = lax.psum(total, axis_name), lax.psum(count, axis_name)
+        total, count = lax.psum((total, count), axis_name)  # type: ignore[no-untyped-call]
     return total / jnp.maximum(count, 1)
 
 
@@ -57,7 +57,7 @@ def _standardize(
 @_standardize.defjvp
 def _standardize_jvp(
     axis: int, axis_name: str, epsilon: float, primals: Sequence[Any], tangents: Sequence[Array]
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
     # Arranged so that its transpose makes two reductions over the batch, and no more.
     (mask, x, scale, _), (_, dx, dscale, dbias) = primals, tangents
     y, mean, variance = _standardize(axis, axis_name, epsilon, *primals)

@@ -6,7 +6,7 @@ Source positions are worked out in float32, as Fluid does: rounding decides whic
 import fractions
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
@@ -83,7 +83,7 @@ def _nearest(x: Array, cells: Any, axis: int) -> Array:
     return _take(x, cells, axis)
 
 
-def _blend(x: Array, taps: Mapping[int, Taps]) -> Array:
+def _blend(x: Array, taps: dict[int, Taps]) -> Array:
     for axis in reversed(taps):
         terms = [
             _take(x, at, axis) * along(w.astype(x.dtype), axis, x.ndim) for at, w in taps[axis]
@@ -92,7 +92,7 @@ def _blend(x: Array, taps: Mapping[int, Taps]) -> Array:
     return x
 
 
-def _blend_integers(x: Array, taps: Mapping[int, Taps]) -> Array:
+def _blend_integers(x: Array, taps: dict[int, Taps]) -> Array:
     """Add up the corners in Fluid's order, since truncation shows every last rounding error."""
     corners = list(itertools.product(*taps.values()))
     if len(taps) == 2:

@@ -1,14 +1,15 @@
 """Losses of regression, margins and ranking."""
 
 import math
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from fluidjax.ops.checks import check, check_index
-from fluidjax.ops.cross_entropy import require_same_shape
-from fluidjax.ops.registry import op
+from fluidjax.ops.cross_entropy import as_scalar, require_same_shape
+from fluidjax.ops.registry import FLUID, op
 from fluidjax.ops.rows import RowWise
 
 
@@ -19,6 +20,16 @@ def _as_rows(x: Array) -> Array:
 def _huber(residual: Array, delta: float) -> Array:
     size = jnp.abs(residual)
     return jnp.where(size <= delta, 0.5 * jnp.square(residual), delta * (size - 0.5 * delta))
+
+
+@op("identity_loss")
+def identity_loss(
+    x: Array, *, reduction: Literal[0, 1, 2] = 1, paddle_version: int = FLUID
+) -> Array:
+    """The sum, the mean, or `x` itself."""
+    if reduction == 2:
+        return x
+    return as_scalar(x.mean() if reduction else x.sum(), paddle_version)
 
 
 @op("huber_loss", inputs="X Y", outputs="Out Residual", rows=RowWise("X Y"))

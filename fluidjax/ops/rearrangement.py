@@ -132,7 +132,7 @@ def fold(
         )
 
     channels = _divide(x.shape[1], math.prod(kernel_sizes), "length of a column")
-    image = jax.ShapeDtypeStruct((x.shape[0], channels, *output_sizes), x.dtype)
+    image = jnp.zeros((x.shape[0], channels, *output_sizes), x.dtype)
     if (expected := jax.eval_shape(to_columns, image).shape) != x.shape:
         raise ValueError(f"an image of {list(output_sizes)} unfolds to the shape {list(expected)}")
     folded: Array = jax.linear_transpose(to_columns, image)(x)[0]

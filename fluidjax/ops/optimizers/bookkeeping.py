@@ -37,7 +37,7 @@ def average_accumulates(
     spills = (steps % STEPS_PER_SUM == 0).reshape(())
     recent, earlier = jnp.where(spills, 0, recent), jnp.where(spills, earlier + recent, earlier)
     window = (steps.astype(np.float32) * average_window).astype(count.dtype)
-    window = jnp.minimum(window, min(max_average_window, jnp.iinfo(window.dtype).max))
+    window = jnp.minimum(window, min(max_average_window, np.iinfo(window.dtype).max))
     full = ((count >= min_average_window) & (count >= window)).reshape(())
     return (
         jnp.where(full, 0, recent),

@@ -30,8 +30,9 @@ def apply_rule(
         return rule(grad.astype(tables[0].dtype), *tables)
     grad = grad.merged()
     old = [jnp.take(table, grad.rows, 0, mode="clip") for table in tables]
+    new = rule(grad.values.astype(tables[0].dtype), *old)
     # XLA copies a table unless all reading of it is over before any writing starts.
-    new = lax.optimization_barrier(rule(grad.values.astype(tables[0].dtype), *old))
+    new = lax.optimization_barrier(new)  # type: ignore[no-untyped-call]
     return tuple(update_rows(t, grad.rows, rows) for t, rows in zip(tables, new, strict=True))
 
 

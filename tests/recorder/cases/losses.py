@@ -74,6 +74,12 @@ def reduced(draw):
 
 
 @case
+def identities(draw):
+    for reduction in (0, 1, 2):
+        yield Op("identity_loss", X=draw.floats(2, 3), reduction=reduction, paddle=PADDLE_2)
+
+
+@case
 def distances(draw):
     x, y = draw.sequences(LENGTHS, 3), draw.floats(5, 3)
     weights = {"InsideWeight": draw.floats(5, 3), "OutsideWeight": draw.floats(5, 3)}
