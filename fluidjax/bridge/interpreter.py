@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
-import numpy as np
 
 from fluidjax.bridge.attributes import override_value, overriding_inputs, static_attributes
 from fluidjax.bridge.cuts import NOT_KNOWN, Cut
-from fluidjax.bridge.gradients import Position, Pullback, Values, linearize
+from fluidjax.bridge.gradients import Position, Pullback, Values, limit_gradient, linearize
+from fluidjax.bridge.known import call_keeping_known
 from fluidjax.bridge.messages import describe_failure, describe_missing
 from fluidjax.bridge.random import Stream
 from fluidjax.errors import FluidError, OpError
@@ -30,9 +30,6 @@ from fluidjax.values.arrays import is_traced
 from fluidjax.values.tensor_array import Irregular
 
 Environment: TypeAlias = dict[VarNode, Any]
-
-# Values up to this size count as shape arithmetic, and are computed while tracing if they can be.
-SMALL = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +92,7 @@ def evaluate(ops: Sequence[OpNode], env: Environment, context: Context) -> None:
                 outputs = _apply(op, inputs, context)
         for position, node in _positions(op.outputs):
             if position in outputs:
-                env[node] = outputs[position]
+                env[node] = limit_gradient(outputs[position], node.gradient_range)
 
 
 def _positions(slots: NodeSlots) -> Iterator[tuple[Position, VarNode]]:
@@ -155,11 +152,8 @@ def _apply(op: OpNode, inputs: Values, context: Context, differentiated: bool = 
         raise Cut(op, definition.host)
     arguments = [_argument(op, slot, inputs) for slot in definition.inputs]
     attributes = _attributes(op, definition, inputs, context, differentiated)
-    run = functools.partial(call, definition, attributes=attributes)
-    if context.on_host or definition.folds or op.block or not _is_small(arguments, attributes):
-        results = run(arguments)
-    else:
-        results = _while_tracing(run, arguments)
+    run = call if context.on_host else call_keeping_known
+    results = run(definition, arguments, attributes)
     outputs: Values = {}
     for slot, result in zip(definition.outputs, results, strict=True):
         nodes = op.outputs.get(slot.name, [])
@@ -221,24 +215,6 @@ def _attributes(
     if "sub_block" in wanted:
         attributes["sub_block"] = _sub_block(op, context, differentiated)
     return attributes
-
-
-def _is_small(arguments: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
-    leaves = jax.tree.leaves(arguments)
-    known = all(isinstance(x, np.ndarray) and x.size <= SMALL and x.dtype != object for x in leaves)
-    return bool(leaves) and known and not is_traced(attributes)
-
-
-def _while_tracing(run: Callable[[Any], list[Any]], arguments: Sequence[Any]) -> list[Any]:
-    """Compute an op on known values now, so that its results are known too, if they are small."""
-    shapes = []
-    with contextlib.suppress(NeedsExactRows, *NOT_KNOWN), checks.collect():
-        shapes = jax.tree.leaves(jax.eval_shape(lambda: run(arguments)))
-    if not all(isinstance(shape.size, int) and shape.size <= SMALL for shape in shapes):
-        return run(arguments)
-    with jax.ensure_compile_time_eval():
-        results: list[Any] = jax.tree.map(np.asarray, run(arguments))
-    return results
 
 
 def _sub_block(op: OpNode, context: Context, differentiated: bool) -> SubBlock:

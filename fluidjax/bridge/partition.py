@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from fluidjax.bridge.interpreter import SMALL, Environment, definition_of, has_effects
+from fluidjax.bridge.interpreter import Environment, definition_of, has_effects
+from fluidjax.bridge.known import SMALL
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.graph import consumers, free_variables
 from fluidjax.values.arrays import is_traced

@@ -32,12 +32,16 @@ class Stream:
         """The stream of the sub-block of `op`, at one turn."""
         return dataclasses.replace(self, path=(*self.path, op.index, 0 if step is None else step))
 
-    def key(self, op: OpNode) -> Array:
+    def own_seed(self, op: OpNode) -> int | None:
+        """The seed that `op` asks for in place of the program's, if any."""
         seed, fixed = op.attrs.get("seed", 0), op.attrs.get("fix_seed")
         if (seed if fixed is None else fixed) and not (seed and seed == self.program_seed):
-            seed, path = np.uint32(seed % 2**32), self.path
-        else:
-            seed, path = self.seed, (*self.path, op.index)
+            return int(seed % 2**32)
+        return None
+
+    def key(self, op: OpNode) -> Array:
+        own = self.own_seed(op)
+        seed, path = (self.seed, (*self.path, op.index)) if own is None else (own, self.path)
         key = jax.random.key(jnp.asarray(seed, np.uint32))
         for number in path:
             key = jax.random.fold_in(key, number)
