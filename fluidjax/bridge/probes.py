@@ -30,7 +30,8 @@ from fluidjax.values.tagged import Tagged
 
 Shape: TypeAlias = tuple[int, ...]
 # The size of each unknown: an axis, in whichever inputs it varies, or the number of sequences.
-Sizes: TypeAlias = dict[int, int]
+# A slot, a position in it and an axis single out one dimension.
+Sizes: TypeAlias = dict[Any, int]
 _SEQUENCES = -1
 
 # What an op raises when its inputs do not suit it.
@@ -95,11 +96,6 @@ class Query:
     def __getitem__(self, slot: str) -> Spec:
         return self.inputs[slot][0]
 
-    def changed(self, without: str = "", **attrs: Any) -> Query:
-        """The same op without some inputs, or with other attributes."""
-        inputs = {slot: x for slot, x in self.inputs.items() if slot not in without.split()}
-        return dataclasses.replace(self, inputs=inputs, attrs={**self.attrs, **attrs})
-
     @property
     def specs(self) -> list[Spec]:
         return [spec for specs in self.inputs.values() for spec in specs]
@@ -152,8 +148,11 @@ def _probe(query: Query, definition: OpDef) -> Answer:
             return first
         # A size that had to be pinned may only have to be a multiple of something.
         doubled = {unknown: 2 * size for unknown, size in pinned.items()}
-        second = attempt(1, doubled) or attempt(1, pinned)
-        return {} if second is None else jax.tree.map(_merged, first, second)
+        second = (pinned and attempt(1, doubled)) or attempt(1, pinned)
+        # Or it may be tied in one input, and free in another.
+        freed = (attempt(1, pinned | {dim: _TRIAL_SIZES[1]}) for dim in _varying(query, pinned))
+        others = [second, *filter(None, freed)]
+        return {} if second is None else jax.tree.map(_merged, first, *others)
     raise ValueError(re.sub(rf"\b{_TRIAL_SIZES[0]}\b", "-1", str(failures[0])))
 
 
@@ -175,9 +174,16 @@ def _assumptions(query: Query, unknowns: Sequence[int]) -> Iterator[Sizes]:
             yield dict(zip(pair, sizes, strict=True))
 
 
-def _merged(first: Spec, second: Spec) -> Spec:
-    shape = tuple(m if m == n else -1 for m, n in zip(first.shape, second.shape, strict=True))
-    return dataclasses.replace(first, shape=shape)
+def _varying(query: Query, axes: Sizes) -> Iterator[tuple[str, int, int]]:
+    for slot, specs in query.inputs.items():
+        for index, spec in enumerate(specs):
+            yield from ((slot, index, a) for a, d in enumerate(spec.shape) if d < 0 and a in axes)
+
+
+def _merged(*specs: Spec) -> Spec:
+    columns = zip(*(spec.shape for spec in specs), strict=True)
+    shape = tuple(dims[0] if len(set(dims)) == 1 else -1 for dims in columns)
+    return dataclasses.replace(specs[0], shape=shape)
 
 
 def _trace(query: Query, definition: OpDef, sizes: Sizes, value: int) -> Answer:
@@ -188,7 +194,10 @@ def _trace(query: Query, definition: OpDef, sizes: Sizes, value: int) -> Answer:
         arguments = []
         for slot, types in zip(definition.inputs, definition.input_types, strict=True):
             specs = query.inputs.get(slot.name, ())
-            values = [_stand_in(spec, sizes, types, known_offsets) for spec in specs]
+            values = [
+                _stand_in(_sized(spec, (slot.name, index), sizes), sizes, types, known_offsets)
+                for index, spec in enumerate(specs)
+            ]
             arguments.append(values if slot.many else next(iter(values), None))
         key = {"rng": jax.random.key(0)} if "rng" in definition.attributes else {}
         with checks.collect():
@@ -202,15 +211,20 @@ def _trace(query: Query, definition: OpDef, sizes: Sizes, value: int) -> Answer:
     answer = {}
     for slot, result in zip(definition.outputs, results, strict=True):
         specs = [_spec(item) for item in (result if isinstance(result, list) else [result])]
-        if (source := definition.lod.get(slot.name)) in query:
+        if (source := definition.lod.get(slot.name, "")) in query:
             specs = [spec and spec.with_lod(query[source].lod_level) for spec in specs]
         answer[slot.name] = specs if slot.many else specs[0]
     return answer
 
 
+def _sized(spec: Spec, position: tuple[str, int], sizes: Sizes) -> Spec:
+    dims = enumerate(spec.shape)
+    shape = [sizes.get((*position, axis), sizes[axis]) if dim < 0 else dim for axis, dim in dims]
+    return dataclasses.replace(spec, shape=tuple(shape))
+
+
 def _stand_in(spec: Spec, sizes: Sizes, types: tuple[Any, ...], known_offsets: bool) -> Any:
-    shape = [sizes[axis] if dim < 0 else dim for axis, dim in enumerate(spec.shape)]
-    values = jnp.zeros(shape, spec.dtype)
+    shape, values = spec.shape, jnp.zeros(spec.shape, spec.dtype)
     if spec.kind == Kind.SELECTED_ROWS:
         return SparseRows(jnp.zeros(shape[0], int), values, shape[0])
     # Fluid loses track of LoD levels, so an input that must be ragged is taken to be.

@@ -134,8 +134,8 @@ def _slice(op: Query) -> Answer:
     if any(known):
         lists = [name for name in ("axes", "starts", "ends", "strides") if name in op.attrs]
         attrs = {name: list(itertools.compress(op.attrs[name], known)) for name in lists}
-        alone = dataclasses.replace(op, inputs={"Input": [x]})
-        shape = list(probe(alone.changed(decrease_axis=[], **attrs))["Out"].shape)
+        alone = dataclasses.replace(op, inputs={"Input": [x]}, attrs=attrs)
+        shape = list(probe(alone)["Out"].shape)
     for axis, is_known in zip(axes, known, strict=True):
         shape[axis] = shape[axis] if is_known else -1
     out = x.with_shape([dim for axis, dim in enumerate(shape) if axis not in dropped] or [1])

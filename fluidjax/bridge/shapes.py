@@ -3,7 +3,7 @@
 import inspect
 import pathlib
 
-from fluidjax.bridge import control_shapes  # noqa: F401
+from fluidjax.bridge import control_shapes, detection_shapes  # noqa: F401
 from fluidjax.bridge.probes import MISFITS, Answer, Query, Spec, probe
 from fluidjax.bridge.shape_rules import RULES
 from fluidjax.errors import OpError
@@ -14,19 +14,23 @@ from fluidjax.ops.registry import definitions
 _PACKAGE = pathlib.Path(__file__).parents[1]
 
 
+class ShapeError(OpError, ValueError):
+    """An op was given variables that cannot suit it."""
+
+
 def infer_shapes(op: Operator) -> None:
     """Set the shape, dtype and LoD level of the op's outputs, as far as they can be told.
 
     The answer comes from tracing the op's definition, or from a rule where it cannot.
 
     Raises:
-        OpError: The inputs cannot suit the op, whatever sizes their -1 stand for.
+        ShapeError: The inputs cannot suit the op, whatever sizes their -1 stand for.
     """
     query = Query.of(op)
     try:
         answer = _answer(query)
     except MISFITS as error:
-        raise OpError(_describe(op, query, error)) from None
+        raise ShapeError(_describe(op, query, error)) from None
     if "XShape" in op.outputs and "X" in query:
         answer = {**answer, "XShape": query["X"].with_shape((0, *query["X"].shape))}
     # An op changes what kind of variable it writes only if it reads something unusual.
@@ -61,10 +65,10 @@ def _describe(op: Operator, query: Query, error: Exception) -> str:
         for slot, specs in query.inputs.items()
         for name, spec in zip(op.inputs[slot], specs, strict=True)
     ]
-    return f"{_users_line()}{op.type} cannot take these inputs: {error}" + "".join(given)
+    return f"{users_line()}{op.type} cannot take these inputs: {error}" + "".join(given)
 
 
-def _users_line() -> str:
+def users_line() -> str:
     """Where the innermost caller outside fluidjax is."""
     frame = inspect.currentframe()
     while frame is not None and pathlib.Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):

@@ -18,14 +18,16 @@ from fluidjax.fluid import (
     optimizer,
     regularizer,
     unique_name,
+    wrapped_decorator,
 )
-from fluidjax.fluid.backward import gradients
+from fluidjax.fluid.backward import append_backward, gradients
 from fluidjax.fluid.core import LoDTensorArray, Tensor
 from fluidjax.fluid.data import data
 from fluidjax.fluid.data_feed_desc import DataFeedDesc
 from fluidjax.fluid.data_feeder import DataFeeder
 from fluidjax.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
 from fluidjax.fluid.executor import Executor
+from fluidjax.fluid.flags import get_flags, memory_optimize, release_memory, set_flags
 from fluidjax.fluid.framework import (
     Program,
     Variable,
@@ -40,6 +42,7 @@ from fluidjax.fluid.framework import (
 )
 from fluidjax.fluid.input import embedding, one_hot
 from fluidjax.fluid.io import load, load_program_state, save, set_program_state
+from fluidjax.fluid.layers import learning_rate_scheduler as learning_rate_decay
 from fluidjax.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from fluidjax.fluid.places import cpu_places, cuda_places

@@ -7,6 +7,7 @@ import numpy as np
 
 from fluidjax import ir
 from fluidjax.fluid.framework import Operator, Program, default_main_program
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.trainer import FetchHandler, run_from_dataset
 from fluidjax.runtime import executor
 from fluidjax.runtime.cache import Cache
@@ -46,7 +47,9 @@ class Executor(executor.Executor):
             program = default_main_program()
         elif not isinstance(program, ir.Program):
             if not hasattr(program, "_run"):
-                raise TypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
+                raise BuildTypeError(
+                    f"Executor.run takes a Program, not a {type(program).__name__}"
+                )
             fetched: list[Any] = program._run(
                 self, feed, fetch_list, scope, return_numpy, return_merged
             )
@@ -73,12 +76,16 @@ class Executor(executor.Executor):
         return pruned, {name: x for name, x in feed.items() if name not in dropped}, names
 
 
+def _is_list_of_ops(item: Any) -> bool:
+    return isinstance(item, list) and all(isinstance(op, Operator) for op in item)
+
+
 def _fetch_items(item: Any) -> Iterator[Any]:
     if not isinstance(item, list | tuple):
         yield item
         return
     # `minimize` returns its ops, then pairs of a parameter and its gradient, which are not wanted.
-    from_minimize = isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], list)
+    from_minimize = isinstance(item, tuple) and len(item) == 2 and _is_list_of_ops(item[0])
     for inner in item[0] if from_minimize else item:
         yield from _fetch_items(inner)
 
@@ -91,5 +98,5 @@ def as_numpy(tensor: Any) -> Any:
 def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
     variable = (scope or global_scope()).find_var(name)
     if variable is None:
-        raise ValueError(f"the scope has no variable {name!r}; only persistable ones are kept")
+        raise BuildError(f"the scope has no variable {name!r}; only persistable ones are kept")
     return as_numpy(variable.get_tensor()) if return_numpy else variable.get_tensor()

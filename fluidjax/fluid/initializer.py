@@ -9,6 +9,7 @@ import numpy as np
 from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework import Block, Operator, Variable, VarType
 from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_, numpy_dtype
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 
 __all__ = [
     "MSRA",
@@ -77,7 +78,7 @@ def array_attributes(array: np.ndarray) -> dict[str, Any]:
     """The attributes with which `assign_value` makes `array`."""
     fields = {"float32": "fp32", "int32": "int32", "int64": "int64", "bool": "bool"}
     if array.dtype.name not in fields:
-        raise TypeError(f"a constant array must be one of {list(fields)}, not {array.dtype}")
+        raise BuildTypeError(f"a constant array must be one of {list(fields)}, not {array.dtype}")
     return {
         "shape": array.shape or (1,),
         "dtype": convert_np_dtype_to_dtype_(array.dtype),
@@ -87,7 +88,7 @@ def array_attributes(array: np.ndarray) -> dict[str, Any]:
 
 def _fill_array(var: Variable, block: Block, label: str, array: np.ndarray) -> Operator:
     if array.size != math.prod(var.shape):
-        raise ValueError(f"{var.name!r} has the shape {var.shape}, but its array {array.shape}")
+        raise BuildError(f"{var.name!r} has the shape {var.shape}, but its array {array.shape}")
     dtype = np.float32 if var.dtype == VarType.FP16 else numpy_dtype(var.dtype)
     return _fill(var, block, "assign_value", label, **array_attributes(array.astype(dtype)))
 
@@ -117,7 +118,7 @@ class UniformInitializer(Initializer):
 
     def __post_init__(self) -> None:
         if self.high < self.low:
-            raise ValueError(f"Uniform needs low <= high, but they are {self.low} and {self.high}")
+            raise BuildError(f"Uniform needs low <= high, but they are {self.low} and {self.high}")
 
     def __call__(self, var: Variable, block: Block) -> Operator:
         attrs = {"min": self.low, "max": self.high, "seed": self.seed, "diag_num": self.diag_num}
@@ -183,7 +184,7 @@ class BilinearInitializer(Initializer):
 
     def __call__(self, var: Variable, block: Block) -> Operator:
         if len(var.shape) != 4 or var.shape[2] != var.shape[3]:
-            raise ValueError(f"Bilinear needs square filters, but {var.name!r} is {var.shape}")
+            raise BuildError(f"Bilinear needs square filters, but {var.name!r} is {var.shape}")
         size = var.shape[3]
         factor = math.ceil(size / 2)
         centre = 1 - (1 + factor % 2) / (2 * factor)

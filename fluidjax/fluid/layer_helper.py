@@ -15,6 +15,7 @@ from fluidjax.fluid.framework import (
     default_startup_program,
     dtype_is_floating,
 )
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.initializer import Constant, Initializer, Xavier
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
@@ -51,25 +52,25 @@ class LayerHelper:
         inputs = listed(self.kwargs.get(input_param_name, []))
         for x in inputs:
             if not isinstance(x, Variable):
-                raise TypeError(f"{self.layer_type} takes variables, not a {type(x).__name__}")
+                raise BuildTypeError(f"{self.layer_type} takes variables, not a {type(x).__name__}")
         return inputs
 
     def input(self, input_param_name: str = "input") -> Variable:
         inputs = self.multiple_input(input_param_name)
         if len(inputs) != 1:
-            raise ValueError(f"{self.layer_type} takes one input, not {len(inputs)}")
+            raise BuildError(f"{self.layer_type} takes one input, not {len(inputs)}")
         return inputs[0]
 
     def input_dtype(self, input_param_name: str = "input") -> VarType | None:
         dtypes = {x.dtype for x in self.multiple_input(input_param_name)}
         if len(dtypes) > 1:
-            raise ValueError(f"the inputs of {self.name} have different dtypes: {sorted(dtypes)}")
+            raise BuildError(f"the inputs of {self.name} have different dtypes: {sorted(dtypes)}")
         return next(iter(dtypes), None)
 
     def multiple_param_attr(self, length: int) -> list[Any]:
         attrs = listed(self.param_attr)
         if len(attrs) not in (1, length):
-            raise ValueError(f"{self.name} has {length} inputs, but {len(attrs)} param_attr")
+            raise BuildError(f"{self.name} has {length} inputs, but {len(attrs)} param_attr")
         return attrs if len(attrs) == length else [copy.copy(attrs[0]) for _ in range(length)]
 
     def iter_inputs_and_params(
@@ -99,7 +100,9 @@ class LayerHelper:
         attr.initializer = attr.initializer or default_initializer
         if attr.initializer is None:
             if not dtype_is_floating(dtype):
-                raise TypeError(f"{attr.name!r} is of {dtype}, which has no default initializer")
+                raise BuildTypeError(
+                    f"{attr.name!r} is of {dtype}, which has no default initializer"
+                )
             attr.initializer = Constant() if is_bias else Xavier()
         if isinstance(attr, WeightNormParamAttr):
             # It is made of layers, which are made with this class.
@@ -113,7 +116,7 @@ class LayerHelper:
     def get_parameter(self, name: str) -> Parameter:
         parameter = self.main_program.global_block().var(name)
         if not isinstance(parameter, Parameter):
-            raise ValueError(f"{name!r} is not a parameter")
+            raise BuildError(f"{name!r} is not a parameter")
         return parameter
 
     def create_variable(self, *args: Any, **kwargs: Any) -> Variable:
@@ -163,7 +166,7 @@ class LayerHelper:
         if act is None:
             return input_var
         if not isinstance(act, str):
-            raise TypeError(f"act must name an op, such as 'relu', but is {act!r}")
+            raise BuildTypeError(f"act must name an op, such as 'relu', but is {act!r}")
         out = self.create_variable_for_type_inference(input_var.dtype)
         attrs = {"use_cudnn": self.kwargs.get("use_cudnn") or None}
         self.append_op(act, {"X": input_var}, {"Out": out}, attrs)

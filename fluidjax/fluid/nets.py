@@ -5,6 +5,7 @@ from typing import Any
 
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 
 __all__ = [
     "glu",
@@ -62,7 +63,7 @@ def img_conv_group(
     def per_layer(setting: Any) -> Sequence[Any]:
         values = setting if isinstance(setting, list | tuple) else [setting] * len(conv_num_filter)
         if len(values) != len(conv_num_filter):
-            raise ValueError(f"{setting} should have one entry for each of {conv_num_filter}")
+            raise BuildError(f"{setting} should have one entry for each of {conv_num_filter}")
         return values
 
     settings = conv_num_filter, conv_filter_size, conv_padding, param_attr
@@ -111,7 +112,7 @@ def scaled_dot_product_attention(
     inputs = [queries, keys, values]
     if any(len(x.shape) != 3 or x.shape[-1] % num_heads for x in inputs):
         shapes = [x.shape for x in inputs]
-        raise ValueError(f"{shapes} must be [batch, time, width], in {num_heads} equal heads")
+        raise BuildError(f"{shapes} must be [batch, time, width], in {num_heads} equal heads")
 
     def by_head(x: Variable) -> Variable:
         batch, time, width = x.shape

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.initializer import Initializer
+from fluidjax.fluid.regularizer import WeightDecayRegularizer
 
 __all__ = ["ParamAttr", "WeightNormParamAttr"]
 
@@ -18,12 +20,12 @@ class ParamAttr:
         name: str | None = None,
         initializer: Initializer | None = None,
         learning_rate: float = 1.0,
-        regularizer: Any = None,
+        regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
         do_model_average: bool | None = True,
     ) -> None:
         if name is not None and not (isinstance(name, str) and name):
-            raise ValueError(f"a parameter's name must be a non-empty string, not {name!r}")
+            raise BuildError(f"a parameter's name must be a non-empty string, not {name!r}")
         self.name, self.initializer, self.learning_rate = name, initializer, learning_rate
         self.regularizer, self.trainable = regularizer, trainable
         self.do_model_average = do_model_average
@@ -42,9 +44,11 @@ class ParamAttr:
                 return ParamAttr(name=arg)
             case Initializer():
                 return ParamAttr(initializer=arg)
-            case _ if callable(arg) and not isinstance(arg, type):
+            case WeightDecayRegularizer():
                 return ParamAttr(regularizer=arg)
-        raise TypeError(f"expected a ParamAttr, a name, an initializer or a regularizer: {arg!r}")
+        raise BuildTypeError(
+            f"expected a ParamAttr, a name, an initializer or a regularizer: {arg!r}"
+        )
 
     def _to_kwargs(self, with_initializer: bool = False) -> dict[str, Any]:
         """The arguments of `Block.create_parameter`."""
@@ -64,7 +68,7 @@ class WeightNormParamAttr(ParamAttr):
         name: str | None = None,
         initializer: Initializer | None = None,
         learning_rate: float = 1.0,
-        regularizer: Any = None,
+        regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
         do_model_average: bool = False,
     ) -> None:

@@ -25,6 +25,7 @@ from fluidjax.fluid.framework.program import (
     switch_startup_program,
 )
 from fluidjax.fluid.framework.variable import Parameter, Variable
+from fluidjax.fluid.places import cpu_places, cuda_places
 from fluidjax.ir.program import EMPTY as EMPTY_VAR_NAME
 from fluidjax.ir.program import GRAD as GRAD_VAR_SUFFIX
 
@@ -46,6 +47,8 @@ __all__ = [
     "Variable",
     "_get_var",
     "convert_np_dtype_to_dtype_",
+    "cpu_places",
+    "cuda_places",
     "default_main_program",
     "default_startup_program",
     "device_guard",

@@ -11,6 +11,7 @@ import numpy as np
 from fluidjax import ir
 from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_, dtype_is_floating
+from fluidjax.fluid.framework.errors import BuildTypeError
 
 if TYPE_CHECKING:
     from fluidjax.fluid.framework.variable import Variable
@@ -35,7 +36,7 @@ def affine(x: Variable, scale: float, bias: float) -> Variable:
 
 
 def _constant(like: Variable, value: float, shape: tuple[int, ...]) -> Variable:
-    attrs = {"value": value, "dtype": like.dtype}
+    attrs: dict[str, Any] = {"value": value, "dtype": like.dtype}
     if -1 in shape:
         batch = shape.index(-1)
         dims = [size if axis == batch else abs(size) for axis, size in enumerate(shape)]
@@ -63,7 +64,9 @@ def method(
             scalable = isinstance(other, int | float) and (floating or type != "elementwise_div")
             if as_affine and scalable:
                 if not (floating or float(other).is_integer()):
-                    raise TypeError(f"{x.name!r} holds integers; cast it to use it with {other}")
+                    raise BuildTypeError(
+                        f"{x.name!r} holds integers; cast it to use it with {other}"
+                    )
                 return affine(x, *as_affine(float(other)))
             other = _constant(x, float(other), x.shape if reflected else (1,))
         elif not isinstance(other, ir.Variable):

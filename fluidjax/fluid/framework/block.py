@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fluidjax import ir
 from fluidjax.bridge.shapes import infer_shapes
 from fluidjax.fluid.framework.descs import BlockDesc
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.operator import Operator, listed
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.fluid.framework.variable import Parameter, Variable
@@ -41,9 +42,9 @@ class Block(ir.Block):
 
     def var(self, name: str) -> Variable:
         if not isinstance(name, str):
-            raise TypeError(f"Block.var takes a name, not a {type(name).__name__}")
+            raise BuildTypeError(f"Block.var takes a name, not a {type(name).__name__}")
         if name not in self.vars:
-            raise ValueError(f"block {self.idx} has no variable {name!r}")
+            raise BuildError(f"block {self.idx} has no variable {name!r}")
         return self.vars[name]
 
     def _find_var_recursive(self, name: str) -> Variable | None:
@@ -97,7 +98,7 @@ class Block(ir.Block):
         """Rename a variable, in the ops that use it too."""
         variable = self.var(name)
         if new_name != name and new_name in self.vars:
-            raise ValueError(f"{name!r} cannot be renamed to {new_name!r}, which exists")
+            raise BuildError(f"{name!r} cannot be renamed to {new_name!r}, which exists")
         for block in self.program.blocks:
             if block.find_var(name) is variable:
                 for op in block.ops:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.values.dtypes import DTYPES
 
 
@@ -68,11 +69,12 @@ def convert_np_dtype_to_dtype_(np_dtype: Any) -> VarType:
     try:
         return _CODES[np.dtype(np_dtype)]
     except (TypeError, KeyError):
-        raise ValueError(f"{np_dtype!r} is not one of Fluid's element types") from None
+        raise BuildError(f"{np_dtype!r} is not one of Fluid's element types") from None
 
 
 def numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    return np.dtype(DTYPES[convert_np_dtype_to_dtype_(dtype)])
+    result: np.dtype[Any] = np.dtype(DTYPES[convert_np_dtype_to_dtype_(dtype)])
+    return result
 
 
 def dtype_is_floating(dtype: Any) -> bool:

@@ -3,6 +3,7 @@
 import re
 
 from fluidjax.errors import FluidError
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.runtime.places import gpus
 
 VERSION = "1.8.5"
@@ -20,9 +21,9 @@ def is_compiled_with_cuda() -> bool:
 
 def _parsed(version: str) -> list[int]:
     if not isinstance(version, str):
-        raise TypeError(f"a version is a string such as '1.6.0', not {version!r}")
+        raise BuildTypeError(f"a version is a string such as '1.6.0', not {version!r}")
     if not re.fullmatch(r"\d+(\.\d+){0,3}", version):
-        raise ValueError(f"a version looks like '1.6.0', not {version!r}")
+        raise BuildError(f"a version looks like '1.6.0', not {version!r}")
     return [*map(int, version.split(".")), 0, 0, 0][:4]
 
 

@@ -4,6 +4,8 @@ import collections
 import contextlib
 from collections.abc import Iterator
 
+from fluidjax.fluid.framework.errors import BuildError
+
 _paths = ["/"]
 _entered: collections.Counter[str] = collections.Counter()
 _devices = [""]
@@ -30,7 +32,7 @@ def _pushed(stack: list[str], value: str) -> Iterator[None]:
 def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Label the ops made inside, for whoever reads the program. Variables keep their names."""
     if not prefix:
-        raise ValueError("name_scope needs a prefix")
+        raise BuildError("name_scope needs a prefix")
     path = _paths[-1] + prefix
     repeats = _entered[path]
     _entered[path] += 1
@@ -42,6 +44,6 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
 def device_guard(device: str | None = None) -> Iterator[None]:
     """Label the ops made inside with a device. They still run on the executor's."""
     if device not in ("cpu", "gpu", "", None):
-        raise ValueError(f"device_guard takes 'cpu', 'gpu' or None, not {device!r}")
+        raise BuildError(f"device_guard takes 'cpu', 'gpu' or None, not {device!r}")
     with _pushed(_devices, device or ""):
         yield

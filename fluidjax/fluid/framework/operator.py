@@ -12,6 +12,7 @@ from fluidjax.bridge.support import is_registered
 from fluidjax.fluid.framework import labels
 from fluidjax.fluid.framework.descs import OpDesc
 from fluidjax.fluid.framework.enums import OpRole
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.attributes import AttrType
@@ -46,7 +47,7 @@ class Operator(ir.Operator):
         """An op with every attribute that Fluid registers. Like Fluid, this drops any other."""
         schema = schemas().get(type)
         if schema is None and not is_registered(type):
-            raise ValueError(f"there is no op {type!r}. Register a custom one with @fluidjax.op.")
+            raise BuildError(f"there is no op {type!r}. Register a custom one with @fluidjax.op.")
         op = cls(block, pb.OpDesc(type=type))
         given = {name: value for name, value in attrs.items() if value is not None}
         if schema is None:
@@ -60,7 +61,7 @@ class Operator(ir.Operator):
             types = {**schema.attribute_types, **_COMMON_TYPES}
             given = {**schema.defaults, **{k: v for k, v in given.items() if k in types}}
             if missing := schema.attribute_types.keys() - given.keys():
-                raise ValueError(f"{type} needs the attribute {min(missing)!r}")
+                raise BuildError(f"{type} needs the attribute {min(missing)!r}")
         common = {
             "op_role": block.program._op_role,
             "op_role_var": block.program._op_role_var,
@@ -105,7 +106,7 @@ class Operator(ir.Operator):
 
     def _lookup(self, table: Mapping[str, Any], what: str, name: str) -> Any:
         if name not in table:
-            raise ValueError(f"{self.type} has no {what} {name!r}, only {sorted(table)}")
+            raise BuildError(f"{self.type} has no {what} {name!r}, only {sorted(table)}")
         return table[name]
 
     def has_attr(self, name: str) -> bool:
@@ -129,9 +130,11 @@ class Operator(ir.Operator):
             val = [getattr(block, "idx", block) for block in items]
         for item in items:
             if isinstance(item, ir.Variable):
-                raise TypeError(f"the {name} of {self.type} cannot be a variable ({item.name!r})")
+                raise BuildTypeError(
+                    f"the {name} of {self.type} cannot be a variable ({item.name!r})"
+                )
             if type in _WHOLE and isinstance(item, float | np.floating) and item % 1:
-                raise TypeError(f"the {name} of {self.type} must be whole, but is {val}")
+                raise BuildTypeError(f"the {name} of {self.type} must be whole, but is {val}")
         self.set_attr(name, val, type)
 
     _update_desc_attr = _set_attr
@@ -173,7 +176,9 @@ def _names(type: str, slots: Mapping[str, Any]) -> dict[str, list[str]]:
             return item.name
         if isinstance(item, str | bytes):
             return item if isinstance(item, str) else item.decode()
-        raise TypeError(f"the {slot} of {type} must be a Variable, not {item.__class__.__name__}")
+        raise BuildTypeError(
+            f"the {slot} of {type} must be a Variable, not {item.__class__.__name__}"
+        )
 
     given = {slot: listed(value) for slot, value in slots.items() if value is not None}
     return {slot: [name_of(slot, item) for item in items] for slot, items in given.items()}
@@ -185,7 +190,7 @@ def _checked_names(
     names = _names(type, {slot: value for slot, value in slots.items() if slot in schema})
     for slot, (many, optional) in schema.items():
         if slot not in names and not optional:
-            raise ValueError(f"{type} needs a variable for {slot}")
+            raise BuildError(f"{type} needs a variable for {slot}")
         if len(names.get(slot, ())) > 1 and not many:
-            raise ValueError(f"the {slot} of {type} is one variable, not {names[slot]}")
+            raise BuildError(f"the {slot} of {type} is one variable, not {names[slot]}")
     return names

@@ -10,6 +10,7 @@ from fluidjax import ir
 from fluidjax.fluid.framework.block import Block
 from fluidjax.fluid.framework.descs import ProgramDesc
 from fluidjax.fluid.framework.enums import OpRole, VarType
+from fluidjax.fluid.framework.errors import BuildTypeError
 from fluidjax.fluid.framework.operator import Operator, listed
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.fluid.framework.variable import Parameter, Variable
@@ -210,7 +211,7 @@ def default_startup_program() -> Program:
 
 def _checked(program: Any) -> Program:
     if not isinstance(program, Program):
-        raise TypeError(f"expected a Program, not a {type(program).__name__}")
+        raise BuildTypeError(f"expected a Program, not a {type(program).__name__}")
     return program
 
 

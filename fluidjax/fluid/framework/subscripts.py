@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fluidjax import ir
 from fluidjax.fluid import unique_name
+from fluidjax.fluid.framework.errors import BuildIndexError, BuildTypeError
 
 if TYPE_CHECKING:
     from fluidjax.fluid.framework.block import Block
@@ -53,9 +54,9 @@ def _per_axis(x: Variable, item: Any) -> list[Any]:
             items[position : position + 1] = [slice(None)] * (len(x.shape) - len(items) + 1)
             break
     if any(index is None for index in items):
-        raise TypeError(f"None cannot add an axis to {x.name!r}; use layers.unsqueeze")
+        raise BuildTypeError(f"None cannot add an axis to {x.name!r}; use layers.unsqueeze")
     if len(items) > len(x.shape) > 0 and x.holds_data:
-        raise IndexError(f"{len(items)} indices for {x.name!r}, whose shape is {x.shape}")
+        raise BuildIndexError(f"{len(items)} indices for {x.name!r}, whose shape is {x.shape}")
     return items
 
 
@@ -65,7 +66,7 @@ def _bound(x: Variable, value: Any) -> Any:
     try:
         return operator.index(value)
     except TypeError:
-        raise TypeError(
+        raise BuildTypeError(
             f"{x.name!r} can be indexed by integers, slices and integer variables, not {value!r}"
         ) from None
 
@@ -73,7 +74,9 @@ def _bound(x: Variable, value: Any) -> Any:
 def _require_within(x: Variable, axis: int, index: int) -> None:
     size = x.shape[axis] if x.holds_data and x.shape else -1
     if size >= 0 and not -size <= index < size:
-        raise IndexError(f"index {index} is outside axis {axis} of {x.name!r}, of shape {x.shape}")
+        raise BuildIndexError(
+            f"index {index} is outside axis {axis} of {x.name!r}, of shape {x.shape}"
+        )
 
 
 def _result(block: Block, x: Variable, suffix: str) -> Variable:

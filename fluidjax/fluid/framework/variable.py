@@ -12,6 +12,7 @@ from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework import arithmetic, subscripts
 from fluidjax.fluid.framework.descs import VarDesc
 from fluidjax.fluid.framework.enums import VarType, convert_np_dtype_to_dtype_, numpy_dtype
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.program import GRAD
@@ -70,7 +71,7 @@ class Variable(ir.Variable):
     def _require(self, **properties: Any) -> None:
         for name, value in properties.items():
             if value is not None and value != getattr(self, name):
-                raise ValueError(
+                raise BuildError(
                     f"the variable {self.name!r} already exists with {name} "
                     f"{getattr(self, name)}, so it cannot be declared again with {value}"
                 )
@@ -124,7 +125,9 @@ class Variable(ir.Variable):
     numpy = set_value = detach = backward = gradient = clear_gradient = _needs_a_value
 
     def __iter__(self) -> NoReturn:
-        raise TypeError(f"the variable {self.name!r} is not iterable; use layers.unstack or split")
+        raise BuildTypeError(
+            f"the variable {self.name!r} is not iterable; use layers.unstack or split"
+        )
 
     def __getitem__(self, item: Any) -> Variable:
         return subscripts.subscript(self, item)
@@ -160,7 +163,9 @@ def _dimensions(name: str, shape: Sequence[Any]) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, shape))
     except TypeError:
-        raise TypeError(f"the shape of {name!r} must list integers, but is {shape!r}") from None
+        raise BuildTypeError(
+            f"the shape of {name!r} must list integers, but is {shape!r}"
+        ) from None
 
 
 class Parameter(Variable):
@@ -177,7 +182,7 @@ class Parameter(Variable):
         **kwargs: Any,
     ) -> None:
         if shape is None or not len(shape) or min(shape) < 0:
-            raise ValueError(
+            raise BuildError(
                 f"the parameter {kwargs.get('name')!r} would have the shape {shape}, but all its "
                 "dimensions must be known. Give the layer's input a fixed width."
             )

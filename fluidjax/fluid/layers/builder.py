@@ -3,6 +3,7 @@
 from typing import Any
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.layer_helper import LayerHelper
 from fluidjax.ir.schemas import schemas
@@ -94,4 +95,4 @@ def scalar(value: Any, attribute: str, slot: str) -> dict[str, Any]:
 
 def one_of(name: str, value: Any, *choices: Any) -> None:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}")
+        raise BuildError(f"{name} must be one of {list(choices)}, not {value!r}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Constant, NumpyArrayInitializer
 from fluidjax.fluid.layers import nn
 from fluidjax.fluid.layers.builder import Layer, apply, frozen, one_of
@@ -222,7 +223,7 @@ def nce(
     }
     if sampler == "custom_dist":
         if custom_dist is None or len(custom_dist) != classes:
-            raise ValueError(f"custom_dist must give a probability for each of {classes} classes")
+            raise BuildError(f"custom_dist must give a probability for each of {classes} classes")
         tables = np.array(custom_dist, np.float32), *_alias_table(np.array(custom_dist, float))
         for slot, table in zip(("Probs", "Alias", "AliasProbs"), tables, strict=True):
             attr = NumpyArrayInitializer(table)
@@ -250,7 +251,7 @@ def hsigmoid(
 ) -> Variable:
     """The cost of the binary choices that lead to each label, in a complete tree or your own."""
     if not (path_table is not None) == (path_code is not None) == bool(is_custom):
-        raise ValueError("is_custom=True, path_table and path_code go together")
+        raise BuildError("is_custom=True, path_table and path_code go together")
     layer, nodes = Layer("hierarchical_sigmoid", name), num_classes - (not is_custom)
     weight = layer.create_parameter(param_attr, [nodes, input.shape[1]], input.dtype)
     bias = layer.create_parameter(bias_attr, [nodes, 1], input.dtype, is_bias=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fluidjax.fluid.framework import Variable, VarType, convert_np_dtype_to_dtype_, device_guard
 from fluidjax.fluid.framework.enums import numpy_dtype
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.initializer import Constant, Initializer, array_attributes
 from fluidjax.fluid.layers.builder import Layer, apply, frozen, scalar
@@ -86,7 +87,7 @@ def concat(input: Any, axis: int | Variable = 0, name: str | None = None) -> Var
     """Tensors, or the items of a tensor array, joined along an axis."""
     layer = Layer("concat", name, input=input)
     if layer.input_dtype() is None:
-        raise ValueError("concat needs at least one input")
+        raise BuildError("concat needs at least one input")
     if listed(input)[0].type == VarType.LOD_TENSOR_ARRAY:
         return layer.op("tensor_array_to_tensor", "Out OutIndex:int32", X=input, axis=axis)
     return layer.op("concat", X=input, **scalar(axis, "axis", "AxisTensor"))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
+
 __all__ = [
     "assert_same_structure",
     "convert_to_list",
@@ -20,9 +22,9 @@ def convert_to_list(value: Any, n: int, name: str, dtype: Any = int) -> list[Any
     """A list of `n` numbers, from such a list or from one number."""
     items = list(value) if isinstance(value, Sequence | np.ndarray) else [value] * n
     if len(items) != n or not all(isinstance(item, numbers.Real) for item in items):
-        raise ValueError(f"{name} must be a number or a list of {n}, not {value!r}")
+        raise BuildError(f"{name} must be a number or a list of {n}, not {value!r}")
     if dtype is int and any(item % 1 for item in items):
-        raise ValueError(f"{name} must be whole, but is {value!r}")
+        raise BuildError(f"{name} must be whole, but is {value!r}")
     return [dtype(item) for item in items]
 
 
@@ -55,7 +57,7 @@ def _rebuild(nest: Any, leaves: Iterator[Any]) -> Any:
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
     """A nest like `structure`, with these leaves."""
     if (wanted := len(flatten(structure))) != len(flat_sequence):
-        raise ValueError(f"the structure has {wanted} leaves, but {len(flat_sequence)} are given")
+        raise BuildError(f"the structure has {wanted} leaves, but {len(flat_sequence)} are given")
     return _rebuild(structure, iter(flat_sequence))
 
 
@@ -70,12 +72,12 @@ def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> N
     if not is_sequence(nest1) and not is_sequence(nest2):
         return
     if not (is_sequence(nest1) and is_sequence(nest2) and len(nest1) == len(nest2)):
-        raise ValueError(f"these are not nested alike: {nest1!r} and {nest2!r}")
+        raise BuildError(f"these are not nested alike: {nest1!r} and {nest2!r}")
     if check_types and type(nest1) is not type(nest2):
-        raise TypeError(
+        raise BuildTypeError(
             f"one nest has a {type(nest1).__name__}, the other a {type(nest2).__name__}"
         )
     if isinstance(nest1, Mapping) and set(nest1) != set(nest2):
-        raise ValueError(f"these have different keys: {sorted(nest1)} and {sorted(nest2)}")
+        raise BuildError(f"these have different keys: {sorted(nest1)} and {sorted(nest2)}")
     for pair in zip(_children(nest1), _children(nest2), strict=True):
         assert_same_structure(*pair, check_types)

@@ -13,7 +13,7 @@ SCHEMAS = pathlib.Path(__file__).parents[3] / "fluidjax" / "ir" / "op_schemas.js
 COMMON = {"op_role": 0, "op_role_var": [], "op_namescope": "/", "op_device": ""}
 BLOCK, BLOCKS = 8, 10
 # Fluid fills these slots of an op with a block from sets, in an order that changes between runs.
-UNORDERED = {"X", "Out", "Input", "parameters"}
+UNORDERED = {s + suffix for s in ("X", "Out", "Input", "parameters") for suffix in ("", "@GRAD")}
 
 
 @functools.lru_cache(None)

@@ -13,3 +13,4 @@ from fluidjax.fluid.layers.nn.scores import *
 from fluidjax.fluid.layers.nn.shaping import *
 from fluidjax.fluid.layers.nn.tagging import *
 from fluidjax.fluid.layers.ops import *
+from fluidjax.fluid.layers.python_function import *

@@ -7,6 +7,7 @@ import numpy as np
 
 from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.layers import ops
 from fluidjax.fluid.layers.builder import Layer, apply, scalar
@@ -170,7 +171,7 @@ def clamp(
 ) -> Variable:
     """`input` limited on one side or both."""
     if min is None and max is None:
-        raise ValueError("clamp needs min or max")
+        raise BuildError("clamp needs min or max")
     bounds: dict[str, Any] = {"min": -np.inf, "max": np.inf}
     for side, bound in ("min", min), ("max", max):
         bounds |= {} if bound is None else scalar(bound, side, side.title())

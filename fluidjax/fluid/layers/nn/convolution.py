@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Normal
 from fluidjax.fluid.layers.builder import Layer, apply, one_of
 from fluidjax.fluid.layers.utils import convert_to_list
@@ -23,7 +24,7 @@ _FORMATS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 def _channel_axis(x: Variable, rank: int, data_format: str) -> int:
     one_of("data_format", data_format, *_FORMATS[rank])
     if len(x.shape) != rank + 2:
-        raise ValueError(f"{x.name!r} must be laid out as {data_format}, but has shape {x.shape}")
+        raise BuildError(f"{x.name!r} must be laid out as {data_format}, but has shape {x.shape}")
     return data_format.index("C")
 
 
@@ -34,7 +35,7 @@ def _padding(padding: Any, rank: int, channel_axis: int) -> dict[str, Any]:
         return {"padding_algorithm": padding.upper(), "paddings": [0] * rank}
     if np.ndim(padding) == 2 and len(padding) == rank + 2:
         if np.any(padding[0]) or np.any(padding[channel_axis]):
-            raise ValueError(f"the batch and the channels cannot be padded, as in {padding}")
+            raise BuildError(f"the batch and the channels cannot be padded, as in {padding}")
         padding = np.delete(padding, [0, channel_axis], axis=0).ravel().tolist()
     if np.size(padding) != 2 * rank:
         return {"paddings": convert_to_list(padding, rank, "padding")}
@@ -58,7 +59,7 @@ def _convolve(
     axis = _channel_axis(input, rank, data_format)
     channels, window = input.shape[axis], convert_to_list(filter_size, rank, "filter_size")
     if channels < 0 or channels % (groups or 1):
-        raise ValueError(
+        raise BuildError(
             f"{input.name!r} has the shape {input.shape}, but its number of channels must be known "
             f"and a multiple of groups={groups or 1}"
         )
@@ -104,7 +105,7 @@ def _convolve_transposed(
     if filter_size is None:
         sizes = np.delete(input.shape, [0, axis])
         if not wanted or -1 in sizes:
-            raise ValueError("without filter_size, give output_size and an input of known size")
+            raise BuildError("without filter_size, give output_size and an input of known size")
         sides = np.reshape(attrs["paddings"], (rank, -1))
         reach = wanted + sides[:, 0] + sides[:, -1] - (sizes - 1) * strides
         filter_size = ((reach - 1) // dilations + 1).tolist()
@@ -258,10 +259,10 @@ def _pool(
 ) -> Variable:
     one_of("pool_type", pool_type, "max", "avg")
     if pool_size == -1 and not attrs["global_pooling"]:
-        raise ValueError("pooling needs a pool_size, or global_pooling=True")
+        raise BuildError("pooling needs a pool_size, or global_pooling=True")
     attrs |= _padding(pool_padding, rank, _channel_axis(input, rank, attrs["data_format"]))
     if attrs.get("padding_algorithm") == "VALID" and attrs["ceil_mode"]:
-        raise ValueError("ceil_mode cannot be used with VALID padding")
+        raise BuildError("ceil_mode cannot be used with VALID padding")
     attrs["ksize"] = convert_to_list(pool_size, rank, "pool_size")
     attrs["strides"] = convert_to_list(pool_stride, rank, "pool_stride")
     return apply(f"pool{rank}d", name, X=input, pooling_type=pool_type, **attrs)
@@ -311,7 +312,7 @@ def _pool_adaptively(
         results = Layer(type, name).ops(type, "Out Mask", **attrs)
         return results if with_index else results[0]
     if with_index:
-        raise ValueError("require_index needs pool_type='max'")
+        raise BuildError("require_index needs pool_type='max'")
     return apply(f"pool{rank}d", name, pooling_type="avg", **attrs)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layers.builder import Layer, apply, frozen, scalar
 
@@ -29,7 +30,7 @@ def fc(
     for x, attr in layer.iter_inputs_and_params():
         kept = len(x.shape) - 1 if kept == -1 else kept
         if -1 in x.shape[kept:] or not 0 < kept < len(x.shape):
-            raise ValueError(
+            raise BuildError(
                 f"fc needs known sizes from axis {kept} on, but {x.name!r} has the shape {x.shape}"
             )
         weight = layer.create_parameter(attr, [math.prod(x.shape[kept:]), size], dtype)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import Layer, apply, frozen, one_of, scalar
 from fluidjax.fluid.layers.utils import convert_to_list
 
@@ -34,7 +35,7 @@ def image_resize(
     axes = "DHW" if resample == "TRILINEAR" else "HW"
     one_of("data_format", data_format, f"NC{axes}", f"N{axes}C")
     if len(input.shape) != len(data_format):
-        raise ValueError(f"{input.name!r} must be laid out as {data_format}, not as {input.shape}")
+        raise BuildError(f"{input.name!r} must be laid out as {data_format}, not as {input.shape}")
     type = f"{resample.lower()}_interp"
     layer = Layer(type, name)
     arguments: dict[str, Any] = {"out_d": -1, "out_h": -1, "out_w": -1}
@@ -42,12 +43,12 @@ def image_resize(
         arguments |= layer.integers(out_shape, "sizes", "OutSize", "SizeTensor")
         sizes = arguments.pop("sizes", [-1] * len(axes))
         if len(sizes) != len(axes):
-            raise ValueError(f"out_shape must have {len(axes)} sizes, but has {len(sizes)}")
+            raise BuildError(f"out_shape must have {len(axes)} sizes, but has {len(sizes)}")
         arguments |= {f"out_{a}": int(size) for a, size in zip(axes.lower(), sizes, strict=True)}
     elif isinstance(scale, Variable) or (scale is not None and scale > 0):
         arguments |= scalar(scale, "scale", "Scale")
     else:
-        raise ValueError("resizing needs an out_shape or a positive scale")
+        raise BuildError("resizing needs an out_shape or a positive scale")
     if actual_shape is not None:
         arguments["OutSize"] = frozen(actual_shape)
     arguments |= {"interp_method": resample.lower(), "data_layout": data_format.replace("D", "")}
@@ -102,7 +103,7 @@ def image_resize_short(input: Variable, out_short_len: int, resample: str = "BIL
     """Images resampled in proportion, so that their shorter side is `out_short_len`."""
     sides = input.shape[2:]
     if len(sides) != 2 or -1 in sides:
-        raise ValueError(f"{input.name!r} must hold images of known size, not {input.shape}")
+        raise BuildError(f"{input.name!r} must hold images of known size, not {input.shape}")
     ratio = out_short_len / min(sides)
     return image_resize(input, [int(side * ratio + 0.5) for side in sides], resample=resample)
 

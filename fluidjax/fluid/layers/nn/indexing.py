@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.fluid.framework import Variable, convert_np_dtype_to_dtype_
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import Layer, apply
 from fluidjax.fluid.layers.tensor import zeros
 
@@ -16,13 +17,14 @@ __all__ = [
 
 
 def _slice(type: str, x: Variable, axes: Sequence[int], **bounds: Any) -> Variable:
-    layer, arguments, known = Layer(type), {}, [1] * len(axes)
+    layer, known = Layer(type), [1] * len(axes)
+    arguments: dict[str, Any] = {}
     for name, values in bounds.items():
         slot = f"{name.title()}Tensor"
         arguments |= layer.integers(values, name, slot, f"{slot}List")
         each = [values] * len(axes) if isinstance(values, Variable) else values
         if len(each) != len(axes):
-            raise ValueError(f"{type} has {len(axes)} axes, but {len(each)} {name}")
+            raise BuildError(f"{type} has {len(axes)} axes, but {len(each)} {name}")
         known = [-1 if isinstance(v, Variable) else k for v, k in zip(each, known, strict=True)]
     return layer.op(type, Input=x, axes=axes, infer_flags=known, **arguments)
 
@@ -146,7 +148,7 @@ def shard_index(
 ) -> Variable:
     """Each index's place within one shard of the range, or `ignore_value` if it is in another."""
     if not 0 <= shard_id < nshards:
-        raise ValueError(f"shard_id must be in [0, {nshards}), but is {shard_id}")
+        raise BuildError(f"shard_id must be in [0, {nshards}), but is {shard_id}")
     attrs = {"index_num": index_num, "nshards": nshards, "shard_id": shard_id}
     return apply("shard_index", X=input, ignore_value=ignore_value, **attrs)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fluidjax.fluid.framework import Variable, VarType
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Constant, Normal
 from fluidjax.fluid.layers.builder import Layer, frozen, one_of
 from fluidjax.fluid.param_attr import ParamAttr
@@ -18,7 +19,7 @@ __all__ = [
 def _channels(x: Variable, data_layout: str) -> list[int]:
     one_of("data_layout", data_layout, "NCHW", "NHWC")
     if len(x.shape) < 2:
-        raise ValueError(f"{x.name!r} has the shape {x.shape}, and so no channels")
+        raise BuildError(f"{x.name!r} has the shape {x.shape}, and so no channels")
     return [x.shape[1 if data_layout == "NCHW" else -1]]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework import Variable, convert_np_dtype_to_dtype_, device_guard
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import Layer, apply
 from fluidjax.fluid.layers.tensor import shape_arguments
 
@@ -106,7 +107,7 @@ def randint(
     """Integers in [low, high), or in [0, low)."""
     low, high = (0, low) if high is None else (low, high)
     if low >= high:
-        raise ValueError(f"randint has no integer to draw in [{low}, {high})")
+        raise BuildError(f"randint has no integer to draw in [{low}, {high})")
     layer, dtype = Layer("randint", name), dtype or "int64"
     sizes = _shape(layer, [1] if shape is None else shape)
     out = out or layer.named(name, dtype) or layer.temporary(dtype)

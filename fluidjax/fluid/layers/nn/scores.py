@@ -3,6 +3,7 @@
 from typing import Any
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import Layer, apply, frozen
 from fluidjax.fluid.layers.nn.arithmetic import reduce_mean, reduce_sum
 from fluidjax.fluid.layers.nn.dense import one_hot
@@ -49,7 +50,7 @@ def label_smooth(
 ) -> Variable:
     """One-hot labels, with a share `epsilon` given to a prior that is uniform by default."""
     if not 0 <= epsilon <= 1:
-        raise ValueError(f"epsilon must be in [0, 1], but is {epsilon}")
+        raise BuildError(f"epsilon must be in [0, 1], but is {epsilon}")
     return apply("label_smooth", name, X=frozen(label), PriorDist=prior_dist, epsilon=epsilon)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.fluid.framework import Variable, VarType
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.layers.builder import Layer, apply, frozen, scalar
 from fluidjax.fluid.layers.tensor import assign
@@ -108,7 +109,7 @@ def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable
     """The slices along an axis."""
     layer, num = Layer("unstack"), x.shape[axis] if num is None else num
     if num < 0:
-        raise ValueError(f"unstack needs num, as axis {axis} of {x.name!r} has no known size")
+        raise BuildError(f"unstack needs num, as axis {axis} of {x.name!r} has no known size")
     outs = [layer.temporary(x.dtype) for _ in range(num)]
     layer.op("unstack", "Y", X=x, Y=outs, axis=axis, num=num)
     return outs

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import Layer, apply
 from fluidjax.fluid.layers.nn.indexing import topk
 from fluidjax.fluid.layers.nn.shaping import squeeze
@@ -95,7 +96,7 @@ def lod_reset(
 ) -> Variable:
     """`x` with the LoD that `y` has or holds, or else with `target_lod`."""
     if y is None and target_lod is None:
-        raise ValueError("lod_reset needs y or target_lod")
+        raise BuildError("lod_reset needs y or target_lod")
     return apply("lod_reset", X=x, Y=y, target_lod=target_lod if y is None else None)
 
 

@@ -49,6 +49,7 @@ def products(fluid):
     yield layers.matmul(declare(fluid, -1, 4, -1, -1), declare(fluid, -1, 4, -1, 8))
     yield layers.matmul(declare(fluid, -1, 4, 7, -1), declare(fluid, 2, 4, 5, 8))
     yield layers.matmul(declare(fluid, 2, 7, 5), declare(fluid, -1, 5, 2))
+    yield layers.matmul(x, declare(fluid, -1, 4))
     yield [layers.mul(x, matrix), layers.mul(batch, matrix, 2), layers.cos_sim(x, x)]
     yield [layers.bmm(batch, declare(fluid, -1, 3, 4)), layers.dot(x, x), layers.cross(x, x, 1)]
     yield layers.addmm(declare(fluid, 3, 3), matrix, layers.t(matrix), 2.0, 3.0)
