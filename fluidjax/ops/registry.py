@@ -14,6 +14,8 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from jax import Array
+
 from fluidjax.errors import FluidError
 from fluidjax.ops.rows import RowWise
 
@@ -61,7 +63,10 @@ class OpDef:
     @functools.cached_property
     def input_types(self) -> tuple[tuple[Any, ...], ...]:
         """For each input, the types that the function takes there (in each item, for a list)."""
-        return tuple(alternatives(p.annotation) for p in self._parameters[: len(self.inputs)])
+        inputs = self._parameters[: len(self.inputs)]
+        return tuple(
+            alternatives(Array if p.annotation is p.empty else p.annotation) for p in inputs
+        )
 
     @functools.cached_property
     def attributes(self) -> dict[str, inspect.Parameter]:
@@ -70,7 +75,10 @@ class OpDef:
 
     @functools.cached_property
     def attribute_types(self) -> dict[str, tuple[Any, ...]]:
-        return {name: alternatives(p.annotation) for name, p in self.attributes.items()}
+        return {
+            name: alternatives(Any if p.annotation is p.empty else p.annotation)
+            for name, p in self.attributes.items()
+        }
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:

@@ -5,17 +5,20 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import Stream
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, Program
+from fluidjax.ops.registry import PADDLE_2
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.feeds import Expected
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.scope import Scope, global_scope
-from fluidjax.runtime.tensor import to_user
+from fluidjax.runtime.tensor import LoDTensor, to_user
 
 _PROGRAMS_KEPT = 32
 _NO_STREAM = Stream(0)
@@ -63,7 +66,10 @@ class Executor:
             env[computation.feeds[one.name]] = one.convert(feed[one.name])
         stream = scope.next_stream(program) if runner.is_random else _NO_STREAM
         fetches = runner.run(env, stream, functools.partial(scope.write, device=device))
-        return [to_user(value, return_numpy) for value in fetches]
+        results = [to_user(value, return_numpy) for value in fetches]
+        if computation.graph.paddle_version < PADDLE_2:
+            return list(map(_forget_shape_if_empty, results))
+        return results
 
     def _prepare(
         self, program: Program, feeds: Sequence[str], fetches: Sequence[str]
@@ -75,6 +81,13 @@ class Executor:
     def close(self) -> None:
         """Forget all that was compiled."""
         self._prepared = Cache(_PROGRAMS_KEPT)
+
+
+def _forget_shape_if_empty(fetched: Any) -> Any:
+    """Fluid 1.x fetches any tensor without elements as `np.array([])`, and scripts test for that."""
+    if isinstance(fetched, LoDTensor):
+        fetched.data = _forget_shape_if_empty(fetched.data)
+    return np.array([]) if isinstance(fetched, np.ndarray) and not fetched.size else fetched
 
 
 def fetch_names(fetch_list: Any) -> tuple[str, ...]:

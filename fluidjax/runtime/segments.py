@@ -107,10 +107,10 @@ class XlaSegment:
     ) -> None:
         self.segment, self._target, self._churn = segment, target, churn
         free = [node for node in segment.inputs if node not in segment.pinned]
-        outputs = set(segment.outputs)
-        self.donated = {
-            n: donated[n] for n in free if n in target.stable and donated.get(n) in outputs
-        }
+        replaced = {donated[n]: n for n in free if n in target.stable and n in donated}
+        self.donated = {replaced[new]: new for new in segment.outputs if new in replaced}
+        # JAX gives each donated buffer to the first output of its shape, so these go first, in order.
+        self._outputs = list(dict.fromkeys([*self.donated.values(), *segment.outputs]))
         self._kept = [node for node in free if node in target.stable and node not in self.donated]
         self._varying = [node for node in free if node not in target.stable]
         self._random = any(map(is_random, segment.ops))
@@ -163,7 +163,7 @@ class XlaSegment:
         seeds = np.array([stream.seed, *stream.path], np.uint32) if self._random else None
         donated, kept = [env.get(n) for n in self.donated], [env.get(n) for n in self._kept]
         outputs, status = compiled.function(donated, kept, varying, seeds)
-        env.update(zip(self.segment.outputs, outputs, strict=True))
+        env.update(zip(self._outputs, outputs, strict=True))
         return None if status is None else lambda: checks.raise_if_failed(status, compiled.messages)
 
     def _pad_if_rows_vary(self, node: VarNode, value: Any) -> Any:
@@ -197,7 +197,7 @@ class XlaSegment:
                     env[new] = collector.keep_if_failed(env.get(new), env[old])
             messages[:] = collector.messages
             self._note(key)
-            return [env.get(node) for node in segment.outputs], collector.status
+            return [env.get(node) for node in self._outputs], collector.status
 
         device = self._target.device
         function = jax.jit(

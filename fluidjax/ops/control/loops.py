@@ -15,6 +15,7 @@ from fluidjax.ops.control.trips import Trips, count_trips
 from fluidjax.ops.registry import op
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import form_of, is_traced
+from fluidjax.values.cotangents import cotangent_like
 from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import Irregular, ListArray, StackedArray
 
@@ -219,3 +220,8 @@ def _python_scan(
 @op("rnn_memory_helper", ignores="dtype")
 def rnn_memory_helper(x: Any) -> Any:
     return x
+
+
+@op("rnn_memory_helper_grad", inputs="X Out@GRAD?", outputs="X@GRAD", ignores="Out dtype")
+def rnn_memory_helper_grad(x: Any, gradient: Any = None) -> Any:
+    return cotangent_like(gradient, x)
