@@ -1,0 +1,55 @@
+"""The `fluidjax` command. Each subcommand has a module of its name."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from fluidjax import FluidError, __version__
+from fluidjax.cli import exec, output, process
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("exec", context_settings=exec.CONTEXT_SETTINGS)(exec.exec_script)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fluidjax {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _fluidjax(
+    context: typer.Context,
+    no_cache: Annotated[
+        bool,
+        typer.Option(
+            "--no-cache", envvar="FLUIDJAX_NO_CACHE", help="Keep no compiled programs on disk."
+        ),
+    ] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Run, train and convert PaddlePaddle Fluid programs, on JAX."""
+    if context.invoked_subcommand != "exec":  # a script's warnings should point at its lines
+        warnings.formatwarning = output.format_warning
+    process.tune_allocator()
+    process.configure_cache(enabled=not no_cache)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run one command, and exit with its status."""
+    try:
+        app(argv, prog_name="fluidjax")
+    except FluidError as error:
+        output.print_error(str(error))
+        raise SystemExit(1) from None

@@ -1,0 +1,123 @@
+"""The arguments and options that commands share, and their parsing.
+
+def command(model: ModelPath, inputs: Inputs = None, input_shapes: InputShapes = None):
+    given = read_inputs(inputs, feed_names)
+    feed = sample_feed(program, feed_names, given=given, shapes=parse_shapes(input_shapes))
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fluidjax.errors import FeedError
+from fluidjax.formats import arrays
+from fluidjax.formats.files import listing
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A folder, a program file, a prefix or an archive.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="NAME=FILE",
+        help="A .npy or .npz. A .npz without NAME gives all its arrays. Repeatable.",
+    ),
+]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input-shape",
+        metavar="NAME=1,3,224,224",
+        help="The shape of a generated input. Repeatable.",
+    ),
+]
+Fetches = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--fetch", metavar="NAME", help="A variable to return in place of the model's. Repeatable."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Device = Annotated[
+    str | None,
+    typer.Option("--device", metavar="cpu|gpu|gpu:N", help="By default a GPU, if JAX sees one."),
+]
+Precision = Annotated[
+    str | None,
+    typer.Option(
+        "--precision",
+        metavar="float32|tensorfloat32|bfloat16",
+        help="What products and convolutions compute in. By default float32.",
+    ),
+]
+Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of all that is random.")]
+
+
+def read_inputs(
+    specs: Sequence[str] | None, feed_names: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """The arrays and `Ragged` values that `--input` names.
+
+    With `feed_names`, a lone .npy needs no name if there is one input, and what a .npz holds
+    besides the inputs is left out.
+    """
+    found: dict[str, Any] = {}
+    for spec in specs or ():
+        name, path = _split(spec, feed_names or ())
+        for key, array in _read_input(name, path, feed_names).items():
+            if key in found:
+                raise FeedError(f"{key!r} is given twice, the second time by {path}")
+            found[key] = array
+    return arrays.assemble(found, feed_names or ())
+
+
+def _split(spec: str, feed_names: Sequence[str]) -> tuple[str | None, Path]:
+    """Both a name and a path may hold `=`."""
+    name = next((name for name in feed_names if spec.startswith(f"{name}=")), None)
+    if name is None and "=" in spec and not os.path.isfile(spec):
+        name = spec.partition("=")[0]
+    return name, Path(os.path.expanduser(spec if name is None else spec[len(name) + 1 :]))
+
+
+def _read_input(name: str | None, path: Path, feed_names: Sequence[str] | None) -> dict[str, Any]:
+    def is_input(key: str) -> bool:
+        return feed_names is None or key in feed_names or arrays.owner(key) in feed_names
+
+    if name is not None and not is_input(name):
+        raise FeedError(f"there is no input {name!r}; the inputs are {list(feed_names or ())}")
+    held = arrays.read_arrays(path)
+    if name is None:
+        inputs = {key: array for key, array in held.items() if key and is_input(key)}
+        if inputs:
+            return inputs
+        if feed_names is None or len(feed_names) != 1:
+            known = f" The inputs are {list(feed_names)}." if feed_names else ""
+            raise FeedError(f"say which input {path} is for, as in --input NAME={path}.{known}")
+        name = feed_names[0]
+    owners = list(dict.fromkeys(key if key == name else arrays.owner(key) for key in held))
+    if name not in owners and len(owners) != 1:
+        raise FeedError(f"{path} has no array {name!r}, only {listing(map(repr, held)) or 'none'}")
+    chosen = name if name in owners else owners[0]
+    parts = (key for key in held if chosen in (key, arrays.owner(key)))
+    return {name + key.removeprefix(chosen): held[key] for key in parts}
+
+
+def parse_shapes(specs: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    """The shapes that `--input-shape` gives, as `x=1,3,8,8`, `x=1x3x8x8` or `x=[1, 3, 8, 8]`."""
+    shapes = {}
+    for spec in specs or ():
+        name, _, text = spec.rpartition("=")
+        sizes = [size for size in re.split(r"[\s,x]+", text.strip("[]() ")) if size]
+        if not name or not all(size.isdecimal() for size in sizes):
+            raise typer.BadParameter(
+                f"{spec!r} is not a name and its sizes, as in image=1,3,224,224",
+                param_hint="--input-shape",
+            )
+        shapes[name] = tuple(map(int, sizes))
+    return shapes

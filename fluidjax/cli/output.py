@@ -1,0 +1,83 @@
+"""Printing. Names from users' files stay text: never markup, and never terminal codes."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+console = Console(markup=False, emoji=False, highlight=False)
+errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def plain(value: object, style: str = "") -> Text:
+    """`value` as text, with control characters spelled out."""
+    shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
+    return Text("".join(shown), style)
+
+
+def say(message: object = "", style: str = "") -> None:
+    """Print a line that is part of a command's result."""
+    console.print(plain(message, style), soft_wrap=True)
+
+
+def remark(message: object, style: str = "dim") -> None:
+    """Print a line on standard error, which leaves standard output to the result."""
+    errors.print(plain(message, style), soft_wrap=True)
+
+
+def print_error(message: str) -> None:
+    errors.print(Text("error: ", "bold red") + plain(message), soft_wrap=True)
+
+
+def format_warning(message: Warning | str, *where: Any, **more: Any) -> str:
+    return f"warning: {plain(message)}\n"
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> None:
+    """Print rows under their headers. A long cell is folded rather than cut."""
+    table = Table(box=None, header_style="dim", show_header=any(headers), padding=(0, 0, 0, 2))
+    for header in headers:
+        table.add_column(plain(header), overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    if title:
+        say(title, "bold")
+    # A pipe or a file has no width to keep to.
+    wide = Console(width=10_000) if not console.is_terminal else console
+    wide.print(table)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON: arrays are lists, paths are strings, and NaN and infinities are null."""
+    return json.dumps(_jsonable(value), indent=indent, default=str, allow_nan=False)
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value, indent=2))
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} GB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
