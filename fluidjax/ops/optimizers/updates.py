@@ -28,7 +28,7 @@ def apply_rule(
     require_matching(grad, *tables)
     if not isinstance(grad, SparseRows):
         return rule(grad.astype(tables[0].dtype), *tables)
-    grad = grad.merged()
+    grad = grad.summed()
     old = [jnp.take(table, grad.rows, 0, mode="clip") for table in tables]
     new = rule(grad.values.astype(tables[0].dtype), *old)
     # XLA copies a table unless all reading of it is over before any writing starts.

@@ -93,6 +93,6 @@ def summaries(draw):
             # With a scale, Fluid leaves the gradient of a hidden slot unset.
             return [y] if shifts else [y, "x@GRAD"]
 
-        batches = [draw.sequences(lengths, 4) for lengths in ([2, 1], [1, 4])]
+        batches = [draw.sequences([2, 3], 4) for _ in range(2)]
         batches[0].array[1, 2] = batches[1].array[3, 0] = 0
         yield Steps(build, [{"x": x} for x in batches])
