@@ -171,7 +171,7 @@ def _bound_like(bound: float | Array, x: Array) -> Array:
 @op("clip", rows=ROW_WISE, overrides={"min": "Min", "max": "Max"})
 def clip(x: SparseRows | Array, *, min: float | Array, max: float | Array) -> SparseRows | Array:
     check(min <= max, "min must not be greater than max")
-    x = x.merged() if isinstance(x, SparseRows) else x
+    x = x.summed() if isinstance(x, SparseRows) else x
     values = x.values if isinstance(x, SparseRows) else x
     clipped = clamp(values, _bound_like(min, values), _bound_like(max, values))
     return x.with_values(clipped) if isinstance(x, SparseRows) else clipped

@@ -88,7 +88,7 @@ def l1_norm(x: Ragged | Array, *, paddle_version: int = FLUID) -> Array:
 @op("squared_l2_norm")
 def squared_l2_norm(x: Ragged | SparseRows | Array) -> Array:
     if isinstance(x, SparseRows):
-        x = x.merged().values
+        x = x.summed().values
     return jnp.square(x.masked() if isinstance(x, Ragged) else x).sum().reshape(1)
 
 
@@ -99,7 +99,7 @@ def _shrinkage(length: Array, max_norm: float) -> Array:
 @op("clip_by_norm")
 def clip_by_norm(x: Ragged | SparseRows | Array, *, max_norm: float) -> Ragged | SparseRows | Array:
     if isinstance(x, SparseRows):
-        x = x.merged()
+        x = x.summed()
     if isinstance(x, Ragged | SparseRows):
         values = x.masked() if isinstance(x, Ragged) else x.values
         return x.with_values(_clip_length(values, max_norm))

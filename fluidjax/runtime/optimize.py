@@ -6,6 +6,7 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import has_effects
 from fluidjax.ir import VarNode
 from fluidjax.ir.passes.layout import to_channels_last
+from fluidjax.ir.passes.precision import to_bfloat16
 from fluidjax.ir.passes.precompute import precompute
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.runtime.options import Options
@@ -19,8 +20,10 @@ def optimize(
     The caller promises to compute whatever depends on `constants` alone only once.
     """
     graph = computation.graph
+    if options.precision == "bfloat16":
+        to_bfloat16(graph)
     # XLA chooses its own layouts for a GPU.
     if options.optimize and platform == "cpu":
         to_channels_last(graph)
         precompute(graph, constants, computation.targets)
-        graph.ops = needed_ops(graph.ops, computation.targets, keep=has_effects)
+    graph.ops = needed_ops(graph.ops, computation.targets, keep=has_effects)

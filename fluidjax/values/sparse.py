@@ -6,7 +6,11 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+
+# Odd, and 2^32 divided by the golden ratio: its multiples spread neighbouring keys apart.
+_GOLDEN = np.uint32(0x9E3779B1)
 
 
 @jax.tree_util.register_dataclass
@@ -42,3 +46,37 @@ class SparseRows:
         slots = jnp.where(self.mask, slots, size)
         sums = jnp.zeros_like(self.values).at[slots].add(self.values, mode="drop")
         return SparseRows(rows, sums, self.height)
+
+    def summed(self) -> SparseRows:
+        """Sum repeated rows into their first entry, and turn the others into padding.
+
+        Far cheaper than `merged` on a CPU, where XLA sorts slowly.
+        """
+        if self.rows.shape[0] == 0:
+            return self
+        first = _first_occurrences(jnp.asarray(self.rows), self.mask)
+        sums = jnp.zeros_like(self.values).at[first].add(self.values, mode="drop")
+        is_first = first == jnp.arange(len(first), dtype=np.int32)
+        return SparseRows(jnp.where(is_first, self.rows, self.height), sums, self.height)
+
+
+def _first_occurrences(keys: Array, real: Array) -> Array:
+    """For each real key, the first position that holds it; for the others, the number of keys.
+
+    Keys are hashed into buckets, and the first in each bucket wins it for all its equals. The
+    losers try again with another hash, so every round settles some, and three or four settle all.
+    """
+    size = keys.shape[0]
+    bits = size.bit_length() + 1
+    positions = jnp.arange(size, dtype=np.int32)
+
+    def settle(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        first, open_, multiplier = state
+        buckets = (keys.astype(np.uint32) * multiplier >> (32 - bits)).astype(np.int32)
+        claims = jnp.where(open_, positions, size)
+        winners = jnp.full(1 << bits, size, np.int32).at[buckets].min(claims, mode="clip")[buckets]
+        won = open_ & (jnp.take(keys, winners, mode="clip") == keys)
+        return jnp.where(won, winners, first), open_ & ~won, multiplier * _GOLDEN
+
+    start = jnp.full(size, size, np.int32), jnp.asarray(real), jnp.asarray(_GOLDEN)
+    return lax.while_loop(lambda state: state[1].any(), settle, start)[0]

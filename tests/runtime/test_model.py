@@ -151,3 +151,11 @@ def test_importing_changes_no_jax_setting():
         "assert all(jax.config.values[key] == value for key, value in before.items())"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["lenet", "v2_bert"])
+def test_bfloat16_is_close_but_not_the_same(name):
+    [(feed, [expected, *_]), *_], _ = recorded_steps(name)
+    got = load(name, precision="bfloat16").run(feed)[0]
+    assert got.dtype == np.float32
+    assert 1e-5 < np.abs(got - expected).max() / np.abs(expected).max() < 5e-2
