@@ -1,0 +1,198 @@
+"""Run the same saved models on fluidjax and on real Paddle, in turn, and print the ratios.
+
+    python benchmarks/compare.py [CASE ...] [--rounds N] [--json FILE] [--chart FILE.svg]
+
+The first run installs each contender into its own environment under benchmarks/.work. Fluid 1.8.5
+needs a Python 3.7, and the others one from 3.9 to 3.12: on the PATH, or known to pyenv.
+"""
+
+import argparse
+import json
+import os
+import pickle
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import chart
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE / ".work"
+
+ENVIRONMENTS = {
+    "fluid-1.8.5": (["3.7"], ["paddlepaddle==1.8.5", "protobuf<3.21"]),
+    "paddle-2.6.2": (["3.11", "3.12"], ["paddlepaddle==2.6.2", "setuptools", "numpy<2"]),
+    "paddle-3.3": (["3.11", "3.12"], ["paddlepaddle==3.3.*", "setuptools"]),
+    "onnxruntime": (["3.11", "3.12"], ["onnxruntime", "paddle2onnx==1.0.6", "six"]),
+}
+# The same allocator for all. MKL has to be told to use its AVX2 kernels on AMD.
+TUNING = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "2147483647",
+    "MALLOC_ARENA_MAX": "1",
+    "MKL_DEBUG_CPU_TYPE": "5",
+    "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+}
+
+# Contenders are (environment, kind). The fastest of the rivals is the baseline.
+OURS = ("fluidjax", "fluidjax")
+PREDICTORS = [
+    (env, kind) for env in ("fluid-1.8.5", "paddle-2.6.2") for kind in ("paddle", "onednn")
+]
+EXECUTORS = [("fluid-1.8.5", "paddle")]
+ONLOOKERS = [("paddle-3.3", "onednn"), ("onnxruntime", "onnxruntime")]
+
+GROUPS = {
+    "Inference": ["resnet50", "mobilenet_v2", "bert"],
+    "Training": ["mlp", "resnet20", "transformer", "lstm", "ragged_ctr"],
+    "Other programs": ["ctr", "ctr_1e4", "ctr_1e7", "tiny"],
+    "Two places": ["resnet20:2", "ctr:2"],
+    "Public models": [
+        "ppocr_v3_detection",
+        "ppocr_v2_english_recognition",
+        "lac_word_segmentation",
+    ],
+}
+
+
+def find_python(versions):
+    root = shutil.which("pyenv") and subprocess.getoutput("pyenv root")
+    for version in versions:
+        known = sorted(Path(root).glob(f"versions/{version}.*/bin/python")) if root else []
+        if found := (known[-1] if known else shutil.which(f"python{version}")):
+            return found
+    sys.exit(f"No Python {' or '.join(versions)} was found on the PATH or in pyenv.")
+
+
+def python_of(environment):
+    if environment == "fluidjax":
+        return sys.executable
+    folder, (versions, packages) = WORK / environment, ENVIRONMENTS[environment]
+    python = folder / "bin" / "python"
+    if not (folder / "installed").exists():
+        print(f"Installing {environment}", file=sys.stderr)
+        subprocess.run([find_python(versions), "-m", "venv", folder], check=True)
+        for wanted in ["--upgrade", "pip"], packages:
+            subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True)
+        (folder / "installed").touch()
+    return python
+
+
+def public_batches(name):
+    rng = np.random.RandomState(0)
+    if name == "lac_word_segmentation":
+        lengths = rng.randint(5, 60, size=(20, 32))
+        return [{"words": (rng.randint(1, 5000, size=(n.sum(), 1)), n)} for n in lengths]
+    shape = (1, 3, 640, 640) if "detection" in name else (6, 3, 32, 320)
+    return [{"x": rng.rand(*shape).astype("float32")}]
+
+
+def case_folder(name, public):
+    folder = WORK / "cases" / name
+    if (folder / "batches.pickle").exists():
+        return folder
+    if name in GROUPS["Public models"]:
+        shutil.copytree(public / name / "model", folder / "model", dirs_exist_ok=True)
+        plain = [{k: plain_value(v) for k, v in batch.items()} for batch in public_batches(name)]
+        (folder / "batches.pickle").write_bytes(pickle.dumps((None, plain), protocol=2))
+    else:
+        subprocess.run([python_of("fluid-1.8.5"), HERE / "prepare.py", name, folder], check=True)
+    return folder
+
+
+def plain_value(value):
+    """Lists and a dtype, since NumPy 2's pickles do not load under NumPy 1."""
+    if isinstance(value, tuple):
+        return tuple(map(plain_value, value))
+    return [value.tolist(), str(value.dtype)]
+
+
+def run_once(contender, folder, places, seconds):
+    environment, kind = contender
+    command = [python_of(environment), HERE / "contender.py", kind, folder]
+    command += ["--seconds", str(seconds), "--places", str(places)]
+    settings = os.environ | TUNING | {"CPU_NUM": str(places)}
+    done = subprocess.run(command, env=settings, capture_output=True, text=True)
+    if done.returncode == 0:
+        return json.loads(done.stdout.splitlines()[-1])
+    if contender == OURS:
+        sys.exit(done.stderr)
+    print(f"{folder.name}: {environment} ({kind}) failed: {done.stderr[-200:]}", file=sys.stderr)
+    return None
+
+
+def measure(case, options):
+    """For each contender that can run the case, its round with the lowest median time."""
+    name, _, places = case.partition(":")
+    folder = case_folder(name, options.public)
+    rivals = EXECUTORS if (folder / "program").exists() else PREDICTORS
+    contenders, best = [OURS, *rivals, *(ONLOOKERS if rivals is PREDICTORS else [])], {}
+    for _ in range(options.rounds):
+        for contender in contenders:
+            if result := run_once(contender, folder, int(places or 1), options.seconds):
+                best[contender] = min(best.get(contender, result), result, key=lambda r: r["ms"])
+        fastest = min((c for c in rivals if c in best), key=lambda c: best[c]["ms"])
+        # A rival far behind cannot become the baseline.
+        behind = [c for c in rivals if c in best and best[c]["ms"] > 1.3 * best[fastest]["ms"]]
+        contenders = [c for c in contenders if c in best and c not in behind]
+    ours, theirs = np.array(best[OURS]["answers"]), np.array(best[fastest]["answers"])
+    error = float(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-6))
+    if not error < 2e-3:
+        sys.exit(f"{case}: the outputs differ from {fastest[0]}'s by {error:.1e} of their range")
+    figures = {" ".join(c): {k: v for k, v in r.items() if k != "answers"} for c, r in best.items()}
+    ratio = best[fastest]["ms"] / best[OURS]["ms"]
+    return {"ratio": ratio, "baseline": " ".join(fastest), "error": error, "contenders": figures}
+
+
+COLUMNS = [
+    *("Case", "fluidjax ms", "Fastest Paddle ms", "Ratio", "Paddle 3.3 ms", "ONNX Runtime ms"),
+    *("First answer s", "Peak MB", "Paddle's MB", "Error", "Baseline"),
+]
+
+
+def row(case, result):
+    figures = result["contenders"]
+    ours, theirs = figures[" ".join(OURS)], figures[result["baseline"]]
+    others = [f"{figures[n]['ms']:.3g}" if n in figures else "" for n in map(" ".join, ONLOOKERS)]
+    times = [f"{ours['ms']:.3g}", f"{theirs['ms']:.3g}", f"{result['ratio']:.2f}", *others]
+    costs = [f"{ours['first_answer_s']:.1f}", f"{ours['peak_mb']:.0f}", f"{theirs['peak_mb']:.0f}"]
+    return [case, *times, *costs, f"{result['error']:.0e}", result["baseline"]]
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("cases", nargs="*", help="by default, all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=2, help="for each contender in a round")
+    parser.add_argument(
+        "--public", type=Path, help="a folder with NAME/model for each public model"
+    )
+    parser.add_argument("--json", type=Path)
+    parser.add_argument("--chart", type=Path)
+    options = parser.parse_args()
+    if unknown := set(options.cases).difference(*GROUPS.values()):
+        parser.error(f"no such case: {', '.join(unknown)}")
+
+    results = {}
+    print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
+    for group, cases in GROUPS.items():
+        cases = [case for case in cases if case in (options.cases or cases)]
+        for case in cases if options.public or group != "Public models" else ():
+            results[case] = measure(case, options)
+            print("|", " | ".join(row(case, results[case])), "|", flush=True)
+        if group in ("Inference", "Training") and cases == GROUPS[group]:
+            mean = statistics.geometric_mean(results[case]["ratio"] for case in cases)
+            print(f"| **{group}, geometric mean** | | | **{mean:.2f}** |", flush=True)
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=1))
+    if options.chart:
+        options.chart.write_text(chart.bars({case: r["ratio"] for case, r in results.items()}))
+
+
+if __name__ == "__main__":
+    main()
