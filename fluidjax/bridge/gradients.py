@@ -1,6 +1,7 @@
 """The gradient of an op, through `jax.vjp` over whatever values it reads and writes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
@@ -65,3 +66,19 @@ def linearize(
     checks.report(status)
     outputs = rebuild_outputs[0](traced)
     return outputs, Pullback({p: outputs.get(p) for p in of}, vjp, rebuild_inputs)
+
+
+def limit_gradient(value: Any, bounds: tuple[float, float] | None) -> Any:
+    """`value`, with the gradient that flows back through it clipped. (0, 0) stops it."""
+    if bounds is None:
+        return value
+    limit = jax.lax.stop_gradient if bounds == (0, 0) else functools.partial(_clip_gradient, bounds)
+    return jax.tree.map(lambda x: limit(x) if is_traced(x) and is_inexact(x) else x, value)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _clip_gradient(bounds: tuple[float, float], x: jax.Array) -> jax.Array:
+    return x
+
+
+_clip_gradient.defvjp(lambda bounds, x: (x, None), lambda bounds, _, g: (jnp.clip(g, *bounds),))

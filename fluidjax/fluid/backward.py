@@ -30,7 +30,7 @@ def append_backward(
     callbacks: Sequence[Callable[..., None]] | None = None,
     checkpoints: Sequence[Variable] | None = None,
 ) -> list[tuple[Parameter, Variable]]:
-    """Append the backward pass of `loss`, and pair each parameter that it reaches with its gradient.
+    """Append the backward pass of `loss`, and pair each parameter it reaches with its gradient.
 
     Args:
         parameter_list: The parameters to return. By default, all that are trainable.

@@ -36,7 +36,7 @@ def _ratio(part: Any, whole: Any) -> Any:
 
 
 class MetricBase:
-    """`update` takes a batch, and `eval` gives the value so far. Public attributes are the state."""
+    """`update` takes a batch, and `eval` gives the value so far. Public attributes are state."""
 
     def __init__(self, name: str | None) -> None:
         self._name = type(self).__name__ if name is None else str(name)
@@ -162,9 +162,11 @@ class ChunkEvaluator(MetricBase):
         self.num_correct_chunks = self.num_correct_chunks + correct
 
     def eval(self) -> tuple[Any, Any, Any]:
-        precision = _ratio(self.num_correct_chunks, self.num_infer_chunks)
-        recall = _ratio(self.num_correct_chunks, self.num_label_chunks)
-        return precision, recall, _ratio(2 * precision * recall, precision + recall)
+        counts = self.num_infer_chunks, self.num_label_chunks, self.num_correct_chunks
+        inferred, labelled, correct = (np.asarray(count).item() for count in counts)
+        precision, recall = _ratio(correct, inferred), _ratio(correct, labelled)
+        f1 = _ratio(2 * precision * recall, precision + recall)
+        return precision, recall, f1
 
 
 class EditDistance(MetricBase):

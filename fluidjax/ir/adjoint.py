@@ -305,7 +305,7 @@ def _is_real(name: str, block: Block) -> bool:
 def _warn_if_second_gradient_is_lost(op: Operator) -> None:
     if is_gradient(op) and op.type not in _SHAPE_ONLY:
         warnings.warn(
-            f"{op.type} has no gradient of its own, so as in Fluid its result counts as a constant. "
+            f"{op.type} has no gradient of its own, so as in Fluid it counts as a constant. "
             "For exact higher derivatives, use jax.grad on Model.apply.",
             stacklevel=2,
         )

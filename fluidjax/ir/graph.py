@@ -36,6 +36,8 @@ class VarNode:
     version: int = 0
     variable: Variable | None = dataclasses.field(default=None, repr=False)
     producer: OpNode | None = dataclasses.field(default=None, repr=False)
+    # In a block that is differentiated as a whole: the range that its gradient is clipped to.
+    gradient_range: tuple[float, float] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def persistable(self) -> bool:

@@ -49,8 +49,8 @@ class NetOp(net.NetOp):
             feeds = [node.name for node in free_variables(graph.ops)]
             computation = Computation.of_step(graph, feeds, outputs)
             read = {node for op in computation.ops for node in op.reads()}
-            feeds = {name: node for name, node in computation.feeds.items() if node in read}
-            computation = dataclasses.replace(computation, feeds=feeds, updates={})
+            used = {name: node for name, node in computation.feeds.items() if node in read}
+            computation = dataclasses.replace(computation, feeds=used, updates={})
             function = PureFunction(computation, jax.default_backend(), Options.resolve())
             self._compiled = ops, function, outputs
         return self._compiled[1:]

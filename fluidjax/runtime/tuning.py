@@ -12,10 +12,9 @@ _BATCH_NORMS = ("batch_norm", "sync_batch_norm", "inplace_abn")
 _DROPOUTS = ("dropout", "dropout_nd", "rrelu", "cudnn_lstm", "rnn")
 
 # Inputs that ops measure, rather than learn by descent.
-_STATISTICS = frozenset(
-    """Mean Variance BatchSize BatchSum BatchSquareSum U V Centers
-    InScale InScales InAccum InState Scales ZeroPoint""".split()
-)
+_NORMALISERS = "Mean", "Variance", "BatchSize", "BatchSum", "BatchSquareSum", "U", "V"
+_QUANTISERS = "InScale", "InScales", "InAccum", "InState", "Scales", "ZeroPoint"
+_STATISTICS = frozenset({*_NORMALISERS, *_QUANTISERS, "Centers"})
 
 
 def for_training(program: Program) -> Program:

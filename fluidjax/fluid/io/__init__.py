@@ -1,5 +1,6 @@
 """Saving and loading, and the readers that Fluid also offers here."""
 
+from fluidjax.fluid import reader_decorators
 from fluidjax.fluid.io.inference import load_inference_model, save_inference_model
 from fluidjax.fluid.io.states import load, load_program_state, save, set_program_state
 from fluidjax.fluid.io.variables import (
@@ -18,6 +19,7 @@ from fluidjax.fluid.io.variables import (
     save_vars,
 )
 from fluidjax.fluid.reader import DataLoader, PyReader
+from fluidjax.fluid.reader_decorators import *  # noqa: F403
 
 __all__ = [
     "DataLoader",
@@ -42,3 +44,4 @@ __all__ = [
     "save_vars",
     "set_program_state",
 ]
+__all__ += reader_decorators.__all__

@@ -37,6 +37,7 @@ RMSProp = RMSPropOptimizer
 SGD = SGDOptimizer
 
 __all__ = [
+    "SGD",
     "Adadelta",
     "AdadeltaOptimizer",
     "Adagrad",
@@ -66,6 +67,5 @@ __all__ = [
     "RMSProp",
     "RMSPropOptimizer",
     "RecomputeOptimizer",
-    "SGD",
     "SGDOptimizer",
 ]

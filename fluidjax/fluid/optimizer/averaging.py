@@ -139,12 +139,12 @@ class ExponentialMovingAverage(_Swappable):
             steps = layers.cast(steps, "float32")
             missing = layers.elementwise_pow(_borrowed(self._decay_var), steps)
             for original, backup in self._params_tmps:
-                param, average = _borrowed(original), _borrowed(self._ema_vars[original.name])
-                layers.assign(param, _borrowed(backup))
-                layers.assign(average, param)
+                target, average = _borrowed(original), _borrowed(self._ema_vars[original.name])
+                layers.assign(target, _borrowed(backup))
+                layers.assign(average, target)
                 # Fluid corrects the average itself, which spoils it for every later `apply`.
                 with layers.Switch() as switch, switch.case(steps > 0):
-                    layers.assign(average / (1.0 - missing), param)
+                    layers.assign(average / (1.0 - missing), target)
 
     def update(self) -> None:
         """Append the ops that move the averages at each step."""
@@ -165,5 +165,5 @@ def _scheduled_decay(decay: float, steps: Variable | None) -> Variable:
                 with switch.case(early < decay):
                     layers.assign(early, rate)
                 with switch.default():
-                    layers.assign(np.float32([decay]), rate)
+                    layers.assign(np.array([decay], np.float32), rate)
     return rate

@@ -1,7 +1,8 @@
-"""What all optimizers share: the backward pass, clipping, decay, learning rates and accumulators."""
+"""What optimizers share: the backward pass, clipping, decay, learning rates and accumulators."""
 
 import collections
 import numbers
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -106,12 +107,19 @@ class Optimizer:
         program, self._dtype = loss.block.program, loss.dtype
         frozen = [param for param in program.global_block().all_parameters() if not param.trainable]
         with program_guard(program, startup_program):
-            return append_backward(
+            pairs = append_backward(
                 loss,
                 parameter_list or self._parameter_list,
                 [*_names(no_grad_set, "no_grad_set"), *frozen],
                 [error_clip_callback, *(callbacks or ())],
             )
+        if not pairs:
+            warnings.warn(
+                f"no trainable parameter affects {loss.name!r}, so nothing will be learnt. "
+                "A program that was loaded from a file needs a parameter_list",
+                stacklevel=3,
+            )
+        return pairs
 
     def apply_optimize(
         self, loss: Variable, startup_program: Program | None, params_grads: Pairs

@@ -33,6 +33,8 @@ def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
         if type and (forward := _find_forward(op, type, mentions, linked)):
             linked.add(forward)
             ops += _rewound_counters(op, forward)
+            if op.block and op.block.ops and forward.block:
+                _limit_gradients(forward.block, op.block)
             _link(op, forward)
         else:
             for name in {node.name for node in (*op.reads(), *op.writes())}:
@@ -114,6 +116,24 @@ def _by_position(gradients: NodeSlots, primals: NodeSlots, captured: dict[str, s
         target = captured.get(primal_slot, primal_slot)
         placed[target + GRAD] = [by_name.pop(n.name, None) if n else None for n in primals[target]]
     return placed
+
+
+def _limit_gradients(forward: Graph, backward: Graph) -> None:
+    """Keep what a gradient block alone says: where `stop_gradient` and `error_clip` were set."""
+    ranges: dict[str, tuple[float, float] | None] = {}
+    for op in backward.walk():
+        for node in (*op.reads(), *op.writes()):
+            if GRAD in node.name:
+                ranges |= {primal: ranges.get(primal) for primal in _primal_names(node.name)}
+        if op.type == "clip":
+            for node in op.writes():
+                ranges |= dict.fromkeys(
+                    _primal_names(node.name), (op.attrs["min"], op.attrs["max"])
+                )
+    for op in forward.walk():
+        for node in op.writes():
+            if not node.is_array:
+                node.gradient_range = ranges.get(node.name, (0, 0))
 
 
 def _rewound_counters(op: OpNode, forward: OpNode) -> Iterator[OpNode]:

@@ -1,0 +1,150 @@
+"""Backward passes. Each case returns a loss, which `tests/training/losses.py` also trains."""
+
+from tests.fluid.differential import differs
+
+SIGNATURES = ["backward", "layers.py_func"]
+
+
+def _data(fluid, *shape, name="x", dtype="float32", lod=0):
+    return fluid.data(name, shape, dtype, lod)
+
+
+def _descend(fluid, out, **options):
+    loss = fluid.layers.reduce_mean(fluid.layers.square(out))
+    fluid.optimizer.SGD(0.1).minimize(loss, **options)
+    return loss
+
+
+def convolutional(fluid):
+    layers = fluid.layers
+    hidden = layers.batch_norm(layers.conv2d(_data(fluid, -1, 2, 6, 6), 3, 3), act="relu")
+    hidden = layers.batch_norm(layers.pool2d(hidden, 2, "avg", 2), use_global_stats=True)
+    label = _data(fluid, -1, 1, name="label", dtype="int64")
+    return _descend(fluid, layers.softmax_with_cross_entropy(layers.fc(hidden, 3), label))
+
+
+def shared_and_unused(fluid):
+    layers, x = fluid.layers, _data(fluid, -1, 4)
+    hidden = layers.fc(layers.fc(x, 4, param_attr="shared", act="tanh"), 4, param_attr="shared")
+    left, _, right = layers.split(hidden * hidden + hidden, [1, 2, 1], dim=1)
+    layers.fc(x, 2)
+    return _descend(fluid, layers.sums([left, right, left]))
+
+
+def rules_with_attributes(fluid):
+    layers = fluid.layers
+    hidden = layers.scale(layers.fc(_data(fluid, -1, 4), 4), 0.5, 1.0, bias_after_scale=False)
+    hidden = layers.cumsum(hidden, axis=1, exclusive=True) + layers.sign(hidden)
+    hidden = layers.cast(layers.cast(hidden, "float64"), "float32")
+    values, _ = layers.topk(layers.reverse(layers.assign(hidden), 1), 2)
+    return _descend(fluid, layers.concat([values, _data(fluid, -1, 1, name="y")], 1))
+
+
+def stopped_and_frozen(fluid):
+    layers, x = fluid.layers, _data(fluid, -1, 4)
+    stopped, listed = layers.fc(x, 4), layers.fc(x, 4)
+    stopped.stop_gradient = True
+    frozen = layers.fc(layers.fc(x, 4), 4, param_attr=fluid.ParamAttr(trainable=False))
+    chosen = ["fc_0.w_0", "fc_1.w_0", "fc_2.w_0", "fc_3.w_0", "fc_3.b_0"]
+    return _descend(fluid, stopped * listed + frozen, parameter_list=chosen, no_grad_set={listed})
+
+
+@differs("Fluid leaves the clip in a clone for testing", (r"min=-0.01", r"\g<0> op_role=1"))
+def error_clip(fluid):
+    hidden = fluid.layers.fc(_data(fluid, -1, 4), 4)
+    hidden._set_error_clip(fluid.clip.ErrorClipByValue(0.01))
+    return _descend(fluid, fluid.layers.fc(hidden, 2) + fluid.layers.fc(hidden, 2))
+
+
+def sparse_and_ragged(fluid):
+    layers = fluid.layers
+    pooled = []
+    for name in "left", "right":
+        ids = _data(fluid, -1, 1, name=name, dtype="int64", lod=1)
+        rows = layers.embedding(ids, [5, 4], is_sparse=True, param_attr="table")
+        pooled.append(layers.sequence_pool(layers.sequence_conv(rows, 3), "max"))
+    return _descend(fluid, pooled[0] - pooled[1])
+
+
+@differs("Fluid declares no dtype for a shape", (r"_shape BOOL", "_shape INT32"))
+def gradient_penalty(fluid):
+    layers, x = fluid.layers, _data(fluid, -1, 4)
+    x.stop_gradient = False
+    score = layers.fc(layers.square(layers.fc(x, 5, act="leaky_relu")), 1)
+    (slope,) = fluid.gradients(score, x)
+    return _descend(fluid, layers.reduce_sum(layers.square(slope), 1, keep_dim=True) + score)
+
+
+def branches(fluid):
+    layers = fluid.layers
+    hidden = layers.fc(_data(fluid, -1, 4), 4)
+    positive = layers.reduce_sum(_data(fluid, -1, 4, name="y")) > 0
+    chosen = layers.cond(positive, lambda: layers.fc(hidden, 4), lambda: layers.square(hidden))
+    return _descend(fluid, chosen)
+
+
+def loop_over_an_array(fluid):
+    layers = fluid.layers
+    index, end = layers.fill_constant([1], "int64", 0), layers.fill_constant([1], "int64", 3)
+    states = layers.array_write(layers.fc(_data(fluid, -1, 4), 4), index)
+    going = layers.less_than(index, end)
+    with layers.While(going).block():
+        state = layers.fc(layers.array_read(states, index), 4, act="tanh")
+        layers.array_write(state, layers.increment(index), states)
+        layers.less_than(index, end, cond=going)
+    return _descend(fluid, layers.array_read(states, index))
+
+
+def static_rnn(fluid):
+    layers, rnn = fluid.layers, fluid.layers.StaticRNN()
+    steps = layers.transpose(layers.fc(_data(fluid, -1, 3, 4), 4, num_flatten_dims=2), [1, 0, 2])
+    with rnn.step():
+        step = rnn.step_input(steps)
+        before = rnn.memory(shape=[-1, 4], batch_ref=step)
+        after = layers.fc([step, before], 4, act="tanh")
+        rnn.update_memory(before, after)
+        rnn.step_output(after)
+    return _descend(fluid, rnn())
+
+
+def dynamic_rnn(fluid):
+    layers, rnn = fluid.layers, fluid.layers.DynamicRNN()
+    rows = layers.fc(_data(fluid, -1, 4, lod=1), 4)
+    context = layers.sequence_pool(rows, "average")
+    with rnn.block():
+        step, fixed = rnn.step_input(rows), rnn.static_input(context)
+        before = rnn.memory(context, need_reorder=True)
+        after = layers.fc([step, before, fixed], 4, act="tanh")
+        rnn.update_memory(before, after)
+        rnn.output(after)
+    return _descend(fluid, layers.sequence_last_step(rnn()))
+
+
+@differs("Fluid leaves the clip in a clone for testing", (r"min=-0.01", r"\g<0> op_role=1"))
+@differs(
+    "Fluid adds zeros for the gradient that is stopped",
+    (r"  (fill_zeros_like X=|sum X=|var )array_read_0.tmp_0.*@RENAME@.*\n", ""),
+    (r"(array_read_0.tmp_0@GRAD)@RENAME@block1@0", r"\1"),
+)
+def limits_inside_a_loop(fluid):
+    layers, rnn = fluid.layers, fluid.layers.DynamicRNN()
+    rows = layers.fc(_data(fluid, -1, 4, lod=1), 4)
+    with rnn.block():
+        step, before = rnn.step_input(rows), rnn.memory(shape=[4])
+        gate, clipped = layers.tanh(step), layers.fc([step, before], 4)
+        gate.stop_gradient = True
+        clipped._set_error_clip(fluid.clip.ErrorClipByValue(0.01))
+        rnn.update_memory(before, clipped * gate)
+        rnn.output(clipped + gate)
+    return _descend(fluid, rnn())
+
+
+def rows_split_between_branches(fluid):
+    layers = fluid.layers
+    hidden = layers.fc(_data(fluid, -1, 4), 4)
+    choice = layers.IfElse(_data(fluid, -1, 1, name="y") > 0)
+    with choice.true_block():
+        choice.output(layers.fc(choice.input(hidden), 2))
+    with choice.false_block():
+        choice.output(layers.fc(choice.input(hidden), 2, act="tanh"))
+    return _descend(fluid, choice()[0])

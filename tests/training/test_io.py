@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+import fluidjax
+from fluidjax import fluid
+from fluidjax.fluid import io, layers
+
+pytestmark = pytest.mark.usefixtures("fresh")
+
+FEED = {"x": np.float32([[1, 2, 3], [4, 5, 6]])}
+
+
+def network(width=2):
+    """Two layers, after one step of Adam."""
+    out = layers.fc(layers.dropout(layers.fc(fluid.data("x", [-1, 3]), 4), 0.5), width)
+    fluid.optimizer.Adam(0.1).minimize(layers.mean(out))
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    executor.run(feed=FEED)
+    return executor, fluid.default_main_program(), out
+
+
+def state():
+    scope = fluid.global_scope()
+    return {name: np.array(scope.read(name)) for name in scope.local_var_names()}
+
+
+def test_each_way_of_saving_loads_back(tmp_path):
+    executor, main, _ = network()
+    everything, variables = state(), io.get_program_persistable_vars(main)
+    params = {param.name: everything[param.name] for param in main.all_parameters()}
+    io.save_persistables(executor, tmp_path / "files")
+    io.save_persistables(executor, tmp_path, filename="combined")
+    io.save_params(executor, tmp_path / "params")
+    fluid.save(main, tmp_path / "pickled" / "step.3")
+    in_memory = io.save_params(executor, None)
+    ways = [
+        (everything, lambda: io.load_persistables(executor, tmp_path / "files")),
+        (everything, lambda: io.load_persistables(executor, tmp_path, filename="combined")),
+        (params, lambda: io.load_params(executor, tmp_path / "files")),
+        (params, lambda: io.load_params(executor, None, filename=in_memory)),
+        (params, lambda: fluid.load(main, tmp_path / "params", executor)),
+        (everything, lambda: fluid.load(main, tmp_path / "combined", executor, variables)),
+        (everything, lambda: fluid.load(main, tmp_path / "pickled" / "step.3.pdparams")),
+    ]
+    for expected, load in ways:
+        with fluid.scope_guard(fluid.Scope()):
+            load()
+            np.testing.assert_equal(state(), expected)
+    for path in "files", "pickled/step.3":
+        np.testing.assert_equal(fluid.load_program_state(tmp_path / path), everything)
+
+
+def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
+    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+        executor, wider, _ = network(width=5)
+        io.save_persistables(executor, tmp_path / "files")
+        fluid.save(wider, tmp_path / "pickled")
+    executor, main, _ = network()
+    before = state()
+    for load in (
+        lambda: io.load_params(executor, tmp_path / "files"),
+        lambda: fluid.load(main, tmp_path / "pickled"),
+        lambda: fluid.set_program_state(main, fluid.load_program_state(tmp_path / "pickled")),
+    ):
+        with pytest.raises(fluidjax.FluidError, match=r"5\] for 'fc_1\.[wb]_0.*2\]"):
+            load()
+        np.testing.assert_equal(state(), before)
+    (tmp_path / "files" / "fc_1.w_0").unlink()
+    with pytest.raises(fluidjax.FluidError, match=r"fc_1\.w_0"):
+        io.load_params(executor, tmp_path / "files")
+    np.testing.assert_equal(state(), before)
+
+
+def test_nothing_is_saved_before_the_startup_program_has_run(tmp_path):
+    layers.fc(fluid.data("x", [-1, 3]), 4)
+    with pytest.raises(fluidjax.FluidError, match=r"'fc_0.b_0' is not initialised"):
+        io.save_params(fluid.Executor(), tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("params_filename", [None, "weights"])
+def test_an_inference_model_has_the_forward_pass_in_test_mode(tmp_path, params_filename):
+    executor, main, out = network()
+    weights, revision = state(), main.revision
+    names = io.save_inference_model(tmp_path, "x", out, executor, params_filename=params_filename)
+    assert names == ["save_infer_model/scale_0.tmp_0"] and main.revision == revision
+    with fluid.scope_guard(fluid.Scope()):
+        program, feeds, fetches = io.load_inference_model(tmp_path, executor, None, params_filename)
+        assert feeds == ["x"] and len(state()) == 4
+        [got] = executor.run(program, FEED, fetches)
+    hidden = (FEED["x"] @ weights["fc_0.w_0"] + weights["fc_0.b_0"]) / 2
+    expected = hidden @ weights["fc_1.w_0"] + weights["fc_1.b_0"]
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
