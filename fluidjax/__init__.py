@@ -1,5 +1,6 @@
 """PaddlePaddle Fluid, rebuilt on JAX."""
 
+from fluidjax.alias import install_as_paddle
 from fluidjax.bridge.support import is_registered, is_supported
 from fluidjax.errors import FluidError
 from fluidjax.ops.registry import op
@@ -23,6 +24,7 @@ __all__ = [
     "TrainState",
     "TrainStep",
     "compilation_count",
+    "install_as_paddle",
     "is_registered",
     "is_supported",
     "load",

@@ -14,8 +14,10 @@ from fluidjax.fluid import (
     io,
     layers,
     metrics,
+    missing,
     nets,
     optimizer,
+    profiler,
     regularizer,
     unique_name,
     wrapped_decorator,
@@ -40,6 +42,7 @@ from fluidjax.fluid.framework import (
     program_guard,
     require_version,
 )
+from fluidjax.fluid.incubate import data_generator
 from fluidjax.fluid.input import embedding, one_hot
 from fluidjax.fluid.io import load, load_program_state, save, set_program_state
 from fluidjax.fluid.layers import learning_rate_scheduler as learning_rate_decay
@@ -49,3 +52,5 @@ from fluidjax.fluid.places import cpu_places, cuda_places
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
+
+__getattr__ = missing.explainer(__name__, "fluid")

@@ -4,9 +4,11 @@ import types
 from typing import Any
 
 from fluidjax.errors import FluidError
+from fluidjax.fluid import missing, predictor
 from fluidjax.fluid.framework.descs import BlockDesc, OpDesc, ProgramDesc, VarDesc
 from fluidjax.fluid.framework.enums import OpRole
 from fluidjax.fluid.framework.environment import is_compiled_with_cuda
+from fluidjax.fluid.predictor import *  # noqa: F403
 from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.program import EMPTY, GRAD
 from fluidjax.ops.readers import EOFException
@@ -37,6 +39,8 @@ __all__ = [
     "is_compiled_with_cuda",
     "op_proto_and_checker_maker",
 ]
+__all__ += predictor.__all__
+__getattr__ = missing.explainer(__name__, "fluid.core")
 
 EnforceNotMet = FluidError
 Tensor = LoDTensor

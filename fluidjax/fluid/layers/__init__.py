@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from fluidjax.fluid import core as core
+from fluidjax.fluid import missing
 from fluidjax.fluid import unique_name as unique_name
 from fluidjax.fluid.framework import Variable as Variable
 from fluidjax.fluid.layer_helper import LayerHelper as LayerHelper
@@ -20,3 +21,4 @@ from fluidjax.fluid.layers.sequence_lod import *
 from fluidjax.fluid.layers.tensor import *
 
 __all__ = [name for name, value in list(vars().items()) if callable(value) and name[0] != "_"]
+__getattr__ = missing.explainer(__name__, "fluid.layers")

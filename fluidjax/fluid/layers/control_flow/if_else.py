@@ -72,7 +72,9 @@ class IfElse:
             prefix = f"ifelse_input{self.helper.name}"
             true, false = (blocks.declare(outside, prefix, x.dtype) for _ in range(2))
             outputs = {"OutTrue": true, "OutFalse": false}
-            outside.append_op("split_lod_tensor", {"X": x, "Mask": self.cond}, outputs, {"level": 0})
+            outside.append_op(
+                "split_lod_tensor", {"X": x, "Mask": self.cond}, outputs, {"level": 0}
+            )
             self._halves[x.name] = {True: true, False: false}
         return self._halves[x.name][side]
 

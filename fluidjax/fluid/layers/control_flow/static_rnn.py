@@ -38,7 +38,12 @@ class StaticRNN(blocks.Stepped):
             "recurrent",
             {"inputs": inputs, "initial_states": [*self._initial.values()], "parameters": reads},
             {"outputs": self.outputs, "step_scopes": blocks.step_scopes(blocks.parent_of(body))},
-            {"has_states": bool(states), "ex_states": memories, "states": states, "sub_block": body},
+            {
+                "has_states": bool(states),
+                "ex_states": memories,
+                "states": states,
+                "sub_block": body,
+            },
         )
 
     def _exported(self, x: Variable) -> Variable:

@@ -1,0 +1,10 @@
+"""The parts of Fluid's `contrib` that scripts use."""
+
+# ruff: noqa: F401, F403
+from fluidjax.fluid import missing
+from fluidjax.fluid.contrib import layers, reader
+from fluidjax.fluid.contrib.layers import *
+from fluidjax.fluid.contrib.memory_usage_calc import memory_usage
+from fluidjax.fluid.contrib.reader import distributed_batch_reader
+
+__getattr__ = missing.explainer(__name__, "fluid.contrib")

@@ -1,0 +1,9 @@
+"""Layers that Fluid keeps outside `fluid.layers`."""
+
+# ruff: noqa: F403
+from fluidjax.fluid import missing
+from fluidjax.fluid.contrib.layers.metric_op import *
+from fluidjax.fluid.contrib.layers.nn import *
+from fluidjax.fluid.contrib.layers.rnn_impl import *
+
+__getattr__ = missing.explainer(__name__, "fluid.contrib.layers")

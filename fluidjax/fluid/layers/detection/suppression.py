@@ -1,0 +1,168 @@
+"""From scored boxes to detections, and how good those are."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.layers import nn
+from fluidjax.fluid.layers.builder import Layer, apply, frozen
+from fluidjax.fluid.layers.detection.boxes import box_coder
+
+__all__ = [
+    "detection_output", "locality_aware_nms", "matrix_nms", "multiclass_nms",
+    "retinanet_detection_output",
+]  # fmt: skip
+
+
+def suppress(
+    layer: Layer, type: str, outputs: str, boxes: Any, scores: Any, *settings: Any, **others: Any
+) -> tuple[Variable, ...]:
+    """Append an op that suppresses overlaps. `settings` are in the order of `multiclass_nms`."""
+    names = "score_threshold nms_top_k keep_top_k nms_threshold normalized nms_eta background_label"
+    attrs = dict(zip(names.split(), settings, strict=False))
+    return layer.ops(type, outputs, BBoxes=boxes, Scores=scores, **attrs, **others)
+
+
+def _warn_if_changed(layer: Layer, **given_and_used: tuple[Any, Any]) -> None:
+    for name, (given, used) in given_and_used.items():
+        if given != used:
+            message = f"{layer.layer_type} always uses {name}={used}, as in Fluid 1.8.5"
+            warnings.warn(message, stacklevel=3)
+
+
+def multiclass_nms(
+    bboxes: Variable,
+    scores: Variable,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    name: str | None = None,
+) -> Variable:
+    """Each image's detections, as rows of a label, a score and a box."""
+    layer = Layer("multiclass_nms", name)
+    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
+    settings = *limits, normalized, nms_eta, background_label
+    return suppress(layer, "multiclass_nms", "Out!", bboxes, scores, *settings)[0]
+
+
+def locality_aware_nms(
+    bboxes: Variable,
+    scores: Variable,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = -1,
+    name: str | None = None,
+) -> Variable:
+    """As `multiclass_nms` for one class, after merging neighbours that overlap."""
+    if len(scores.shape) != 3 or scores.shape[1] != 1:
+        raise ValueError(f"the scores must be [batch, 1, boxes], not {list(scores.shape)}")
+    layer = Layer("locality_aware_nms", name)
+    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
+    settings = *limits, normalized, nms_eta, background_label
+    return suppress(layer, "locality_aware_nms", "Out!", bboxes, scores, *settings)[0]
+
+
+def matrix_nms(
+    bboxes: Variable,
+    scores: Variable,
+    score_threshold: float,
+    post_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    return_index: bool = False,
+    name: str | None = None,
+) -> Any:
+    """As `multiclass_nms`, but overlap lowers a box's score rather than removing it."""
+    layer, limits = Layer("matrix_nms", name), (score_threshold, nms_top_k, keep_top_k)
+    attrs = {"post_threshold": post_threshold, "background_label": background_label}
+    attrs |= {"use_gaussian": use_gaussian, "gaussian_sigma": gaussian_sigma}
+    attrs |= {"normalized": normalized}
+    results = suppress(layer, "matrix_nms", "Out! Index:int64", bboxes, scores, *limits, **attrs)
+    return results if return_index else results[0]
+
+
+def detection_output(
+    loc: Variable,
+    scores: Variable,
+    prior_box: Variable,
+    prior_box_var: Variable,
+    background_label: int = 0,
+    nms_threshold: float = 0.3,
+    nms_top_k: int = 400,
+    keep_top_k: int = 200,
+    score_threshold: float = 0.01,
+    nms_eta: float = 1.0,
+    return_index: bool = False,
+) -> Any:
+    """SSD's detections, from its predicted offsets and logits."""
+    layer = Layer("detection_output")
+    _warn_if_changed(layer, background_label=(background_label, 0), nms_eta=(nms_eta, 1.0))
+    boxes = box_coder(prior_box, prior_box_var, loc, "decode_center_size")
+    by_class = frozen(nn.transpose(nn.softmax(scores), [0, 2, 1]))
+    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
+    if return_index:
+        return suppress(layer, "multiclass_nms2", "Out! Index:int64!", boxes, by_class, *limits)
+    return suppress(layer, "multiclass_nms", "Out!", boxes, by_class, *limits)[0]
+
+
+def retinanet_detection_output(
+    bboxes: Sequence[Variable],
+    scores: Sequence[Variable],
+    anchors: Sequence[Variable],
+    im_info: Variable,
+    score_threshold: float = 0.05,
+    nms_top_k: int = 1000,
+    keep_top_k: int = 100,
+    nms_threshold: float = 0.3,
+    nms_eta: float = 1.0,
+) -> Variable:
+    """RetinaNet's detections, from the predictions of every pyramid level."""
+    layer = Layer(type := "retinanet_detection_output")
+    _warn_if_changed(layer, nms_eta=(nms_eta, 1.0))
+    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
+    others = {"Anchors": anchors, "ImInfo": im_info, "nms_eta": 1.0}
+    return suppress(layer, type, "Out!", bboxes, scores, *limits, **others)[0]
+
+
+def detection_map(
+    detect_res: Variable,
+    label: Variable,
+    class_num: int,
+    background_label: int = 0,
+    overlap_threshold: float = 0.3,
+    evaluate_difficult: bool = True,
+    has_state: Variable | None = None,
+    input_states: Sequence[Variable] | None = None,
+    out_states: Sequence[Variable] | None = None,
+    ap_version: str = "integral",
+) -> Variable:
+    """Mean average precision. The states count positives, hits and misses over batches."""
+    _warn_if_changed(Layer("detection_map", ""), background_label=(background_label, 0))
+    counts = ["PosCount", "TruePos", "FalsePos"]
+    return apply(
+        "detection_map",
+        None,
+        "MAP:float32 AccumPosCount:int32 AccumTruePos:float32 AccumFalsePos:float32",
+        DetectRes=detect_res,
+        Label=label,
+        HasState=has_state,
+        **dict(zip(counts, input_states or (), strict=False)),
+        **{f"Accum{count}": x for count, x in zip(counts, out_states or (), strict=False)},
+        class_num=class_num,
+        overlap_threshold=overlap_threshold,
+        evaluate_difficult=evaluate_difficult,
+        ap_type=ap_version,
+    )

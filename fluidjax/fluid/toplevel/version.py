@@ -1,0 +1,11 @@
+"""The release of Paddle whose API this is."""
+
+from fluidjax.fluid.framework.environment import VERSION
+
+full_version = VERSION
+major, minor, patch = VERSION.split(".")
+rc, istaged, commit, with_mkl = "0", True, "fluidjax", "OFF"
+
+
+def show() -> None:
+    print(f"full_version: {full_version} (the API, as fluidjax offers it)")
