@@ -118,10 +118,30 @@ def probe(query: Query) -> Answer:
         if len(_answers) >= _ANSWERS_KEPT:
             _answers.clear()
         try:
-            _answers[key] = _probe(query, definitions()[query.type])
+            _answers[key] = _probe_with_any_lod(query, definitions()[query.type])
         except (NeedsExactRows, UnsupportedError, *NOT_KNOWN):
             _answers[key] = {}
     return _answers[key]
+
+
+def _probe_with_any_lod(query: Query, definition: OpDef) -> Answer:
+    """Fluid loses track of LoD levels, and scripts leave them out, so there may be more."""
+    ragged = zip(definition.inputs, definition.input_types, strict=True)
+    slots = [slot.name for slot, types in ragged if Ragged in types and slot.name in query]
+    singly = ({slot: level} for level in (1, 2) for slot in slots)
+    complaints: list[ValueError] = []
+    for levels in {}, *singly, dict.fromkeys(slots, 1):
+        raised = {
+            slot: [x.with_lod(max(x.lod_level, levels.get(slot, 0))) for x in specs]
+            for slot, specs in query.inputs.items()
+        }
+        try:
+            return _probe(dataclasses.replace(query, inputs=raised), definition)
+        except ValueError as error:
+            if not levels and "LoD" not in str(error):
+                raise
+            complaints.append(error)
+    raise complaints[-1]
 
 
 def _probe(query: Query, definition: OpDef) -> Answer:
@@ -153,18 +173,29 @@ def _probe(query: Query, definition: OpDef) -> Answer:
         freed = (attempt(1, pinned | {dim: _TRIAL_SIZES[1]}) for dim in _varying(query, pinned))
         others = [second, *filter(None, freed)]
         return {} if second is None else jax.tree.map(_merged, first, *others)
-    raise ValueError(re.sub(rf"\b{_TRIAL_SIZES[0]}\b", "-1", str(failures[0])))
+    message = re.sub(rf"\b{_TRIAL_SIZES[0]}\b", "-1", str(failures[0]))
+    # A complaint about a number made from the trial size may be about that size alone.
+    quoted = {int(number) for number in re.findall(r"\d+", message)} - _stated_numbers(query)
+    if unknowns and any(
+        n >= _TRIAL_SIZES[0] - 1 and (n + 1) % _TRIAL_SIZES[0] <= 2 for n in quoted
+    ):
+        return {}
+    raise ValueError(message)
 
 
-def _assumptions(query: Query, unknowns: Sequence[int]) -> Iterator[Sizes]:
-    """Sizes to which some unknowns may be tied by fixed dimensions or attributes, fewest first."""
-    yield {}
+def _stated_numbers(query: Query) -> set[int]:
     numbers = {1, *(dim for spec in query.specs for dim in spec.shape)}
     for value in query.attrs.values():
         items = value if isinstance(value, list) else [value]
         if len(items) <= _MAX_RANK and all(type(item) is int for item in items):
             numbers |= {*items, sum(items)}
-    candidates = sorted((number for number in numbers if 0 < number < 2**20), reverse=True)
+    return {number for number in numbers if 0 < number < 2**20}
+
+
+def _assumptions(query: Query, unknowns: Sequence[int]) -> Iterator[Sizes]:
+    """Sizes to which some unknowns may be tied by fixed dimensions or attributes, fewest first."""
+    yield {}
+    candidates = sorted(_stated_numbers(query), reverse=True)
     yield from ({unknown: size} for unknown in unknowns for size in candidates)
     for spec in query.specs:
         yield {axis: dim for axis, dim in enumerate(spec.shape) if dim > 0 and axis in unknowns}
@@ -227,7 +258,6 @@ def _stand_in(spec: Spec, sizes: Sizes, types: tuple[Any, ...], known_offsets: b
     shape, values = spec.shape, jnp.zeros(spec.shape, spec.dtype)
     if spec.kind == Kind.SELECTED_ROWS:
         return SparseRows(jnp.zeros(shape[0], int), values, shape[0])
-    # Fluid loses track of LoD levels, so an input that must be ragged is taken to be.
     takes_dense = Array in types or np.ndarray in types or Any in types
     levels = max(spec.lod_level, not takes_dense) if Ragged in types else 0
     if not levels:

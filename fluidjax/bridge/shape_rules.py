@@ -115,7 +115,7 @@ def _like_x(op: Query) -> Answer:
     return {"Out": op["X"].with_shape(op["X"].shape)} if op["X"].shape else {}
 
 
-@rule("assign", needs_shapes=False)
+@rule("assign merge_selected_rows", needs_shapes=False)
 def _copy(op: Query) -> Answer:
     return {"Out": op["X"]} if op["X"].shape else {}
 
@@ -216,6 +216,14 @@ def _transposed_convolution(op: Query) -> Answer:
         return probe(op)
     channels = op["Filter"].shape[1] * op.attrs["groups"]
     return {"Output": _image(x, op.attrs["data_format"], sizes, channels).with_lod(0)}
+
+
+@rule("roi_pool roi_align")
+def _pooled_regions(op: Query) -> Answer:
+    x, bins = op["X"], (op.attrs["pooled_height"], op.attrs["pooled_width"])
+    if len(x.shape) != 4 or op["ROIs"].shape[1:] not in ((4,), (-1,)):
+        raise ValueError("it needs NCHW images, and four coordinates for each region")
+    return {"Out": Spec((op["ROIs"].shape[0], x.shape[1], *bins), x.dtype)}
 
 
 @rule("random_crop", needs_shapes=False)

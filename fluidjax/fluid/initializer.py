@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,11 @@ def array_attributes(array: np.ndarray) -> dict[str, Any]:
 
 def _fill_array(var: Variable, block: Block, label: str, array: np.ndarray) -> Operator:
     if array.size != math.prod(var.shape):
-        raise BuildError(f"{var.name!r} has the shape {var.shape}, but its array {array.shape}")
+        # As in Fluid, the array wins: a table may be longer than was declared.
+        message = (
+            f"{var.name!r} is declared as {var.shape}, but starts as an array of {array.shape}"
+        )
+        warnings.warn(message, stacklevel=2)
     dtype = np.float32 if var.dtype == VarType.FP16 else numpy_dtype(var.dtype)
     return _fill(var, block, "assign_value", label, **array_attributes(array.astype(dtype)))
 

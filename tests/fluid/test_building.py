@@ -110,6 +110,13 @@ def test_fixed_rows_do_not_fix_the_number_of_sequences():
     assert layers.sequence_conv(x, 2).shape == (7, 2)
 
 
+def test_an_array_of_another_shape_initialises_with_a_warning():
+    table = fluid.initializer.NumpyArrayInitializer(np.ones((5, 2)))
+    with pytest.warns(UserWarning, match=r"declared as \(4, 2\)"):
+        parameter = layers.create_parameter([4, 2], "float32", default_initializer=table)
+    assert run([parameter])[0].shape == (5, 2)
+
+
 def test_weight_norm_starts_as_the_plain_weight():
     weight = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
     attr = fluid.WeightNormParamAttr(1, "w", fluid.initializer.NumpyArrayInitializer(weight))

@@ -14,3 +14,4 @@ from fluidjax.fluid.layers.nn.shaping import *
 from fluidjax.fluid.layers.nn.tagging import *
 from fluidjax.fluid.layers.ops import *
 from fluidjax.fluid.layers.python_function import *
+from fluidjax.fluid.layers.tensor import assign, concat, fill_constant, zeros  # noqa: F401

@@ -270,6 +270,11 @@ def regions(fluid):
     layers, x, rois = fluid.layers, declare(fluid, -1, 8, 6, 6), declare(fluid, -1, 4, lod=1)
     yield [layers.roi_pool(x, rois, 2, 3, 0.5), layers.roi_align(x, rois, 2, 3, 0.5, 2)]
     yield [layers.psroi_pool(x, rois, 2, 0.5, 2, 2), layers.prroi_pool(x, rois, 0.5, 2, 2)]
+    boxes, offsets = declare(fluid, -1, 4), declare(fluid, -1, dtype="int64")
+    yield [
+        layers.roi_pool(x, boxes, rois_lod=offsets),
+        layers.roi_align(x, boxes, rois_lod=offsets),
+    ]
     trans = declare(fluid, -1, 2, 2, 2)
     yield layers.deformable_roi_pooling(x, rois, trans, pooled_height=2, pooled_width=2)
 
@@ -280,6 +285,8 @@ def tagging(fluid):
     label, attr = declare(fluid, -1, 1, dtype="int64", lod=1), fluid.ParamAttr("crfw")
     yield [layers.linear_chain_crf(x, label, attr), layers.crf_decoding(x, attr)]
     yield [layers.crf_decoding(x, attr, label), layers.chunk_eval(label, label, "IOB", 2, [1])]
+    undeclared = declare(fluid, -1, 5), declare(fluid, -1, 1, dtype="int64")
+    yield layers.linear_chain_crf(*undeclared, attr)
     padded, lengths = declare(fluid, -1, 7, 5), declare(fluid, -1, 1, dtype="int64")
     labels = declare(fluid, -1, 7, 1, dtype="int64")
     yield layers.linear_chain_crf(padded, labels, attr, lengths)

@@ -21,7 +21,7 @@ def expanding(fluid):
     dense, fixed = declare(fluid, -1, 3), declare(fluid, 4, 3)
     yield [layers.sequence_expand(dense, x), layers.sequence_expand(x, nested, 0)]
     yield [layers.sequence_expand(fixed, x), layers.sequence_expand_as(dense, x)]
-    yield layers.sequence_expand_as(fixed, x)
+    yield [layers.sequence_expand_as(fixed, x), layers.sequence_expand(dense, dense, 1)]
 
 
 def padding(fluid):
