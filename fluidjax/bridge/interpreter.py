@@ -17,6 +17,7 @@ from fluidjax.bridge.gradients import Position, Pullback, Values, limit_gradient
 from fluidjax.bridge.known import call_keeping_known
 from fluidjax.bridge.messages import describe_failure, describe_missing
 from fluidjax.bridge.random import Stream
+from fluidjax.bridge.symbolic import Sizes
 from fluidjax.errors import FluidError, OpError
 from fluidjax.ir import Graph, OpNode, VarNode
 from fluidjax.ir.graph import READS, WRITES, NodeSlots, free_variables, names
@@ -39,6 +40,7 @@ class Context:
     Attributes:
         on_host: Whether the ops run one by one on real values, rather than being traced.
         run_block: How a sub-block runs on the host. By default its ops are evaluated one by one.
+        sizes: What is known of symbolic dimensions, if the trace has any.
     """
 
     paddle_version: int
@@ -47,6 +49,7 @@ class Context:
     run_block: (
         Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None
     ) = None
+    sizes: Sizes | None = None
 
 
 def definition_of(op: OpNode) -> OpDef:
@@ -152,7 +155,7 @@ def _apply(op: OpNode, inputs: Values, context: Context, differentiated: bool = 
         raise Cut(op, definition.host)
     arguments = [_argument(op, slot, inputs) for slot in definition.inputs]
     attributes = _attributes(op, definition, inputs, context, differentiated)
-    run = call if context.on_host else call_keeping_known
+    run = call if context.on_host else context.sizes.call if context.sizes else call_keeping_known
     results = run(definition, arguments, attributes)
     outputs: Values = {}
     for slot, result in zip(definition.outputs, results, strict=True):
@@ -199,6 +202,8 @@ def _attributes(
             for position, node in _positions(op.inputs)
             if node in nodes
         }
+        if context.sizes:
+            given = {node: context.sizes.exact(value) for node, value in given.items()}
         traced = [node for node in nodes if is_traced(given[node])]
         cut = functools.partial(Cut, op, f"its {name} is only known at run time", traced)
         attributes[name] = override_value(definition, name, [given[node] for node in nodes], cut)

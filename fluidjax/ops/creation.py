@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -32,7 +33,8 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 def full(shape: Sequence[int], value: Any, dtype: Any) -> Array:
     scalar = namespace(value).asarray(value).astype(dtype).reshape(())
-    if math.prod(checked_shape(shape)) > LARGEST_KNOWN_CONSTANT:
+    size = math.prod(checked_shape(shape))
+    if jax.export.is_symbolic_dim(size) or size > LARGEST_KNOWN_CONSTANT:
         return jnp.full(shape, scalar)
     return namespace(scalar).full(tuple(shape), scalar)
 
@@ -140,7 +142,8 @@ def assign(x: Any) -> Any:
 
 @op("shape", inputs="Input", folds=True)
 def shape_of(x: Array) -> Array:
-    return namespace().asarray(x.shape, np.int32)
+    is_symbolic = any(map(jax.export.is_symbolic_dim, x.shape))
+    return namespace().asarray(x.shape, object if is_symbolic else np.int32)
 
 
 @op("size", inputs="Input", folds=True)

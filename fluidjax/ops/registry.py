@@ -151,12 +151,8 @@ def op(
     replacements = {name: Slot.parse_all(slots) for name, slots in (overrides or {}).items()}
 
     def register(function: Function) -> Function:
-        if not function.__module__.startswith("fluidjax."):
-            _load_families()
         for name in type.split():
-            if name in _definitions:
-                raise FluidError(f"the op {name!r} is already registered")
-            _definitions[name] = OpDef(
+            definition = OpDef(
                 name,
                 function,
                 input_slots,
@@ -171,9 +167,18 @@ def op(
                 supports,
                 limits,
             )
+            add_definition(definition)
         return function
 
     return register
+
+
+def add_definition(definition: OpDef) -> None:
+    if not definition.function.__module__.startswith("fluidjax."):
+        _load_families()
+    if definition.type in _definitions:
+        raise FluidError(f"the op {definition.type!r} is already registered")
+    _definitions[definition.type] = definition
 
 
 def refuse(types: str, reason: str) -> None:

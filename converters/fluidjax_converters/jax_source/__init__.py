@@ -1,0 +1,51 @@
+"""`--to jax`: a folder of Python source and weights, which needs only jax, numpy and safetensors."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from fluidjax.bridge.interpreter import definition_of
+from fluidjax.errors import UnsupportedError
+from fluidjax.ir import OpNode
+from fluidjax_converters.jax_source import text
+from fluidjax_converters.jax_source.calls import Uses
+from fluidjax_converters.jax_source.entries import WEIGHTS, write_model
+from fluidjax_converters.jax_source.shaking import Library, symbol_of
+from fluidjax_converters.sources import Source
+from fluidjax_converters.weights import write_safetensors
+
+_OPS_DOCSTRING = "The ops that model.py uses, and what they call."
+
+
+def obstacles(source: Source) -> Iterator[tuple[OpNode, str]]:
+    """The ops that cannot be written as standalone source, with the reasons."""
+    reasons: dict[str, str] = {}
+    for op in source.walk():
+        definition = definition_of(op)
+        if definition.type not in reasons:
+            reasons[definition.type] = ""
+            try:
+                if definition.host and definition.effects:
+                    raise UnsupportedError("it reads or writes something outside the program")
+                Library([], [symbol_of(definition)])
+            except UnsupportedError as error:
+                reasons[definition.type] = str(error)
+        if reasons[definition.type]:
+            yield op, reasons[definition.type]
+
+
+def export(source: Source, folder: Path) -> None:
+    # What a symbol is called depends on which others are needed, so the text is written twice.
+    uses = Uses()
+    write_model(source, uses)
+    library = Library(uses.roots, uses.registered)
+    model = write_model(source, Uses(library.names))
+    weights = {name: source.params[name] for name in sorted(model.weights)}
+    if odd := [name for name, value in weights.items() if not isinstance(value, np.ndarray)]:
+        raise UnsupportedError(f"the parameter {odd[0]!r} is ragged or sparse, not a dense array")
+    folder.mkdir()
+    write_safetensors(folder / WEIGHTS, weights, plain=True)
+    (folder / "model.py").write_text(model.text, "utf-8")
+    (folder / "ops.py").write_text(library.source(_OPS_DOCSTRING), "utf-8")
+    (folder / "ruff.toml").write_text(f"line-length = {text.WIDTH}\n")

@@ -1,0 +1,103 @@
+"""What each value of a graph may be, which decides how plainly an op on it can be called."""
+
+import enum
+import inspect
+import typing
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from fluidjax.bridge.interpreter import definition_of
+from fluidjax.ir import OpNode, VarNode
+from fluidjax.ir.graph import READS, WRITES
+from fluidjax.ir.program import GRAD
+from fluidjax.ops.registry import OpDef, alternatives
+from fluidjax.values import SparseRows
+
+# Their results are known while tracing, whatever their inputs are.
+_MEASURES = ("shape", "size", "is_empty")
+
+
+class Kind(enum.IntEnum):
+    ARRAY = 0  # a JAX array
+    KNOWN = 1  # perhaps a NumPy array, known while tracing
+    ANY = 2  # perhaps ragged, sparse, tagged, or a tensor array
+
+
+class Kinds(dict[VarNode, Kind]):
+    def __missing__(self, node: VarNode) -> Kind:
+        return Kind.ANY if node.is_array else Kind.ARRAY
+
+    def of(self, nodes: Iterable[VarNode | None]) -> list[Kind]:
+        return [self[node] for node in nodes if node]
+
+    def of_inputs(self, op: OpNode) -> list[Kind]:
+        return self.of(n for slot in definition_of(op).inputs for n in op.inputs.get(slot.name, ()))
+
+    def infer(self, ops: Sequence[OpNode]) -> None:
+        for op in ops:
+            if op.forward:
+                self._gradients(op, op.forward)
+            elif op.block:
+                self._block(op)
+            else:
+                self._results(op)
+
+    def _gradients(self, op: OpNode, forward: OpNode) -> None:
+        for slot, nodes in op.outputs.items():
+            primals = forward.inputs.get(slot.removesuffix(GRAD), ())
+            self.update(
+                (n, self[primal]) for n, primal in zip(nodes, primals, strict=False) if n and primal
+            )
+
+    def _results(self, op: OpNode) -> None:
+        definition, given = definition_of(op), self.of_inputs(op)
+        passes_on = Kind.KNOWN in given and any(Any in types for types in definition.input_types)
+        known = passes_on and not definition.folds
+        known = known or Kind.ARRAY not in given or op.type in _MEASURES or definition.host
+        passes_rows = definition.rows or definition.lod
+        for slot, types in zip(definition.outputs, _result_types(definition), strict=True):
+            only_dense = set(types) <= {Array, np.ndarray, list, type(None)}
+            may_be_dense = not {Array, np.ndarray, Any}.isdisjoint(types)
+            sparse = SparseRows in types and op.attrs.get("is_sparse")
+            if (
+                not may_be_dense
+                or sparse
+                or (Kind.ANY in given and (passes_rows or not only_dense))
+            ):
+                kind = Kind.ANY
+            else:
+                kind = Kind.KNOWN if known else Kind.ARRAY
+            nodes = filter(None, op.outputs.get(slot.name, ()))
+            self.update((node, Kind.ANY if node.is_array else kind) for node in nodes)
+
+    def _block(self, op: OpNode) -> None:
+        """What one turn writes, the next reads, so go round until nothing changes."""
+        graph = op.block
+        assert graph is not None
+        kinds = {node.name: self[node] for node in op.inputs[READS] if node}
+        others = Kind.ANY if Kind.ANY in self.of_inputs(op) else Kind.ARRAY
+        while True:
+            for name, node in graph.initial.items():
+                self[node] = Kind.ANY if node.is_array else kinds.get(name, others)
+            self.infer(graph.ops)
+            widened = {name: max(kind, self[graph.latest[name]]) for name, kind in kinds.items()}
+            if widened == kinds:
+                break
+            kinds = widened
+        for slot, nodes in op.outputs.items():
+            self.update((n, kinds[n.name] if slot == WRITES else others) for n in nodes if n)
+
+
+def _result_types(definition: OpDef) -> list[tuple[Any, ...]]:
+    """For each output, the types that the function may return there."""
+    annotation = inspect.signature(definition.function, eval_str=True).return_annotation
+    count, parts = len(definition.outputs), typing.get_args(annotation)
+    if annotation is inspect.Signature.empty:
+        annotation = Any
+    if count > 1 and typing.get_origin(annotation) is tuple:
+        parts = parts[:1] * count if parts[-1] is Ellipsis else parts
+        return [alternatives(part) for part in parts]
+    return [alternatives(annotation)] * count

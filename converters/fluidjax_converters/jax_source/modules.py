@@ -1,0 +1,169 @@
+"""A module's source as top-level statements, each with the globals that it mentions."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import importlib
+import inspect
+import itertools
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from fluidjax.errors import UnsupportedError
+from fluidjax.ops import registry
+from fluidjax_converters.jax_source.scopes import global_names
+
+OWN_PACKAGES = ("fluidjax", "fluidjax_converters")
+
+
+class Symbol(NamedTuple):
+    """A top-level name of a module; with no name, the module itself."""
+
+    module: str
+    name: str = ""
+
+
+class Mention(NamedTuple):
+    """Where a statement spells a global, in bytes of its module's source."""
+
+    start: int
+    end: int
+    spelling: str
+    symbol: Symbol | None  # None for a builtin
+    shadowed: frozenset[str]
+
+
+@dataclasses.dataclass(eq=False)
+class Statement:
+    """
+    Attributes:
+        defines: The names that it binds, or to which it attaches a rule for derivatives.
+        registrations: The spans to leave out when the op's function is only called plainly.
+    """
+
+    module: Module
+    start: int
+    end: int
+    defines: list[str]
+    is_block: bool
+    mentions: list[Mention]
+    registrations: list[tuple[int, int]]
+
+
+def is_own(module: str) -> bool:
+    return module.partition(".")[0] in OWN_PACKAGES
+
+
+@functools.cache
+def parse(name: str) -> Module:
+    return Module(importlib.import_module(name))
+
+
+class Module:
+    def __init__(self, module: types.ModuleType) -> None:
+        try:
+            self.source = inspect.getsource(module).encode()
+        except (OSError, TypeError):
+            raise UnsupportedError(f"the source of {module.__name__} is not available") from None
+        self.name, self._live = module.__name__, module
+        self._lines = self.source.splitlines(keepends=True)
+        self._starts = [0, *itertools.accumulate(map(len, self._lines))]
+        body = ast.parse(self.source).body
+        self.imports = {name: symbol for node in body for name, symbol in self._imports(node)}
+        self._body = [node for node in body if _defined(node)]
+        self.names = {name for node in self._body for name in _defined(node)}
+
+    @functools.cached_property
+    def statements(self) -> list[Statement]:
+        return [self._statement(node) for node in self._body]
+
+    def resolve(self, name: str) -> Symbol | None:
+        """What a global name stands for, followed through our own modules' imports."""
+        if name in self.names:
+            return Symbol(self.name, name)
+        value, symbol = vars(self._live).get(name), self.imports.get(name)
+        if isinstance(value, types.ModuleType) and is_own(value.__name__):
+            return Symbol(value.__name__)
+        if symbol and is_own(symbol.module):
+            return parse(symbol.module).resolve(symbol.name)
+        if symbol is None and name in vars(self._live):
+            raise UnsupportedError(f"{self.name}.{name} is not defined at the top of its module")
+        return symbol
+
+    def _imports(self, node: ast.stmt) -> Iterator[tuple[str, Symbol]]:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                spelling = alias.asname or alias.name.partition(".")[0]
+                yield spelling, Symbol(alias.name if alias.asname else spelling)
+        elif isinstance(node, ast.ImportFrom):
+            package = (self._live.__package__ or "").rsplit(".", max(node.level - 1, 0))[0]
+            origin = ".".join(filter(None, [package if node.level else "", node.module]))
+            for alias in node.names:
+                yield alias.asname or alias.name, Symbol(origin, alias.name)
+
+    def _span(self, node: Any) -> tuple[int, int]:
+        start = self._starts[node.lineno - 1] + node.col_offset
+        return start, self._starts[node.end_lineno - 1] + node.end_col_offset
+
+    def _statement(self, node: ast.stmt) -> Statement:
+        decorators = getattr(node, "decorator_list", [])
+        first = min(x.lineno for x in (node, *decorators)) - 1
+        while first and self._lines[first - 1].startswith(b"#"):
+            first -= 1
+        owners = {x.value: x for x in ast.walk(node) if isinstance(x, ast.Attribute)}
+        mentions = [self._mention(name, owners, local) for name, local in global_names(node)]
+        is_block = isinstance(node, ast.FunctionDef | ast.ClassDef)
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            keyword = b"def " if isinstance(node, ast.FunctionDef) else b"class "
+            at, own = self._span(node)[0] + len(keyword), Symbol(self.name, node.name)
+            mentions.append(Mention(at, at + len(node.name.encode()), node.name, own, frozenset()))
+        registrations = [
+            (self._starts[x.lineno - 1], self._starts[x.end_lineno])
+            for x in decorators
+            if self._registers(x)
+        ]
+        value = getattr(node, "value", None)
+        if isinstance(value, ast.Call) and self._registers(value.func):
+            (start, end), function = self._span(value), self._span(value.args[0])
+            registrations += [(start, function[0]), (function[1], end)]
+        span = self._starts[first], self._starts[node.end_lineno or node.lineno]
+        return Statement(self, *span, _defined(node), is_block, mentions, registrations)
+
+    def _mention(
+        self, name: ast.Name, owners: dict[ast.expr, ast.Attribute], local: frozenset[str]
+    ) -> Mention:
+        node: ast.expr = name
+        symbol, spelling = self.resolve(name.id), name.id
+        while symbol and is_own(symbol.module) and not symbol.name:
+            node = owners[node]
+            symbol, spelling = parse(symbol.module).resolve(node.attr), node.attr
+        return Mention(*self._span(node), spelling, symbol, local)
+
+    def _registers(self, node: ast.expr) -> bool:
+        """Whether this is a call of `op`, or of a partial application of it."""
+        if not isinstance(node, ast.Call):
+            return False
+        callee: Any = self._live
+        for name in ast.unparse(node.func).split("."):
+            callee = getattr(callee, name, None)
+        return getattr(callee, "func", callee) is registry.op
+
+
+def _defined(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return [node.name, *(name for x in node.decorator_list for name in _rule_owner(x))]
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return _rule_owner(node.value.func)
+    targets = node.targets if isinstance(node, ast.Assign) else []
+    targets = [node.target] if isinstance(node, ast.AnnAssign | ast.AugAssign) else targets
+    return [x.id for target in targets for x in ast.walk(target) if isinstance(x, ast.Name)]
+
+
+def _rule_owner(node: ast.expr) -> list[str]:
+    """The `f` of `f.defjvp` or `f.defvjp`."""
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+        return [node.value.id] if node.attr.startswith("def") else []
+    return []

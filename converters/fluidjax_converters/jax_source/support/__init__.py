@@ -1,0 +1,1 @@
+"""What generated code calls besides the ops. A converted model gets a copy of what it reaches."""

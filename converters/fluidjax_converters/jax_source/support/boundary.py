@@ -1,0 +1,113 @@
+"""Where values enter and leave a converted model."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from safetensors.numpy import load_file
+
+from fluidjax.errors import FeedError
+from fluidjax.runtime.state import TrainState
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_traced
+from fluidjax.values.tagged import untag
+
+
+def read_weights(path: Path) -> dict[str, Any]:
+    return dict(sorted(load_file(path).items()))
+
+
+def on_device(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Hand arrays to JAX, except the 64-bit ones that it would narrow."""
+
+    def place(x: Any) -> Any:
+        return jax.device_put(x) if jax.dtypes.canonicalize_dtype(x.dtype) == x.dtype else x
+
+    placed: dict[str, Any] = jax.tree.map(place, jax.device_get(dict(values)))
+    return placed
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """What the program declares of one input. None is a size, or a whole shape, that is free."""
+
+    dtype: str
+    shape: tuple[int | None, ...] | None = None
+    ragged: bool = False
+
+
+def checked(feed: Mapping[str, Any], inputs: Mapping[str, Input]) -> dict[str, Any]:
+    """The feed in the declared dtypes. A ragged value may be given as a pair (rows, offsets)."""
+    if not isinstance(feed, Mapping) or set(feed) != set(inputs):
+        given = list(feed) if isinstance(feed, Mapping) else f"a {type(feed).__name__}"
+        raise FeedError(f"the feed must map {list(inputs)} to values, but is {given}")
+    return {name: _checked_value(name, feed[name], wanted) for name, wanted in inputs.items()}
+
+
+def _checked_value(name: str, value: Any, wanted: Input) -> Any:
+    if callable(getattr(value, "lod", None)) and not isinstance(value, Ragged):
+        # A LoDTensor, or the Ragged of another module.
+        rows = value.trimmed().values if hasattr(value, "trimmed") else np.array(value)
+        value = Ragged.from_offsets(rows, value.lod()) if value.lod() else rows
+    elif wanted.ragged and isinstance(value, tuple) and len(value) == 2:
+        value = Ragged.from_offsets(*value) if len(value[1]) else value[0]
+    if not isinstance(value, Ragged):
+        return _checked_array(name, value, wanted)
+    if not wanted.ragged:
+        raise FeedError(f"{name!r} takes a dense array, but was fed ragged rows")
+    return value.with_values(_checked_array(name, value.values, wanted))
+
+
+def _checked_array(name: str, value: Any, wanted: Input) -> Any:
+    array, dtype = value if isinstance(value, Array) else np.asarray(value), np.dtype(wanted.dtype)
+    kinds = [np.floating, np.integer, np.complexfloating, np.bool_]
+    alike = any(jnp.issubdtype(array.dtype, kind) and jnp.issubdtype(dtype, kind) for kind in kinds)
+    whole_numbers = isinstance(value, list) and array.dtype.kind == "i" and dtype.kind == "f"
+    if not (alike or whole_numbers):
+        raise FeedError(f"{name!r} takes {dtype}, but was fed {array.dtype}")
+    if wanted.shape is not None and array.ndim != len(wanted.shape):
+        raise FeedError(f"{name!r} takes the shape {wanted.shape}, but was fed {array.shape}")
+    if isinstance(array, Array):
+        return array if array.dtype == dtype else array.astype(jax.dtypes.canonicalize_dtype(dtype))
+    cast = array.astype(dtype, copy=False)
+    if dtype.kind in "iu" and dtype.itemsize < 8 and not np.array_equal(cast, array):
+        raise FeedError(f"{name!r} takes {dtype}, which cannot hold {array[cast != array][0]}")
+    return cast
+
+
+def fetched(*values: Any) -> list[Any]:
+    """The results as callers get them. Under a trace, ragged ones keep zeros for padding."""
+    return [_fetched(untag(value)) for value in values]
+
+
+def _fetched(value: Any) -> Any:
+    if value is None or hasattr(value, "unstacked"):
+        return fetched(*value.unstacked()) if value else []
+    if not isinstance(value, Ragged):
+        return value
+    if is_traced(value):
+        return value.with_values(value.masked(np.zeros((), value.values.dtype)))
+    exact = jax.device_get(value).trimmed()
+    return exact if exact.offsets else exact.values
+
+
+def first_state(variables: Mapping[str, Any], seed: int) -> TrainState:
+    return TrainState(on_device(variables), jnp.uint32(seed % 2**32), jnp.uint32(0))
+
+
+def next_state(state: TrainState, updates: Mapping[str, Any]) -> TrainState:
+    """The updated state, in the shapes of the old one so that a loop can carry it."""
+
+    def like(new: Any, old: Any) -> Any:
+        if not isinstance(new, Array | np.ndarray) or old is None:
+            return old if new is None else new
+        return new.reshape(old.shape) if new.shape != old.shape and new.size == old.size else new
+
+    old = state.variables
+    variables = old | {name: like(new, old.get(name)) for name, new in updates.items()}
+    return TrainState(variables, state.seed, state.step + 1)

@@ -1,0 +1,159 @@
+"""The two kinds of function in a converted model: compiled by XLA, or run op by op on the host."""
+
+import contextlib
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.bridge.cuts import NOT_KNOWN
+from fluidjax.errors import UnsupportedError
+from fluidjax.ops import checks
+from fluidjax.ops.blocks import NeedsKnownValues
+from fluidjax.ops.calling import NeedsExactRows
+from fluidjax.runtime.feeds import check_untruncated
+from fluidjax.runtime.options import compiler_options
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_inexact, is_traced
+from fluidjax.values.tagged import untag
+from fluidjax.values.tensor_array import Irregular
+
+Stage = Callable[..., Any]
+
+OP_BY_OP = contextvars.ContextVar("op_by_op", default=False)
+_UNTRACEABLE = (*NOT_KNOWN, Irregular, NeedsExactRows, NeedsKnownValues)
+
+
+@jax.tree_util.register_static
+class _Constant:
+    """Crosses into or out of a jitted function without being traced."""
+
+    def __init__(self, value: Any, key: Any) -> None:
+        self.value, self.key = value, key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constant) and self.key == other.key
+
+
+def _pinned(value: Any) -> _Constant:
+    leaves, structure = jax.tree.flatten(value := jax.tree.map(np.array, value))
+    return _Constant(value, (structure, *((x.shape, x.dtype, x.tobytes()) for x in leaves)))
+
+
+def _bucketed(value: Any) -> Any:
+    """Pad ragged rows from the host, so that batches of different lengths share a compilation."""
+    if isinstance(value, Ragged) and value.offsets and isinstance(value.offsets[0], np.ndarray):
+        return value.padded()
+    return value
+
+
+@jax.jit
+def _traced_under_jit() -> Any:
+    return 0
+
+
+@contextlib.contextmanager
+def _settings(transformed: bool) -> Iterator[None]:
+    """Called directly, a model has Fluid's 64-bit types. Under a transformation, its caller's."""
+    types = contextlib.nullcontext() if transformed else jax.enable_x64(True)
+    with types, jax.default_matmul_precision("highest"):
+        yield
+
+
+@contextlib.contextmanager
+def _op_by_op() -> Iterator[None]:
+    token = OP_BY_OP.set(True)
+    try:
+        yield
+    finally:
+        OP_BY_OP.reset(token)
+
+
+def _guarded(result: Any, params: Mapping[str, Any], collector: checks.Collector) -> Any:
+    """After a failed check, a dict of updates holds the old values, and other floats are NaN."""
+    if isinstance(result, tuple):
+        return tuple(_guarded(item, params, collector) for item in result)
+    if isinstance(result, dict):
+        return {n: collector.keep_if_failed(untag(x), params.get(n)) for n, x in result.items()}
+    if (status := collector.status) is None:
+        return result
+    return jax.tree.map(
+        lambda x: jnp.where(status[0] == 0, x, jnp.nan) if is_inexact(x) else x, result
+    )
+
+
+def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
+    """Jit a function of `params` and some values, once for each value of those that are `known`.
+
+    An index out of range raises, or gives NaN under the caller's own trace. If shapes turn out to
+    depend on values, the function runs op by op.
+    """
+    names = list(inspect.signature(function).parameters)[1:]
+
+    def evaluate(params: Mapping[str, Any], *values: Any) -> tuple[Any, Any, _Constant]:
+        with checks.collect() as collector:
+            checks.blame(function.__name__)
+            result = function(params, *(x.value if isinstance(x, _Constant) else x for x in values))
+            result = _guarded(result, params, collector)
+        return result, collector.status, _Constant(collector.messages, id(collector.messages))
+
+    @functools.cache
+    def jitted(outermost: bool) -> Stage:
+        options = compiler_options(jax.default_backend()) if outermost else None
+        return jax.jit(evaluate, compiler_options=options)
+
+    @functools.wraps(function)
+    def run(params: Mapping[str, Any], *values: Any) -> Any:
+        given = dict(zip(names, values, strict=True))
+        transformed = is_traced((_traced_under_jit(), params, values))
+        for name, value in (*params.items(), *given.items()) if transformed else ():
+            check_untruncated(name, value)
+        staged = [
+            x if is_traced(x) else _pinned(x) if name in known else _bucketed(x)
+            for name, x in given.items()
+        ]
+        with _settings(transformed):
+            try:
+                result, status, messages = jitted(not transformed)(params, *staged)
+            except _UNTRACEABLE:
+                arrays = (jnp.asarray(x) if isinstance(x, np.ndarray) else x for x in staged)
+                with _op_by_op():
+                    result, status, messages = evaluate(jax.tree.map(jnp.asarray, params), *arrays)
+            if status is not None and not is_traced(status):
+                checks.raise_if_failed(status, messages.value)
+        return result
+
+    return run
+
+
+def compiled_for_each(*known: str) -> Callable[[Stage], Stage]:
+    """`compiled`, for a function with arguments whose values decide shapes."""
+    return functools.partial(compiled, known=known)
+
+
+def on_host(function: Stage) -> Stage:
+    """Run a function op by op on NumPy values, because its shapes depend on them."""
+
+    def to_numpy(values: Any) -> Any:
+        return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Array) else x, values)
+
+    @functools.wraps(function)
+    def run(params: Mapping[str, Any], *values: Any) -> Any:
+        if is_traced((_traced_under_jit(), values)):
+            raise UnsupportedError(
+                f"{function.__name__} has shapes that depend on values, so JAX cannot trace it. "
+                "Call the model outside jit and grad, or transform only its compiled functions"
+            )
+        with _settings(False), _op_by_op():
+            return to_numpy(function(params, *to_numpy(values)))
+
+    return run

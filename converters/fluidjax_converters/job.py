@@ -1,0 +1,149 @@
+"""Writing one format into a draft, and comparing the draft with its source."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.errors import FeedError, FluidError, UnsupportedError
+from fluidjax.formats.checkpoints import save_variables
+from fluidjax.formats.models import Layout, read_model
+from fluidjax.formats.variables import saved_variables
+from fluidjax.ir import OpNode, Program
+from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
+from fluidjax_converters.checking import in_fresh_process, plain
+from fluidjax_converters.comparison import Difference, Value, compare, worst
+from fluidjax_converters.samples import Shapes, check_shapes, run_sample
+from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source
+
+Sample = tuple[dict[str, Any], list[Value]]
+
+
+@dataclasses.dataclass
+class Job:
+    to: str
+    draft: Path
+    inputs: Feed
+    shapes: Shapes
+    check: bool
+    tolerance: float
+    differences: list[Difference] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def write_jax(self, source: Source) -> None:
+        self._refuse(jax_source.obstacles(source))
+        # A run shows where shapes depend on values, so a model gets one even without a check.
+        samples = self._samples(source) if self.check or not source.trains else []
+        jax_source.export(source, self.draft)
+        segments = [] if source.trains else source.segments
+        if reasons := [line for segment in segments if segment.on_host for line in segment.reasons]:
+            parts = "; ".join(dict.fromkeys(reasons))
+            self.notes.append(f"Call apply outside jit, since parts run on the host ({parts})")
+        self._compare_fetches(source, samples)
+
+    def write_stablehlo(self, source: Source, max_length: int, x64: bool, mlir: bool) -> None:
+        if source.trains:
+            raise UnsupportedError("a training program converts only with --to jax")
+        self._refuse(stablehlo.obstacles(source))
+        samples = self._samples(source)
+        on_host = [segment for segment in source.segments if segment.on_host or segment.pinned]
+        if reasons := [f"  {line}" for segment in on_host for line in segment.reasons]:
+            raise UnsupportedError("\n".join([self._refusal(), *dict.fromkeys(reasons)]))
+        feed = samples[0][0] if samples else {}
+        given = {name: np.shape(getattr(feed[name], "values", feed[name])) for name in self.inputs}
+        exported, notes = stablehlo.export(source, {**given, **self.shapes}, feed, max_length, x64)
+        self.notes += notes
+        self.draft.write_bytes(exported.serialize())
+        if mlir:
+            self.draft.with_name("mlir").write_text(exported.mlir_module(), "utf-8")
+        open_batch = any("batch" in str(aval.shape) for aval in exported.in_avals)
+        if self.check and open_batch and not self.inputs:
+            rest = {name: (-1, *shape[1:]) for name, shape in self.shapes.items()}
+            samples += [run_sample(source, {}, rest, batch=3)]
+        self._compare_fetches(source, samples)
+
+    def write_program(self, program: Program, params: Mapping[str, Any], layout: Layout) -> None:
+        declared = saved_variables(program.to_proto())
+        params = {name: value for name, value in params.items() if name in declared}
+        if self.to != "fluid":
+            self.write_weights(params, layout)
+            return
+        fluid_model.export(program, params, self.draft, layout)
+        if not self.check:
+            return
+        try:
+            source = Source(program, params)
+        except FluidError as error:
+            self.notes.append(f"Only the files were compared, since it cannot run here: {error}")
+            saved = read_model(self.draft)
+            same = Program(saved.desc).serialize_to_string() == program.serialize_to_string()
+            self.differences.append(Difference("program", 0 if same else np.inf, same))
+            self._compare_weights(saved.params, params)
+        else:
+            self._compare_fetches(source, self._samples(source))
+
+    def write_weights(self, values: Mapping[str, Any], layout: Layout) -> None:
+        if self.to == "fluid":
+            if layout != "separate":
+                raise FluidError(f"the layout {layout} stores no names, so it needs a program")
+            save_variables(self.draft, values)
+        else:
+            (weights.write_npz if self.to == "npz" else weights.write_safetensors)(
+                self.draft, values
+            )
+        if self.check and self.to == "fluid":
+            self._compare_weights(weights.read_weights(self.draft), values)
+        elif self.check:
+            self._compare_weights(weights.unflatten(*in_fresh_process(self.to, self.draft)), values)
+
+    def require_agreement(self) -> None:
+        if failed := [difference for difference in self.differences if not difference.passed]:
+            lines = [f"  {d.name!r}: {d.mismatch or f'an error of {d.error:.3g}'}" for d in failed]
+            heading = "the output differs from the source, so it was not kept:"
+            advice = "If that is only rounding, pass a larger --tolerance"
+            raise FluidError("\n".join([heading, *lines, advice]))
+
+    def _refusal(self) -> str:
+        return f"The program has ops that cannot be converted to {self.to}:"
+
+    def _refuse(self, obstacles: Iterable[tuple[OpNode, str]]) -> None:
+        groups = collections.defaultdict(list)
+        for op, reason in obstacles:
+            groups[op.type, reason].append(op)
+        lines = [f"  {type} ({len(ops)} in all): {why}" for (type, why), ops in groups.items()]
+        if lines:
+            advice = "Stop before them with --fetch" + ", or use --to jax" * (self.to != "jax")
+            raise UnsupportedError("\n".join([self._refusal(), *lines, advice]))
+
+    def _samples(self, source: Source) -> list[Sample]:
+        check_shapes(source, self.shapes)
+        try:
+            return [run_sample(source, self.inputs, self.shapes)]
+        except FeedError:
+            if self.check or self.inputs:
+                raise
+            return []
+
+    def _compare_fetches(self, source: Source, samples: Sequence[Sample]) -> None:
+        if not self.check:
+            return
+        feeds = [plain(feed) for feed, _ in samples]
+        answers = in_fresh_process(self.to, self.draft, feeds=feeds, steps=CHECKED_STEPS)
+        got = [value for answer in answers for value in answer]
+        expected = [value for _, results in samples for value in results]
+        for index, name in enumerate(source.fetch_names):
+            every = slice(index, None, len(source.fetch_names))
+            pairs = zip(got[every], expected[every], strict=True)
+            self.differences.append(worst([compare(name, *pair, self.tolerance) for pair in pairs]))
+
+    def _compare_weights(self, got: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+        def arrays(value: Any) -> Value:
+            return [(np.asarray(leaf), []) for leaf in jax.tree.leaves(value)]
+
+        each = [compare(name, arrays(got.get(name)), arrays(x), 0) for name, x in expected.items()]
+        failed = [difference for difference in each if not difference.passed]
+        self.differences += failed or [Difference(f"all {len(each)} weights", 0.0, True)]

@@ -1,0 +1,232 @@
+"""What a conversion starts from: a model or a training program, with its variables."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from fluidjax.bridge.computation import Computation
+from fluidjax.bridge.interpreter import definition_of
+from fluidjax.bridge.partition import Segment
+from fluidjax.bridge.random import Stream
+from fluidjax.errors import FeedError, FluidError, FormatError
+from fluidjax.formats.archives import is_archive, unpacked
+from fluidjax.formats.discovery import find_combined, find_program
+from fluidjax.formats.files import Content, content_of, has_file, listing
+from fluidjax.formats.models import read_model
+from fluidjax.formats.programs import read_program
+from fluidjax.formats.variables import check_variables, needed_names, saved_variables
+from fluidjax.ir import Graph, OpNode, Program
+from fluidjax.ir.program import GRAD
+from fluidjax.ops.registry import OpDef
+from fluidjax.runtime.executor import expected_feeds
+from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.model import Model
+from fluidjax.runtime.optimize import optimize
+from fluidjax.runtime.options import Options
+from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.state import as_declared
+from fluidjax.runtime.training import TrainStep
+from fluidjax.values import Ragged
+from fluidjax_converters.comparison import Value, as_values
+from fluidjax_converters.weights import format_of, read_weights
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Feed: TypeAlias = Mapping[str, Any]
+
+# Steps of a training program that a check runs. The later ones show the earlier ones' updates.
+CHECKED_STEPS = 3
+
+
+def read_source(
+    source: PathLike | Program, weights: PathLike | Feed | None, needs_params: bool
+) -> tuple[Program, dict[str, Any]]:
+    """The program, and its variables with `weights` in place of those that it was saved with."""
+    params: dict[str, Any] = {}
+    if isinstance(source, Program):
+        program = Program(source.to_proto())
+        program.random_seed = source.random_seed
+    elif (weights is not None or not needs_params) and (bare := _without_params(source)):
+        program = bare
+    else:
+        saved = read_model(source)
+        program, params = Program(saved.desc), dict(saved.params)
+    if weights is not None:
+        desc, origin = (
+            program.to_proto(),
+            "the weights" if isinstance(weights, Mapping) else weights,
+        )
+        given = weights if isinstance(weights, Mapping) else read_weights(Path(weights), desc)
+        declared = saved_variables(desc)
+        known = as_declared(program, {name: x for name, x in given.items() if name in declared})
+        lacking = (needed_names(desc) & declared.keys()) - known.keys()
+        # With names on both sides that do not match, some weights would be left out by mistake.
+        if not known or (lacking and len(known) < len(given)):
+            unknown = listing(repr(name) for name in given if name not in declared) or "nothing"
+            raise FormatError(
+                f"{origin} does not suit the program: it has {unknown}, "
+                f"but lacks {listing(map(repr, sorted(lacking or declared)))}"
+            )
+        check_variables(desc, known, origin)
+        params |= known
+    return program, params
+
+
+def read_startup(startup: PathLike | Program) -> Program:
+    if isinstance(startup, Program):
+        return startup
+    return Program(read_program(find_program(Path(startup).expanduser())))
+
+
+def has_program(path: PathLike) -> bool:
+    """Whether `path` is a model, rather than weights alone."""
+    path = Path(path).expanduser()
+    if format_of(path) or path.suffix in (".pdparams", ".pdopt"):
+        return False
+    try:
+        with unpacked(path) if is_archive(path) else contextlib.nullcontext(path) as folder:
+            return content_of(find_program(folder)) not in (Content.TENSORS, Content.PICKLE)
+    except FormatError as error:
+        return "several programs" in str(error)
+
+
+def _without_params(path: PathLike) -> Program | None:
+    """The program at `path`, if no file of parameters is beside it."""
+    try:
+        file = find_program(Path(path).expanduser())
+        desc = read_program(file)
+    except FormatError:
+        return None
+    separate = any(has_file(file.parent, name) for name in saved_variables(desc))
+    return None if separate or find_combined(file, set()) else Program(desc)
+
+
+def is_training(program: Program) -> bool:
+    ops = program.global_block().ops
+    optimizes = any({"Param", "Grad"} <= op.inputs.keys() for op in ops)
+    return optimizes or (not program.fetch_names and any(op.type.endswith("_grad") for op in ops))
+
+
+def needs_lod(definition: OpDef) -> bool:
+    dense = {jax.Array, np.ndarray, Any}
+    return any(Ragged in types and dense.isdisjoint(types) for types in definition.input_types)
+
+
+def _losses(program: Program) -> list[str]:
+    """The variables from which a backward pass starts."""
+    seeds = (op for op in program.global_block().ops if op.type == "fill_constant")
+    filled = (name for op in seeds for name in op.output_arg_names)
+    return [name.removesuffix(GRAD) for name in filled if name.endswith(GRAD)]
+
+
+class Source:
+    """A program made ready to run, as the output of a conversion is to run.
+
+    Attributes:
+        computation: Its ops, after the passes that serve speed if it is `optimized`.
+        params: The persistable variables. For a training program, the whole first state.
+        initialised: Those of them that come from the startup program.
+        ragged_feeds: The feeds that may have a LoD.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        params: Mapping[str, Any],
+        feeds: Sequence[str] | None = None,
+        fetches: Sequence[str] | None = None,
+        startup: Program | None = None,
+        optimized: bool = True,
+    ) -> None:
+        self.program, self.params, self.startup = program, dict(params), startup
+        self.trains, self.initialised = is_training(program), set[str]()
+        options = Options.resolve("float32", None if optimized else False)
+        if self.trains:
+            self._prepare_training(feeds, fetches, options)
+        elif startup is not None:
+            raise FluidError("a startup program is for a training program, and this is a model")
+        else:
+            self._prepare_inference(feeds, fetches, options)
+        variables = {name: node.variable for name, node in self.computation.feeds.items()}
+        self.ragged_feeds = {name for name, v in variables.items() if v and v.lod_level}
+        if not self.ragged_feeds and any(needs_lod(definition_of(op)) for op in self.walk()):
+            # Early programs do not declare their LoD.
+            self.ragged_feeds = set(variables)
+
+    def _prepare_inference(
+        self, feeds: Sequence[str] | None, fetches: Sequence[str] | None, options: Options
+    ) -> None:
+        model = Model(self.program, self.params, feeds, fetches, "cpu")
+        self.fetch_names = model.fetch_names
+        self.computation = Computation.of_model(self.program, model.feed_names, model.fetch_names)
+        self.expected = {
+            name: Expected(name, node.variable, strict=True)
+            for name, node in self.computation.feeds.items()
+        }
+        state = self.computation.state
+        if lacking := [n for n, node in state.items() if node.persistable and n not in self.params]:
+            raise FormatError(f"the weights lack {listing(map(repr, lacking))}")
+        self._runner = Runner(self.computation, jax.devices("cpu")[0], options)
+
+    def _prepare_training(
+        self, feeds: Sequence[str] | None, fetches: Sequence[str] | None, options: Options
+    ) -> None:
+        self.fetch_names = list(fetches or self.program.fetch_names or _losses(self.program))
+        self._step = TrainStep(self.program, self.fetch_names, precision="float32")
+        feeds = list(feeds or self._step.feed_names)
+        graph = Graph(self.program.global_block())
+        self.computation = Computation.of_step(graph, feeds, self.fetch_names)
+        self.expected = {one.name: one for one in expected_feeds(self.computation, feeds)}
+        optimize(self.computation, "cpu", options)
+        sources: list[Any] = [self.startup, self.params] if self.startup else [self.params]
+        with jax.enable_x64(True):
+            self._state = self._step.init(*sources, seed=self.program.random_seed)
+        variables = jax.device_get(self._state.variables)
+        if self.startup:
+            written = self.startup_computation().updates.keys()
+            self.initialised = (written & variables.keys()) - self.params.keys()
+        self.params = variables
+
+    def startup_computation(self) -> Computation:
+        assert self.startup is not None
+        return Computation.of_step(Graph(self.startup.global_block()), (), ())
+
+    def walk(self) -> Iterator[OpNode]:
+        """Every op that runs, in any block."""
+        yield from self.computation.graph.walk()
+        yield from self.startup_computation().graph.walk() if self.startup else ()
+
+    @property
+    def segments(self) -> list[Segment]:
+        """How a model is split between XLA and the host. A run may refine this."""
+        return self._runner.segments
+
+    @functools.cached_property
+    def _placed(self) -> dict[str, Any]:
+        with jax.enable_x64(True):
+            placed: dict[str, Any] = jax.device_put(self.params, jax.devices("cpu")[0])
+        return placed
+
+    def converted(self, feed: Feed) -> dict[str, Any]:
+        if unknown := [name for name in feed if name not in self.expected]:
+            raise FeedError(f"the inputs are {list(self.expected)}, and not {unknown[0]!r}")
+        return {name: self.expected[name].convert(value) for name, value in feed.items()}
+
+    def run(self, feed: Feed) -> list[Value]:
+        """The fetches; for a training program, those of a few steps on the same batch."""
+        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+            if not self.trains:
+                env = self.computation.bind(self._placed, feed)
+                return as_values(self._runner.run(env, Stream(0, (0,), self.program.random_seed)))
+            state, results = self._state, []
+            for _ in range(CHECKED_STEPS):
+                state, fetches = self._step(state, feed)
+                results += as_values(fetches)
+            return results
