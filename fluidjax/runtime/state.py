@@ -52,12 +52,20 @@ def as_declared(program: Program, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: restore(value, dtypes.get(name)) for name, value in values.items()}
 
 
-def write_state(path: str | os.PathLike[str], program: Program, state: TrainState) -> None:
+def write_state(
+    path: str | os.PathLike[str],
+    program: Program,
+    state: TrainState,
+    notes: Mapping[str, str] | None = None,
+) -> None:
+    """Save `state`, and beside it the text files `notes`, whole or not at all."""
     values = as_declared(program, state.variables)
     check_variables(program.to_proto(), values, f"the state to be saved as {path}")
     progress = {"version": _PROGRESS_VERSION, "seed": int(state.seed), "step": int(state.step)}
     with atomic_folder(os.path.expanduser(path)) as draft:
         (draft / _PROGRESS).write_text(json.dumps(progress) + "\n")
+        for name, text in (notes or {}).items():
+            (draft / name).write_text(text)
         write_variables(draft, values)
 
 

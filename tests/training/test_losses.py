@@ -22,6 +22,7 @@ CHOSEN = [
 ]
 
 
+@pytest.mark.filterwarnings("error:no trainable parameter")
 @pytest.mark.parametrize("name", CHOSEN)
 def test_losses(name):
     got = losses.train(fluid, *losses.build(fluid, name))

@@ -37,6 +37,7 @@ def rules_with_attributes(fluid):
     hidden = layers.cumsum(hidden, axis=1, exclusive=True) + layers.sign(hidden)
     hidden = layers.cast(layers.cast(hidden, "float64"), "float32")
     values, _ = layers.topk(layers.reverse(layers.assign(hidden), 1), 2)
+    values.stop_gradient = False
     return _descend(fluid, layers.concat([values, _data(fluid, -1, 1, name="y")], 1))
 
 
