@@ -24,7 +24,7 @@ def forward_type(type: str) -> str | None:
 
 
 def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
-    """Link, in place, every gradient op that has no rule of its own and whose forward op is there."""
+    """Link, in place, each gradient op that has no rule of its own and whose forward is there."""
     mentions: dict[tuple[str, str], list[OpNode]] = collections.defaultdict(list)
     linked: set[OpNode] = set()
     ops = []
