@@ -17,10 +17,8 @@ from fluidjax.ir import OpNode, Program
 from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
 from fluidjax_converters.checking import in_fresh_process, plain
 from fluidjax_converters.comparison import Difference, Value, compare, worst
-from fluidjax_converters.samples import Shapes, check_shapes, run_sample
+from fluidjax_converters.samples import Sample, Shapes, run_sample, shape_of
 from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source
-
-Sample = tuple[dict[str, Any], list[Value]]
 
 
 @dataclasses.dataclass
@@ -54,16 +52,15 @@ class Job:
         if reasons := [f"  {line}" for segment in on_host for line in segment.reasons]:
             raise UnsupportedError("\n".join([self._refusal(), *dict.fromkeys(reasons)]))
         feed = samples[0][0] if samples else {}
-        given = {name: np.shape(getattr(feed[name], "values", feed[name])) for name in self.inputs}
+        given = {name: shape_of(feed[name]) for name in self.inputs}
         exported, notes = stablehlo.export(source, {**given, **self.shapes}, feed, max_length, x64)
         self.notes += notes
         self.draft.write_bytes(exported.serialize())
         if mlir:
             self.draft.with_name("mlir").write_text(exported.mlir_module(), "utf-8")
         open_batch = any("batch" in str(aval.shape) for aval in exported.in_avals)
-        if self.check and open_batch and not self.inputs:
-            rest = {name: (-1, *shape[1:]) for name, shape in self.shapes.items()}
-            samples += [run_sample(source, {}, rest, batch=3)]
+        if self.check and open_batch and not (self.inputs or self.shapes):
+            samples += [run_sample(source, {}, {}, batch_size=3)]
         self._compare_fetches(source, samples)
 
     def write_program(self, program: Program, params: Mapping[str, Any], layout: Layout) -> None:
@@ -120,11 +117,10 @@ class Job:
             raise UnsupportedError("\n".join([self._refusal(), *lines, advice]))
 
     def _samples(self, source: Source) -> list[Sample]:
-        check_shapes(source, self.shapes)
         try:
             return [run_sample(source, self.inputs, self.shapes)]
         except FeedError:
-            if self.check or self.inputs:
+            if self.check or self.inputs or self.shapes:
                 raise
             return []
 

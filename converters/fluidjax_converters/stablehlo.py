@@ -20,7 +20,7 @@ from fluidjax.runtime.options import Options
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.tagged import untag
-from fluidjax_converters.samples import Shapes
+from fluidjax_converters.samples import Shapes, shape_of
 from fluidjax_converters.sources import Feed, Source
 
 PLATFORMS = ("cpu", "cuda")
@@ -122,9 +122,7 @@ def _candidates(source: Source, shapes: Shapes, sample: Feed) -> Iterator[_Signa
         dims, sequences, constraints, values = {}, {}, {}, dict[str, int]()
         for index, (name, shape) in enumerate(declared.items()):
             suffix = f"_{index}" if not sharing and len(declared) > 1 else ""
-            actual = (
-                np.shape(getattr(sample[name], "values", sample[name])) if name in sample else ()
-            )
+            actual = shape_of(sample[name]) if name in sample else ()
             chosen = shapes.get(name, shape)
             spelt = []
             for axis, size in enumerate(shape):

@@ -1,4 +1,4 @@
-"""`--to jax`: a folder of Python source and weights, which needs only jax, numpy and safetensors."""
+"""`--to jax`: Python source and weights, which need only jax, numpy and safetensors."""
 
 from collections.abc import Iterator
 from pathlib import Path

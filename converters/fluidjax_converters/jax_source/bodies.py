@@ -104,7 +104,7 @@ class Body:
         return self._spellings[node]
 
     def _only_copies(self, op: OpNode) -> bool:
-        """Saving a model adds a `scale` by 1 to each fetch, and control flow is full of `assign`."""
+        """Saving adds a `scale` by 1 to each fetch, and control flow is full of `assign`."""
         if op.type not in ("assign", "scale") or op in self._gradients:
             return False
         inputs, outputs = list(mentioned(op)), list(op.writes())
@@ -205,7 +205,7 @@ class Body:
         listed = {name for given in slots.values() for name in given} - outer.keys()
         listed |= {name for name in _listed_in_attributes(op) if name in graph.latest}
         results = [
-            name for name in keys if name in writes or name in listed and name in graph.latest
+            name for name in keys if name in writes or (name in listed and name in graph.latest)
         ]
         body = self._local_function(op, op.type, results, keys, weights, effects=True)
         settings = {

@@ -105,7 +105,7 @@ def _prepare(
     result = text.mapped((key, body.spell(node)) for node, key in params.items())
     lines = [
         "def prepare(weights):",
-        '    """The params, from Fluid\'s weights. To fine-tune, differentiate through this too."""',
+        '    """The params, from Fluid\'s weights. Fine-tune through this function too."""',
         *body.lines,
         *text.wrapped(text.returned([result if ops else "dict(weights)"]), 1),
     ]

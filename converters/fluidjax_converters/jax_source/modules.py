@@ -115,6 +115,7 @@ class Module:
             first -= 1
         owners = {x.value: x for x in ast.walk(node) if isinstance(x, ast.Attribute)}
         mentions = [self._mention(name, owners, local) for name, local in global_names(node)]
+        mentions += self._quoted_types(node)
         is_block = isinstance(node, ast.FunctionDef | ast.ClassDef)
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             keyword = b"def " if isinstance(node, ast.FunctionDef) else b"class "
@@ -141,6 +142,13 @@ class Module:
             node = owners[node]
             symbol, spelling = parse(symbol.module).resolve(node.attr), node.attr
         return Mention(*self._span(node), spelling, symbol, local)
+
+    def _quoted_types(self, node: ast.stmt) -> Iterator[Mention]:
+        for owner in ast.walk(node):
+            hint = getattr(owner, "annotation", None) or getattr(owner, "returns", None)
+            name = hint.value if isinstance(hint, ast.Constant) else None
+            if isinstance(name, str) and (symbol := self.resolve(name)):
+                yield Mention(*self._span(hint), name, symbol, frozenset())
 
     def _registers(self, node: ast.expr) -> bool:
         """Whether this is a call of `op`, or of a partial application of it."""

@@ -152,6 +152,14 @@ class Library:
                         members[symbol.module].append(spelt)
                     else:
                         modules.append(f"import {spelt}")
-            modules += [f"from {module} import {', '.join(x)}" for module, x in members.items()]
+            modules += itertools.starmap(_from_import, members.items())
             sections.append("\n".join(modules))
         return "\n\n".join(filter(None, sections))
+
+
+def _from_import(module: str, names: Iterable[str]) -> str:
+    """The line as isort has it, at any usual width: constants, then classes, then the rest."""
+    names = sorted(names, key=lambda name: (not name.isupper(), name[0].islower(), name.lower()))
+    line = f"from {module} import {', '.join(names)}"
+    listed = "".join(f"    {name},\n" for name in names)
+    return line if len(line) <= 79 else f"from {module} import (\n{listed})"

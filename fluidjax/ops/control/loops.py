@@ -41,11 +41,11 @@ def while_(condition: Any, captured: Any, *, sub_block: SubBlock) -> Named:
         raise _needs_count(name, values, sub_block)
     try:
         return _xla_loop(name, values, sub_block, trips)
-    except Irregular as irregular:
+    except Irregular:
         if trips is None:
             raise _needs_count(name, values, sub_block) from None
         if not trips.exact or trips.count > _MOST_UNROLLED:
-            raise irregular
+            raise
     return _python_loop(name, values, sub_block)
 
 

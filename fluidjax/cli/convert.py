@@ -1,0 +1,123 @@
+"""`fluidjax convert`: write a model in a format that needs no Paddle."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fluidjax.cli import options, output, programs
+
+if TYPE_CHECKING:
+    from fluidjax_converters import Conversion, Difference
+
+
+class Format(enum.StrEnum):
+    jax = "jax"
+    stablehlo = "stablehlo"
+    safetensors = "safetensors"
+    npz = "npz"
+    fluid = "fluid"
+
+
+class Layout(enum.StrEnum):
+    separate = "separate"
+    combined = "combined"
+    pdmodel = "pdmodel"
+
+
+Tolerance = Annotated[
+    float,
+    typer.Option(min=0, help="The largest error allowed, as a fraction of the largest value."),
+]
+
+
+def convert(
+    model: options.ModelPath,
+    to: Annotated[Format, typer.Option(help="The format to write.")],
+    out: Annotated[
+        Path, typer.Option("--output", "-o", help="A folder for jax and fluid; otherwise a file.")
+    ],
+    inputs: options.Inputs = None,
+    input_shapes: options.InputShapes = None,
+    feeds: Annotated[
+        list[str] | None,
+        typer.Option("--feed", metavar="NAME", help="A variable to start from. Repeatable."),
+    ] = None,
+    fetches: options.Fetches = None,
+    weights: Annotated[
+        Path | None,
+        typer.Option(help="Weights in place of the model's: safetensors, npz or a checkpoint."),
+    ] = None,
+    startup: Annotated[
+        Path | None, typer.Option(help="The startup program of a training program.")
+    ] = None,
+    layout: Annotated[Layout, typer.Option(help="For fluid: the files.")] = Layout.separate,
+    mlir: Annotated[
+        Path | None, typer.Option(help="For stablehlo: write its readable text here too.")
+    ] = None,
+    max_length: Annotated[
+        int, typer.Option(min=1, help="For stablehlo: the most rows in a ragged sequence.")
+    ] = 256,
+    x64: Annotated[bool, typer.Option("--x64", help="For stablehlo: keep 64-bit types.")] = False,
+    check: Annotated[bool, typer.Option(help="Run the output beside the source.")] = True,
+    tolerance: Tolerance = 1e-4,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Convert a model, a training program or a checkpoint, and check the result."""
+    import fluidjax_converters
+    from fluidjax_converters import sources
+
+    source: Any = model
+    params, names = None, feeds or []
+    # Fluid's own tools for saving a training program use these two names.
+    if (model / "main_program").is_file() and not (model / "__model__").exists():
+        source, beside = model / "main_program", model / "startup_program"
+        startup = startup or (beside if beside.is_file() else None)
+    runs = to in (Format.jax, Format.stablehlo)
+    if runs or weights or feeds or fetches or sources.has_program(source):
+        source, params = sources.read_source(source, weights, needs_params=not (startup and runs))
+        source = programs.without_readers(source) if runs or feeds or fetches else source
+        names = names or programs.input_names(source)
+    result = fluidjax_converters.convert(
+        source,
+        to.value,
+        out,
+        feeds=feeds or None,
+        fetches=fetches or None,
+        weights=params or None,
+        startup=startup,
+        inputs=options.read_inputs(inputs, names),
+        input_shapes=options.parse_shapes(input_shapes),
+        check=check,
+        tolerance=tolerance,
+        force=force,
+        layout=layout.value,
+        mlir=mlir,
+        max_length=max_length,
+        x64=x64,
+    )
+    if as_json:
+        output.print_json(dataclasses.asdict(result) | {"checked": check})
+    else:
+        print_conversion(result)
+
+
+def print_conversion(result: "Conversion") -> None:
+    size = output.format_bytes(sum(file.stat().st_size for file in result.files))
+    output.say(f"Wrote {result.output} ({output.counted(len(result.files), 'file')}, {size})")
+    for note in result.notes:
+        output.say(note)
+    if result.differences:
+        print_differences(result.differences, "Checked against the source")
+
+
+def print_differences(differences: Sequence["Difference"], title: str) -> None:
+    rows = (
+        (d.name, d.mismatch or f"{d.error:.2g}", "ok" if d.passed else "differs")
+        for d in differences
+    )
+    output.print_table(("", "largest error", ""), rows, title)

@@ -1,0 +1,47 @@
+"""`fluidjax verify`: compare a model's every value with real Paddle's."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fluidjax.cli import options, output, programs
+from fluidjax.cli.convert import Tolerance, print_differences
+
+
+def verify(
+    model: options.ModelPath,
+    paddle_python: Annotated[
+        Path, typer.Option(help="The Python interpreter of an environment that has Paddle.")
+    ],
+    inputs: options.Inputs = None,
+    input_shapes: options.InputShapes = None,
+    fetches: options.Fetches = None,
+    tolerance: Tolerance = 1e-4,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model in your own Paddle too, and name the first op at which the results differ."""
+    from fluidjax_converters import verification
+
+    names = programs.input_names(programs.find(model).program) if inputs else ()
+    result = verification.verify(
+        model,
+        paddle_python,
+        fetches=fetches or None,
+        inputs=options.read_inputs(inputs, names),
+        input_shapes=options.parse_shapes(input_shapes),
+        tolerance=tolerance,
+    )
+    if as_json:
+        output.print_json(dataclasses.asdict(result) | {"passed": result.passed})
+    else:
+        print_differences(result.fetches, f"Compared with Paddle {result.paddle_version}")
+        if first := result.divergence:
+            how = first.difference.mismatch or f"the largest error is {first.difference.error:.2g}"
+            output.say(f"The two part ways at op {first.index}: {first.description}", "bold")
+            output.say(f"In {first.difference.name!r}, {how}")
+        else:
+            output.say(f"All {output.counted(result.compared, 'value')} of the ops agree")
+    if not result.passed:
+        raise typer.Exit(1)
