@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fluidjax import FluidError, __version__
-from fluidjax.cli import exec, output, process
+from fluidjax.cli import convert, exec, output, process, train, verify
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +16,9 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("convert")(convert.convert)
+app.command("verify")(verify.verify)
+app.command()(train.train)
 app.command("exec", context_settings=exec.CONTEXT_SETTINGS)(exec.exec_script)
 
 

@@ -9,13 +9,16 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fluidjax.errors import FeedError
 from fluidjax.formats import arrays
 from fluidjax.formats.files import listing
+
+if TYPE_CHECKING:
+    from fluidjax.data import DataFeed
 
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A folder, a program file, a prefix or an archive.")
@@ -56,7 +59,36 @@ Precision = Annotated[
         help="What products and convolutions compute in. By default float32.",
     ),
 ]
-Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of all that is random.")]
+Seed = Annotated[
+    int, typer.Option("--seed", min=0, max=2**32 - 1, help="The seed of all that is random.")
+]
+DataFiles = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[DATA]...", help="A .npz of inputs by name, or with --desc slot files."),
+]
+Desc = Annotated[
+    Path | None, typer.Option("--desc", help="The DataFeedDesc that describes the slot files.")
+]
+AllowPipeCommand = Annotated[
+    bool, typer.Option("--allow-pipe-command", help="Let the desc run its shell command.")
+]
+
+
+def open_slots(
+    desc: Path | None,
+    files: Sequence[str] | None,
+    inputs: Sequence[str] | None,
+    batch_size: int | None,
+    allow_pipe_command: bool,
+) -> "DataFeed | None":
+    """The feed that `--desc` asks for, if it is given."""
+    if desc is None:
+        return None
+    if inputs or not files:
+        raise FeedError("--desc takes slot files as arguments, and no --input")
+    from fluidjax.data import open_feed  # its parser is slow to import
+
+    return open_feed(desc, files, batch_size=batch_size, allow_pipe_command=allow_pipe_command)
 
 
 def read_inputs(
@@ -91,7 +123,7 @@ def _read_input(name: str | None, path: Path, feed_names: Sequence[str] | None) 
 
     if name is not None and not is_input(name):
         raise FeedError(f"there is no input {name!r}; the inputs are {list(feed_names or ())}")
-    held = arrays.read_arrays(path)
+    held = _read_arrays(path)
     if name is None:
         inputs = {key: array for key, array in held.items() if key and is_input(key)}
         if inputs:
@@ -106,6 +138,17 @@ def _read_input(name: str | None, path: Path, feed_names: Sequence[str] | None) 
     chosen = name if name in owners else owners[0]
     parts = (key for key in held if chosen in (key, arrays.owner(key)))
     return {name + key.removeprefix(chosen): held[key] for key in parts}
+
+
+def _read_arrays(path: Path) -> dict[str, Any]:
+    """All that a file holds, or one value of it if the path ends in `:KEY`."""
+    file, marker, key = str(path).partition(".npz:")
+    if not marker or os.path.exists(path):
+        return arrays.read_arrays(path)
+    held = arrays.read_arrays(f"{file}.npz")
+    if key not in held:
+        raise FeedError(f"{file}.npz has no array {key!r}, only {listing(map(repr, held), 12)}")
+    return {name: array for name, array in held.items() if key in (name, arrays.owner(name))}
 
 
 def parse_shapes(specs: Sequence[str] | None) -> dict[str, tuple[int, ...]]:

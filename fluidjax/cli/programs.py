@@ -1,0 +1,105 @@
+"""Reading a program that may be for training, and may come without parameters."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from fluidjax.errors import FormatError
+from fluidjax.formats.discovery import find_program
+from fluidjax.formats.kinds import Kind
+from fluidjax.formats.models import SavedModel, read_model
+from fluidjax.formats.programs import read_program
+from fluidjax.ir import Operator, Program
+from fluidjax.ir.program import GRAD
+from fluidjax.ir.recipes import BACKWARD, LOSS
+
+
+@dataclasses.dataclass(frozen=True)
+class Found:
+    """
+    Attributes:
+        problem: Why no parameters could be read, if none could.
+        startup: The startup program that lies beside the program, if one does.
+    """
+
+    saved: SavedModel
+    problem: str | None = None
+    startup: Path | None = None
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self.saved.desc)
+
+
+def find(path: Path) -> Found:
+    """The model at `path`, or failing that, its program alone."""
+    path = Path(os.path.expanduser(path))
+    # Fluid's own tools for saving a training program use these two names.
+    if os.path.isfile(path / "main_program") and not os.path.exists(path / "__model__"):
+        path /= "main_program"
+    startup = path.parent / "startup_program"
+    beside = startup if path.name == "main_program" and startup.is_file() else None
+    try:
+        return Found(read_model(path), None, beside)
+    except FormatError as error:
+        try:
+            file = find_program(path)
+            desc = read_program(file)
+        except FormatError:
+            raise error from None
+        return Found(SavedModel(desc, {}, f"{file.name} alone", str(file)), str(error), beside)
+
+
+def updates(program: Program) -> Iterator[Operator]:
+    """The optimizer ops."""
+    ops = (op for block in program.blocks for op in block.ops)
+    return (op for op in ops if "Grad" in op.inputs and "ParamOut" in op.outputs)
+
+
+def is_for_training(program: Program) -> bool:
+    return any(updates(program))
+
+
+def find_loss(program: Program) -> str | None:
+    """The variable whose gradient starts the backward pass."""
+    seeds = [
+        (op.attrs.get("op_role") == BACKWARD | LOSS, name.partition(GRAD)[0])
+        for op in program.global_block().ops
+        if op.type in ("fill_constant", "fill_any_like")
+        for name in op.output_arg_names
+        if GRAD in name
+    ]
+    # The earliest programs give their ops no role.
+    losses = {name for is_marked, name in seeds if is_marked} or {name for _, name in seeds}
+    return losses.pop() if len(losses) == 1 else None
+
+
+def input_names(program: Program) -> list[str]:
+    """The feeds; where there are no feed ops, the variables that are read and never written."""
+    if program.feed_names:
+        return program.feed_names
+    program = without_readers(program)
+    ops = [op for block in program.blocks for op in block.ops]
+    read = {name for op in ops for name in op.input_arg_names}
+    unwritten = read - {name for op in ops for name in op.output_arg_names}
+    return [
+        name
+        for name, variable in program.global_block().vars.items()
+        if name in unwritten and variable.holds_data and not variable.persistable
+        if GRAD not in name
+    ]
+
+
+def without_readers(program: Program) -> Program:
+    """A copy in which what a `py_reader` or a `DataLoader` gave is fed instead."""
+    program = program.copy()
+    block = program.global_block()
+    readers = {name for name, variable in block.vars.items() if variable.kind == Kind.READER}
+    block.ops = [
+        op for op in block.ops if readers.isdisjoint([*op.input_arg_names, *op.output_arg_names])
+    ]
+    for name in readers:
+        block.remove_var(name)
+    return program

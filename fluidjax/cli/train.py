@@ -1,0 +1,147 @@
+"""`fluidjax train`: train a training program, or fine-tune an inference model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fluidjax.cli import options, output, programs
+from fluidjax.cli.training import data as sources
+from fluidjax.cli.training.display import Display
+from fluidjax.cli.training.folder import RunFolder
+from fluidjax.cli.training.job import make_job
+from fluidjax.cli.training.loop import Schedule, Trainer
+from fluidjax.cli.training.recipe import Loss, Optimizer, Recipe
+from fluidjax.cli.training.stepper import Stepper
+from fluidjax.errors import FeedError
+
+_BATCH_SIZE = 32
+_START, _TUNING, _RUN = "Starting values", "Fine-tuning an inference model", "Length and saving"
+
+
+def train(
+    model: options.ModelPath,
+    out: Annotated[
+        Path,
+        typer.Option("--output", "-o", help="The folder for the model, checkpoints and log."),
+    ],
+    files: options.DataFiles = None,
+    inputs: options.Inputs = None,
+    desc: options.Desc = None,
+    allow_pipe_command: options.AllowPipeCommand = False,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help=f"By default the desc's, or {_BATCH_SIZE}.")
+    ] = None,
+    shuffle: Annotated[bool, typer.Option(help="Shuffle the data for each epoch.")] = True,
+    learning_rate: Annotated[
+        float | None, typer.Option(min=0, help="By default the program's own, or 0.001.")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option("--metric", metavar="NAME", help="A variable to log too. Repeatable."),
+    ] = None,
+    fetches: Annotated[
+        list[str] | None,
+        typer.Option("--fetch", metavar="NAME", help="An output of the saved model. Repeatable."),
+    ] = None,
+    startup: Annotated[
+        Path | None, typer.Option(help="The startup program.", rich_help_panel=_START)
+    ] = None,
+    init: Annotated[
+        Path | None, typer.Option(help="A checkpoint to take values from.", rich_help_panel=_START)
+    ] = None,
+    loss: Annotated[
+        str | None,
+        typer.Option(help=f"{', '.join(Loss)}, or a variable's name.", rich_help_panel=_TUNING),
+    ] = None,
+    label: Annotated[
+        str, typer.Option(help="The name of the labels in the data.", rich_help_panel=_TUNING)
+    ] = "label",
+    target: Annotated[
+        str | None,
+        typer.Option(help="The variable to compare with the labels.", rich_help_panel=_TUNING),
+    ] = None,
+    optimizer: Annotated[
+        Optimizer | None, typer.Option(help="By default adam.", rich_help_panel=_TUNING)
+    ] = None,
+    weight_decay: Annotated[
+        float, typer.Option(min=0, help="The L2 coefficient.", rich_help_panel=_TUNING)
+    ] = 0,
+    clip_norm: Annotated[
+        float,
+        typer.Option(min=0, help="Clip gradients to this global norm.", rich_help_panel=_TUNING),
+    ] = 0,
+    freeze: Annotated[
+        list[str] | None,
+        typer.Option(help="Parameters to keep, as in `conv*`. Repeatable.", rich_help_panel=_TUNING),
+    ] = None,
+    epochs: Annotated[
+        int | None,
+        typer.Option(min=1, help="By default 1, unless there are --steps.", rich_help_panel=_RUN),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Stop at this step.", rich_help_panel=_RUN)
+    ] = None,
+    checkpoint_every: Annotated[
+        int | None,
+        typer.Option(min=1, help="In steps. By default every 5 minutes.", rich_help_panel=_RUN),
+    ] = None,
+    keep: Annotated[
+        int, typer.Option(min=1, help="How many checkpoints to keep.", rich_help_panel=_RUN)
+    ] = 2,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Carry on from the last checkpoint.", rich_help_panel=_RUN),
+    ] = False,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a training program, or fine-tune an inference model with a --loss."""
+    found = programs.find(model)
+    order = seed if shuffle else None
+    data: sources.Data
+    if feed := options.open_slots(desc, files, inputs, batch_size, allow_pipe_command):
+        data = sources.Slots(feed, order)
+    elif files or inputs:
+        wanted = [*programs.input_names(found.program), label]
+        values = options.read_inputs([*(files or ()), *(inputs or ())], wanted)
+        data = sources.Arrays(values, batch_size or _BATCH_SIZE, order)
+    else:
+        raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
+
+    decay, clip = weight_decay or None, clip_norm or None
+    recipe = Recipe(loss, target, label, optimizer, decay, clip, freeze or ())
+    example = sources.first_batch(data)
+    job = make_job(found, recipe, example, startup=startup, init=init, fetches=fetches)
+    settings = {**job.settings, **data.settings, "seed": seed, "shuffle": shuffle}
+    stepper = Stepper(job, metrics or (), device, precision)
+    trainer = Trainer(job, data, stepper, RunFolder(out, settings, keep), seed, metrics or ())
+    trainer.start(resume=resume, learning_rate=learning_rate)
+    if resume:
+        output.remark(f"Resuming from {trainer.checkpoint or 'the start: no checkpoint yet'}")
+
+    schedule = Schedule(epochs or (None if steps else 1), steps, checkpoint_every)
+    display = Display()
+    with display.showing(trainer.progress.step, schedule.total(data.batches_per_epoch)):
+        stopped_by = trainer.train(schedule, display.update)
+    _summarise(trainer, display.loss, finished=stopped_by is None, as_json=as_json)
+    if stopped_by:
+        raise typer.Exit(128 + stopped_by)
+
+
+def _summarise(trainer: Trainer, loss: float | None, *, finished: bool, as_json: bool) -> None:
+    step, folder = trainer.progress.step, trainer.folder
+    paths = {"model": folder.model if finished else None, "checkpoint": trainer.checkpoint}
+    paths |= {"log": folder.log}
+    if as_json:
+        output.print_json({"finished": finished, "steps": step, "loss": loss, **paths})
+        return
+    recent = "" if loss is None else f", with a recent loss of {loss:.4g}"
+    output.say(f"{'Finished' if finished else 'Stopped'} at step {step:,}{recent}.", "bold")
+    output.print_table(["", ""], [row for row in paths.items() if row[1]])
+    if not finished:
+        output.say("To carry on, run the same command with --resume.")
+    elif trainer.job.model.fetch_names == [trainer.job.loss]:
+        output.say("The model's output is the loss. Choose others with --fetch, here or later.")

@@ -1,0 +1,90 @@
+"""Training data: batches whose order depends on the seed and the epoch alone."""
+
+import contextlib
+import copy
+import os
+from collections.abc import Generator, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from fluidjax.cli import instances
+from fluidjax.errors import FeedError
+
+if TYPE_CHECKING:
+    from fluidjax.data import DataFeed
+
+Batch: TypeAlias = dict[str, Any]
+Pass: TypeAlias = Generator[tuple[Batch, Any], None, None]
+
+
+class Data(Protocol):
+    """
+    Attributes:
+        batches_per_epoch: None if only reading them all would tell.
+        settings: What a position depends on, fit for JSON.
+    """
+
+    batches_per_epoch: int | None
+    settings: dict[str, Any]
+
+    def epoch(self, number: int, start: Any = None) -> Pass:
+        """Each batch after the position `start`, with the position that follows it."""
+
+
+def first_batch(data: Data) -> Batch:
+    with contextlib.closing(data.epoch(0)) as batches:
+        for batch, _ in batches:
+            return batch
+    raise FeedError("the data holds no instances")
+
+
+class Arrays:
+    """Values in memory, with the instances along their first axis."""
+
+    def __init__(self, values: Mapping[str, Any], batch_size: int, seed: int | None) -> None:
+        self._values, self._size, self._seed = values, batch_size, seed
+        self._count = instances.count(values)
+        self.batches_per_epoch: int | None = -(-self._count // batch_size)
+        self.settings: dict[str, Any] = {"data": f"{self._count} instances", "batch_size": batch_size}
+
+    def epoch(self, number: int, start: Any = None) -> Pass:
+        order = _order(self._count, self._seed, number)
+        for first in range(start or 0, self._count, self._size):
+            chosen = order[first : first + self._size]
+            batch = {name: instances.take(value, chosen) for name, value in self._values.items()}
+            yield batch, first + len(chosen)
+
+
+class Slots:
+    """Slot files. A feed that holds them in memory shuffles instances, and any other files."""
+
+    def __init__(self, feed: "DataFeed", seed: int | None) -> None:
+        self._feed, self._seed, self._shuffles = feed, seed, 0
+        self.batches_per_epoch: int | None = None
+        files = [os.path.basename(path) for path in feed.files]
+        self.settings: dict[str, Any] = {"data": files, "batch_size": feed.desc.batch_size}
+
+    def epoch(self, number: int, start: Any = None) -> Pass:
+        with self._feed_for(number).batches(start, prefetch=2) as batches:
+            for batch in batches:
+                yield batch, batches.position
+
+    def _feed_for(self, epoch: int) -> "DataFeed":
+        feed = self._feed
+        if not hasattr(feed, "shuffle"):
+            feed = copy.copy(feed)
+            feed.files = [feed.files[i] for i in _order(len(feed.files), self._seed, epoch)]
+        elif self._seed is not None:
+            # Each shuffle starts from the one before, so a resumed run repeats them all.
+            for earlier in range(self._shuffles, epoch + 1):
+                feed.shuffle(self._seed << 32 | earlier)
+            self._shuffles = max(self._shuffles, epoch + 1)
+        return feed
+
+
+def _order(count: int, seed: int | None, epoch: int) -> np.ndarray:
+    if seed is None:
+        return np.arange(count)
+    # NumPy has frozen this generator, so an upgrade between two runs keeps the order.
+    return np.random.RandomState([seed, epoch]).permutation(count)

@@ -1,0 +1,141 @@
+"""A job: the program to train, where its state starts, and the model that comes of it."""
+
+import dataclasses
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.cli import programs
+from fluidjax.cli.training.recipe import Loss, Recipe
+from fluidjax.errors import FluidError, FormatError
+from fluidjax.formats.models import SavedModel, write_model
+from fluidjax.formats.programs import read_program
+from fluidjax.ir import Program
+from fluidjax.ir.passes.prune import prune_program
+from fluidjax.runtime.state import as_declared
+from fluidjax.runtime.training import Source, TrainStep
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """
+    Attributes:
+        program: The forward pass, the backward pass and the updates.
+        label: The input that was added for the loss, if one was.
+        sources: What a new run's variables come from; later ones win.
+        model: The inference program that is saved at the end.
+        origin: The files that the job was made from, whose layout the model keeps.
+        settings: What a checkpoint depends on, fit for JSON.
+    """
+
+    program: Program
+    loss: str
+    feed_names: Sequence[str]
+    label: str | None
+    sources: Sequence[Source]
+    model: Program
+    origin: SavedModel
+    settings: Mapping[str, Any]
+
+    def variables(self, sources: Sequence[Source], seed: int) -> dict[str, Any]:
+        with jax.enable_x64(True):
+            return TrainStep(self.program, [self.loss]).init(*sources, seed=seed).variables
+
+    def learning_rates(self, rate: float) -> dict[str, Any]:
+        """The values that set the optimizers' rate to `rate`."""
+        block, ops = self.program.global_block(), list(programs.updates(self.program))
+        written = {n for b in self.program.blocks for op in b.ops for n in op.output_arg_names}
+        names = {name for op in ops for name in op.inputs.get("LearningRate", ())}
+        # A parameter's own rate is the common one, scaled.
+        scaled = [op for op in block.ops if op.type == "scale" and op.output_arg_names[0] in names]
+        names -= {op.outputs["Out"][0] for op in scaled}
+        names |= {op.inputs["X"][0] for op in scaled}
+        if len(names) != 1 or names & written:
+            raise FluidError(
+                "--learning-rate needs a program with one constant rate; this one has "
+                + ("a schedule" if names & written else f"{len(names)}")
+            )
+        variable = block.vars[names.pop()]
+        return {variable.name: np.full(variable.shape, rate, variable.numpy_dtype)}
+
+    def save_model(self, folder: Path, variables: Mapping[str, Any]) -> None:
+        params = as_declared(self.model, {**self.origin.params, **variables})
+        desc, source = self.model.to_proto(), Path(self.origin.source)
+        if source.suffix == ".pdmodel":
+            write_model(folder / source.stem, desc, params, layout="pdmodel")
+        else:
+            combined = "combined" in self.origin.layout
+            write_model(folder, desc, params, layout="combined" if combined else "separate")
+
+
+def make_job(
+    found: programs.Found,
+    recipe: Recipe,
+    batch: Mapping[str, Any],
+    *,
+    startup: Path | None = None,
+    init: Path | None = None,
+    fetches: Sequence[str] | None = None,
+) -> Job:
+    """Train the program that was `found` as it is, or as `recipe` says if it has no optimizer.
+
+    Args:
+        batch: An example of the data.
+        startup: A startup program, to use in place of any parameters that were found.
+        init: A checkpoint, whose values replace all others.
+        fetches: The outputs of the model that is saved.
+    """
+    saved, sources = found.saved, list[Source]()
+    original = programs.without_readers(found.program)
+    if first := startup or found.startup:
+        sources.append(programs.without_readers(Program(read_program(first.expanduser()))))
+    elif found.problem and not init:
+        raise FormatError(f"{found.problem}, or give --startup or --init")
+    sources += [saved.params] * (startup is None) + ([init] if init else [])
+    if programs.is_for_training(original):
+        program, loss, label = original, _own_loss(original, recipe), None
+    elif recipe.loss is None:
+        raise FluidError(
+            f"{saved.source} has no optimizer. To fine-tune it, choose a --loss: {', '.join(Loss)}"
+        )
+    else:
+        from fluidjax.cli.training.objective import for_fine_tuning  # the facade is slow to import
+
+        if recipe.loss not in [*Loss, *original.global_block().vars]:
+            raise FluidError(f"--loss {recipe.loss} is no variable, nor one of {', '.join(Loss)}")
+        program, optimizer_state, loss = for_fine_tuning(original, recipe, batch)
+        label = recipe.label if recipe.loss in list(Loss) else None
+        sources.insert(0, optimizer_state)
+    feed_names = TrainStep(program, [loss]).feed_names
+    if program is original or not original.fetch_names:
+        fetches = fetches or [loss if program is original else recipe.target or str(recipe.loss)]
+    model = _for_inference(original, fetches) if fetches else original
+    checksum = zlib.crc32(saved.desc.SerializeToString(deterministic=True))
+    settings = {"program": f"{checksum:08x}", **recipe.chosen()}
+    return Job(program, loss, feed_names, label, sources, model, saved, settings)
+
+
+def _own_loss(program: Program, recipe: Recipe) -> str:
+    unwanted = [name for name in recipe.chosen() if name != "loss"]
+    if recipe.loss in list(Loss) and recipe.loss not in program.global_block().vars:
+        unwanted.append(f"loss {recipe.loss}")
+    if unwanted:
+        option = unwanted[0].replace("_", "-")
+        raise FluidError(f"the program has its own loss and optimizer, so --{option} has no use")
+    if loss := recipe.loss or programs.find_loss(program):
+        return loss
+    raise FluidError("the program has no single loss. Name the variable to watch with --loss")
+
+
+def _for_inference(program: Program, fetches: Sequence[str]) -> Program:
+    model = prune_program(program, [], fetches)
+    for op in (op for block in model.blocks for op in block.ops if "is_test" in op.attrs):
+        op.set_attr("is_test", True)
+    needed = TrainStep(model).feed_names
+    declared = dict.fromkeys([*program.feed_names, *needed])
+    model.set_interface([name for name in declared if name in needed], fetches)
+    return model

@@ -1,0 +1,186 @@
+"""The training loop: steps, the log, checkpoints, and the ways of stopping."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fluidjax.cli.instances import size_of
+from fluidjax.cli.output import to_json
+from fluidjax.cli.training.data import Batch, Data
+from fluidjax.cli.training.folder import Progress, RunFolder
+from fluidjax.cli.training.job import Job
+from fluidjax.cli.training.stepper import Stepper
+from fluidjax.errors import FluidError
+from fluidjax.formats.files import reporting
+from fluidjax.runtime.state import TrainState
+from fluidjax.values.arrays import is_inexact
+
+_SECONDS_BETWEEN_CHECKPOINTS = 300
+
+
+class DivergedError(FluidError):
+    """The loss or a variable is no longer finite."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """When to stop and to save. Both totals count from the start of the run, not from a resume."""
+
+    epochs: int | None = None
+    steps: int | None = None
+    checkpoint_every: int | None = None
+
+    def total(self, batches_per_epoch: int | None) -> int | None:
+        """The last step, if it is known."""
+        by_epochs = self.epochs and batches_per_epoch and self.epochs * batches_per_epoch
+        return min(filter(None, [self.steps, by_epochs]), default=None)
+
+
+@dataclasses.dataclass
+class Trainer:
+    """One run, new or resumed. Call `start`, then `train`."""
+
+    job: Job
+    data: Data
+    stepper: Stepper
+    folder: RunFolder
+    seed: int
+    metrics: Sequence[str] = ()
+    progress: Progress = dataclasses.field(default_factory=Progress, init=False)
+    checkpoint: Path | None = dataclasses.field(default=None, init=False)
+
+    def start(self, *, resume: bool = False, learning_rate: float | None = None) -> None:
+        self.checkpoint, self.progress = self.folder.start(resume=resume)
+        sources = [self.checkpoint] if self.checkpoint else list(self.job.sources)
+        rates = [] if learning_rate is None else [self.job.learning_rates(learning_rate)]
+        self.stepper.set(self.job.variables([*sources, *rates], self.seed))
+        self.stepper.buckets = self.progress.buckets
+        self._never_finite = set(_not_finite(self.stepper.variables))  # masks and running minima
+        self._saved_step, self._saved_at = self.progress.step, time.monotonic()
+
+    def train(
+        self, schedule: Schedule, report: Callable[[Mapping[str, Any]], None]
+    ) -> signal.Signals | None:
+        """Train and save the model, giving `report` each line of the log.
+
+        Returns:
+            The signal that stopped the run early, if one did. There is then only a checkpoint.
+        """
+        remaining = None if schedule.steps is None else max(schedule.steps - self.progress.step, 0)
+        with (
+            _deferred_signals() as signals,
+            self.folder.open_log() as log,
+            contextlib.closing(self._batches(schedule.epochs)) as batches,
+            self._keeping_progress(),
+        ):
+            for epoch, batch, position in itertools.islice(batches, remaining):
+                record = self._step(epoch, batch, position)
+                with reporting("write", self.folder.log):
+                    log.write(f"{to_json(record)}\n".encode())
+                report(record)
+                if signals:
+                    break
+                if self._is_due(schedule.checkpoint_every):
+                    self._save()
+            self._save()
+            if signals:
+                return signals[0]
+            self.job.save_model(self.folder.model, self.stepper.variables)
+        return None
+
+    def _batches(self, epochs: int | None) -> Generator[tuple[int, Batch, Any], None, None]:
+        epoch, start = self.progress.epoch, self.progress.position
+        while epochs is None or epoch < epochs:
+            with contextlib.closing(self.data.epoch(epoch, start)) as batches:
+                yield from ((epoch, batch, position) for batch, position in batches)
+            epoch, start = epoch + 1, None
+
+    def _step(self, epoch: int, batch: Batch, position: Any) -> dict[str, Any]:
+        started, step = time.perf_counter(), self.progress.step + 1
+        try:
+            loss, *metrics = self.stepper.step(batch, self.seed, step - 1)
+        except FluidError as error:
+            error.args = (f"step {step}: {error}",)
+            raise
+        if not math.isfinite(loss):
+            causes = (f"The data holds such values in {name!r}" for name in _not_finite(batch))
+            cause = next(causes, "A lower --learning-rate may help")
+            raise DivergedError(f"the loss is {loss} at step {step}. {cause}")
+        self.progress = Progress(step, epoch, position, self.stepper.buckets)
+        return {
+            "step": step,
+            "epoch": epoch + 1,
+            "loss": loss,
+            "metrics": dict(zip(self.metrics, metrics, strict=True)),
+            "instances": size_of(next(iter(batch.values()))),
+            "seconds": round(time.perf_counter() - started, 6),
+        }
+
+    def _is_due(self, every: int | None) -> bool:
+        if every is not None:
+            return self.progress.step % every == 0
+        return time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+
+    def _save(self) -> None:
+        step, variables = self.progress.step, self.stepper.variables
+        if step == self._saved_step:
+            return
+        # The loss of a step comes before its update, so a finite one proves nothing.
+        if broken := [name for name in _not_finite(variables) if name not in self._never_finite]:
+            raise DivergedError(f"{broken[0]!r} is not finite after step {step}")
+        numbers: Any = np.uint32([self.seed, step])
+        state = TrainState(variables, *numbers)
+        self.checkpoint = self.folder.save(self.job.program, state, self.progress)
+        self._saved_step, self._saved_at = step, time.monotonic()
+
+    @contextlib.contextmanager
+    def _keeping_progress(self) -> Iterator[None]:
+        """Bad data leaves the state as it was, so the steps before it can be saved."""
+        try:
+            yield
+        except FluidError as error:
+            if not isinstance(error, DivergedError):
+                with contextlib.suppress(FluidError):
+                    self._save()
+            if self.checkpoint:
+                error.args = (f"{error}\nThe last good checkpoint is {self.checkpoint}",)
+            raise
+
+
+def _not_finite(values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        floats = (np.asarray(leaf) for leaf in jax.tree.leaves(value) if is_inexact(leaf))
+        if not all(np.isfinite(leaf).all() for leaf in floats):
+            yield name
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[signal.Signals]]:
+    """Note the first Ctrl-C or SIGTERM for the loop to act on. A second acts as usual."""
+    received: list[signal.Signals] = []
+    earlier: dict[signal.Signals, Any] = {}
+
+    def restore() -> None:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: object) -> None:
+        received.append(signal.Signals(number))
+        restore()
+
+    if threading.current_thread() is threading.main_thread():
+        earlier |= {stop: signal.signal(stop, note) for stop in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        restore()

@@ -1,0 +1,139 @@
+"""Making a training program of an inference program, with a loss and an optimizer."""
+
+import fnmatch
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fluidjax import fluid, ir
+from fluidjax.cli.training.recipe import Loss, Optimizer, Recipe
+from fluidjax.errors import FeedError, FluidError
+from fluidjax.formats.files import listing
+from fluidjax.ir.passes.prune import prune_program
+from fluidjax.runtime.tuning import for_training, trainable_names
+from fluidjax.values.ragged import values_of
+
+_KEEP_VALUES = ("assign", "cast", "flatten", "reshape", "squeeze", "transpose", "unsqueeze")
+_OPTIMIZERS: Mapping[Optimizer, Any] = {
+    Optimizer.SGD: fluid.optimizer.SGD,
+    Optimizer.MOMENTUM: lambda rate, **more: fluid.optimizer.Momentum(rate, 0.9, **more),
+    Optimizer.ADAM: fluid.optimizer.Adam,
+    Optimizer.ADAGRAD: fluid.optimizer.Adagrad,
+    Optimizer.RMSPROP: fluid.optimizer.RMSProp,
+}
+_LEARNING_RATE = 1e-3
+
+
+def for_fine_tuning(
+    model: ir.Program, recipe: Recipe, batch: Mapping[str, Any]
+) -> tuple[ir.Program, ir.Program, str]:
+    """The training program, the startup program of its optimizer, and the name of its loss.
+
+    `batch` shows whether the labels are classes or probabilities, and whether they are ragged.
+    """
+    is_named = recipe.loss in list(Loss)
+    output = _target(model, recipe) if is_named else str(recipe.loss)
+    feeds = model.feed_names
+    main = fluid.Program(for_training(prune_program(model, feeds, [output])).to_proto())
+    block, startup = main.global_block(), fluid.Program()
+    block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
+    trained = _trained_names(main, recipe.freeze)
+    for variable in block.vars.values():
+        is_constant = variable.persistable and variable.name not in trained
+        variable.stop_gradient = is_constant or variable.name in feeds
+    with fluid.program_guard(main, startup), fluid.unique_name.guard("train_"):
+        losses = block.var(output)
+        if losses.numpy_dtype is None or losses.numpy_dtype.kind in "biu":
+            raise FluidError(
+                f"{output!r} holds {losses.numpy_dtype}, which has no gradient. "
+                "Name the scores that it is made from with --target"
+            )
+        if is_named:
+            losses = _losses(losses, recipe, batch)
+        loss = fluid.layers.mean(losses)
+        optimizer = _OPTIMIZERS[recipe.optimizer or Optimizer.ADAM](
+            _LEARNING_RATE,
+            regularization=recipe.weight_decay and fluid.regularizer.L2Decay(recipe.weight_decay),
+            grad_clip=recipe.clip_norm and fluid.clip.GradientClipByGlobalNorm(recipe.clip_norm),
+        )
+        if not optimizer.minimize(loss, parameter_list=trained)[1]:
+            raise FluidError(f"no gradient leads from {output!r} to a parameter that is trained")
+    return main, startup, loss.name
+
+
+def _target(model: ir.Program, recipe: Recipe) -> str:
+    if recipe.target is None and len(model.fetch_names) != 1:
+        raise FluidError(f"the model's outputs are {model.fetch_names}. Choose one with --target")
+    return recipe.target or model.fetch_names[0]
+
+
+def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
+    stored = (v for v in main.global_block().vars.values() if v.persistable and v.holds_data)
+    examples = {variable.name: np.empty(0, variable.numpy_dtype) for variable in stored}
+    names = trainable = trainable_names(ir.Graph(main.global_block()), examples)
+    for pattern in frozen:
+        matches = {pattern, *fnmatch.filter(trainable, pattern)}.intersection(trainable)
+        if not matches:
+            raise FluidError(f"--freeze {pattern} matches none of {listing(map(repr, trainable))}")
+        names = [name for name in names if name not in matches]
+    if not names:
+        raise FluidError("the model has no parameter left to train")
+    return names
+
+
+def _losses(output: fluid.Variable, recipe: Recipe, batch: Mapping[str, Any]) -> Any:
+    if recipe.label not in batch:
+        raise FeedError(
+            f"the data has no {recipe.label!r}, only {listing(map(repr, batch), 12)}. "
+            "Name the labels with --label"
+        )
+    if output.block.has_var(recipe.label):
+        raise FluidError(f"the model has a variable {recipe.label!r}. Give the labels another name")
+    labels, layers = batch[recipe.label], fluid.layers
+
+    def label(shape: Sequence[int], dtype: Any = output.numpy_dtype) -> Any:
+        depth = len(getattr(labels, "offsets", ()))
+        return fluid.data(recipe.label, [-1, *shape[1:]], dtype, depth)
+
+    if recipe.loss == Loss.MSE:
+        return layers.square_error_cost(output, label(output.shape))
+    if recipe.loss == Loss.MAE:
+        return layers.abs(layers.elementwise_sub(output, label(output.shape)))
+    activation, logits = _activation(output)
+    if recipe.loss == Loss.BINARY_CROSS_ENTROPY:
+        if logits is not None and activation.type == "sigmoid":
+            return layers.sigmoid_cross_entropy_with_logits(logits, label(logits.shape))
+        if activation.type in ("sigmoid", "softmax"):
+            clipped = layers.clip(output, 1e-7, 1 - 1e-7)
+            output = layers.log(clipped) - layers.log(1 - clipped)
+        return layers.sigmoid_cross_entropy_with_logits(output, label(output.shape))
+    rank = len(output.shape)
+    if activation.type == "sigmoid" or rank < 2 or output.shape[1:] == (1,):
+        raise FluidError(f"{output.name!r} is not a choice among classes. Use binary-cross-entropy")
+    if logits is not None and activation.type == "softmax":
+        axis = activation.attrs.get("axis", -1) % rank
+    else:
+        axis = 1 if rank > 3 else rank - 1  # images have their classes where channels are
+        is_softmax = activation.type == "softmax"
+        logits = layers.log(layers.clip(output, 1e-30, 1.0)) if is_softmax else output
+    given = values_of(labels)
+    soft = given.dtype.kind == "f" and given.ndim == rank and given.shape[axis] > 1
+    hard_shape = [1 if at == axis else size for at, size in enumerate(output.shape)]
+    target = label(output.shape) if soft else label(hard_shape, "int64")
+    return layers.softmax_with_cross_entropy(logits, target, soft_label=soft, axis=axis)
+
+
+def _activation(output: fluid.Variable) -> tuple[ir.OpNode, fluid.Variable | None]:
+    """The op that gives `output` its values, and that op's input if it lines up with them."""
+    graph = ir.Graph(output.block)
+    node, lines_up = graph.latest[output.name], True
+    while (op := node.producer) is not None:
+        source = next(iter(op.inputs.get("X", ())), None)
+        is_copy = op.type == "scale" and (op.attrs.get("scale"), op.attrs.get("bias", 0)) == (1, 0)
+        if source is None or not (is_copy or op.type.startswith(_KEEP_VALUES)):
+            # Old programs apply activations in place, which leaves their input no name.
+            is_named = source is not None and source is graph.latest[source.name]
+            return op, output.block.var(source.name) if source and is_named and lines_up else None
+        node, lines_up = source, lines_up and (is_copy or op.type == "assign")
+    raise FluidError(f"no op computes {output.name!r}, so there is nothing to train")

@@ -1,0 +1,44 @@
+"""The choices that turn an inference model into a training program."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+
+
+class Loss(enum.StrEnum):
+    CROSS_ENTROPY = "cross-entropy"
+    BINARY_CROSS_ENTROPY = "binary-cross-entropy"
+    MSE = "mse"
+    MAE = "mae"
+
+
+class Optimizer(enum.StrEnum):
+    SGD = "sgd"
+    MOMENTUM = "momentum"
+    ADAM = "adam"
+    ADAGRAD = "adagrad"
+    RMSPROP = "rmsprop"
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Each field is the option of its name.
+
+    Attributes:
+        loss: A `Loss`, or the name of a variable that the program computes.
+        target: The variable that a `Loss` compares with the labels.
+        freeze: Patterns for the parameters to leave as they are.
+    """
+
+    loss: str | None = None
+    target: str | None = None
+    label: str = "label"
+    optimizer: Optimizer | None = None
+    weight_decay: float | None = None
+    clip_norm: float | None = None
+    freeze: Sequence[str] = ()
+
+    def chosen(self) -> dict[str, object]:
+        """The fields that differ from their defaults."""
+        pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in pairs if value != field.default}
