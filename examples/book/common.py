@@ -37,5 +37,5 @@ def train(loss, optimizer, inputs, sample):
     for _ in range(args.epochs):
         for batch in paddle.batch(samples, batch_size=8)():
             (value,) = executor.run(feed=feeder.feed(batch), fetch_list=[loss])
-            print("loss %.7f" % value)
+            print(f"loss {value[0]:.7f}")
     return executor

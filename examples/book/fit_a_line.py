@@ -24,4 +24,4 @@ with tempfile.TemporaryDirectory() as folder:
     with fluid.scope_guard(fluid.Scope()):
         program, _, fetches = fluid.io.load_inference_model(folder, executor)
         (price,) = executor.run(program, {"x": np.ones((1, 13), "float32")}, fetches)
-print("price %.7f" % price)
+print(f"price {price[0, 0]:.7f}")

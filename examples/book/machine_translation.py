@@ -69,5 +69,5 @@ with fluid.program_guard(translator, fluid.Program()), fluid.unique_name.guard()
 
 feed = {"source": np.array([[4, 7, 2, END, END]], "int64"), "length": np.array([3], "int64")}
 ids, scores = executor.run(translator, feed, [ids, last.log_probs])
-for beam, score in zip(ids[0].T, scores[0]):
-    print("beam %.7f" % score, *beam)
+for beam, score in enumerate(scores[0]):
+    print(f"beam {score:.7f}", *ids[0, :, beam])

@@ -1,4 +1,4 @@
-"""Output shapes for ops on tensor arrays, rank tables and other state, which tracing cannot tell."""
+"""Output shapes for the ops on tensor arrays, rank tables and other state."""
 
 import numpy as np
 

@@ -24,7 +24,7 @@ _ADVICE = {
     """,
     PARAMETER_SERVER: """
         DistributeTranspiler DistributeTranspilerConfig transpiler parameter_server communicator
-        distribute_lookup_table sparse_embedding
+        distribute_lookup_table sparse_embedding HashName RoundRobin DistMultiTrainer
     """,
     "custom C++ ops cannot be loaded. Write the op in JAX, and register it with @fluidjax.op": """
         load_op_library
@@ -35,9 +35,11 @@ _ADVICE = {
     "compression is not offered, though quantised models run. Quantise with Paddle, and load the "
     "result with fluidjax.load": "slim quantize QuantizeTranspiler",
     "the datasets are mnist, cifar, flowers, uci_housing, imdb and imikolov. Write a reader for "
-    "this one: a function that yields samples": "conll05 movielens mq2007 sentiment voc2012 wmt14 wmt16",
-    "it belongs to Paddle 2, and the API here is that of Fluid 1.8, under paddle.fluid. Models that "
-    "Paddle 2 saved run with paddle.inference or fluidjax.load": "static jit vision hapi Model",
+    "this one: a function that yields samples": """
+        conll05 movielens mq2007 sentiment voc2012 wmt14 wmt16
+    """,
+    "it belongs to Paddle 2, and the API here is that of Fluid 1.8, under paddle.fluid. Models "
+    "that Paddle 2 saved run with paddle.inference or fluidjax.load": "static jit vision hapi Model",
 }
 _BY_NAME = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 _PADDLE_2_PACKAGES = {

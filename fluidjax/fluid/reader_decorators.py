@@ -143,7 +143,7 @@ def _forked(reader: Reader, ahead: int) -> Iterator[Any]:
 def multiprocess_reader(
     readers: Sequence[Reader], use_pipe: bool = True, queue_size: int = 1000
 ) -> Reader:
-    """The samples of readers that each run in a process: in turn, or without `use_pipe` as ready."""
+    """Samples from readers in a process each: in turn or, without `use_pipe`, as they come."""
     if not readers:
         raise ValueError("multiprocess_reader needs at least one reader")
 

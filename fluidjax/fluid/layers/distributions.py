@@ -126,7 +126,7 @@ class Categorical(Distribution):
 
 
 class MultivariateNormalDiag(Distribution):
-    """Gaussian, with the vector `loc` for its mean and the diagonal matrix `scale` for covariance."""
+    """Gaussian, with the mean `loc` and the diagonal covariance matrix `scale`."""
 
     def __init__(self, loc: Any, scale: Any) -> None:
         (self.loc,), (self.scale,) = _variables(loc), _variables(scale)

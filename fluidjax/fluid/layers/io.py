@@ -15,13 +15,15 @@ from fluidjax.fluid.framework import (
     default_main_program,
     default_startup_program,
 )
+from fluidjax.fluid.layers.builder import apply
+from fluidjax.fluid.layers.tensor import data as data
 from fluidjax.fluid.reader_queue import ReaderQueue
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir.program import dtype_code
 from fluidjax.runtime.scope import global_scope
 
-__all__ = ["create_py_reader_by_data", "double_buffer", "py_reader", "read_file"]
+__all__ = ["create_py_reader_by_data", "double_buffer", "load", "py_reader", "read_file"]
 
 # Programs built under separate `unique_name.guard`s share a scope, but must not share a reader.
 _unused_name = unique_name.UniqueNameGenerator()
@@ -139,7 +141,7 @@ def add_reader(
     reader = _declare(default_main_program().current_block(), reader.name, queue)
     if not use_double_buffer:
         return reader
-    return double_buffer(reader, name=name_for("double_buffer", "double_buffer"))
+    return double_buffer(reader, name=name_for("double_buffer", "load", "double_buffer"))
 
 
 def _declare(block: Block, name: str, queue: ReaderQueue) -> ReaderVariable:
@@ -149,3 +151,8 @@ def _declare(block: Block, name: str, queue: ReaderQueue) -> ReaderVariable:
     reader.queue = queue
     block.program.touch()
     return reader
+
+
+def load(out: Variable, file_path: str, load_as_fp16: bool | None = None) -> None:
+    """Fill `out` from a saved tensor whenever the program runs."""
+    apply("load", Out=out, file_path=file_path, load_as_fp16=load_as_fp16)

@@ -60,7 +60,7 @@ def while_loop(
 
 
 def _assign_together(sources: list[Variable], targets: list[Variable]) -> None:
-    """Assign as Python's `a, b = b, a` does: a source that an earlier target overwrites is copied."""
+    """Assign as `a, b = b, a` does: a source that an earlier target overwrites is copied."""
     names = [target.name for target in targets]
     sources = [assign(x) if x.name in names[:index] else x for index, x in enumerate(sources)]
     for source, target in zip(sources, targets, strict=True):

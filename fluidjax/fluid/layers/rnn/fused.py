@@ -40,7 +40,7 @@ def dynamic_lstm(
     dtype: Any = "float32",
     name: str | None = None,
 ) -> tuple[Variable, ...]:
-    """The hidden and cell states along sequences already projected to `size`, 4 times their width."""
+    """The hidden and cell states along sequences projected to `size`, 4 times their width."""
     layer, width = Layer("lstm", name), size // 4
     _check_width(layer, "input", input, 4 * width)
     _check_width(layer, "h_0", h_0, width)

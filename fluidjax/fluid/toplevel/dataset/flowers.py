@@ -1,4 +1,4 @@
-"""Oxford's 102 flowers. A sample is 3 x 224 x 224 BGR values less their means, flat, and a class."""
+"""Oxford's 102 flowers. A sample is 3 x 224 x 224 BGR values, centred and flat, and a class."""
 
 import functools
 import importlib

@@ -1,7 +1,11 @@
 from tests.fluid.differential import declare, differs
 
-SIGNATURES = ["shuffle_batch", "partial_concat", "partial_sum", "fused_embedding_seq_pool", "multiclass_nms2", "tdm_child", "tdm_sampler", "match_matrix_tensor", "var_conv_2d", "sequence_topk_avg_pooling", "ctr_metric_bundle", "basic_gru", "basic_lstm", "BasicGRUUnit", "BasicLSTMUnit"]
-SIGNATURES = [f"contrib.layers.{name}" for name in SIGNATURES]
+_NAMES = """
+    shuffle_batch partial_concat partial_sum fused_embedding_seq_pool multiclass_nms2 tdm_child
+    tdm_sampler match_matrix_tensor var_conv_2d sequence_topk_avg_pooling ctr_metric_bundle
+    basic_gru basic_lstm BasicGRUUnit BasicLSTMUnit
+"""
+SIGNATURES = [f"contrib.layers.{name}" for name in _NAMES.split()]
 
 
 @differs("The seed has no declared shape.", (r"INT64\[0\]", "INT64[]"))

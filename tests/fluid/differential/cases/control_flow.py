@@ -1,7 +1,13 @@
 from tests.fluid.differential import declare
 
-SIGNATURES = ["While", "Switch", "increment", "array_write", "create_array", "less_than", "less_equal", "greater_than", "greater_equal", "equal", "not_equal", "array_read", "array_length", "cond", "IfElse", "DynamicRNN", "StaticRNN", "Print", "is_empty", "case", "reorder_lod_tensor_by_rank", "switch_case", "while_loop", "StaticRNN.memory", "StaticRNN.step_input", "StaticRNN.step_output", "StaticRNN.update_memory", "DynamicRNN.memory", "DynamicRNN.step_input", "DynamicRNN.static_input", "DynamicRNN.update_memory", "IfElse.input", "Switch.case"]
-SIGNATURES = [f"layers.{name}" for name in SIGNATURES]
+_NAMES = """
+    While Switch increment array_write create_array less_than less_equal greater_than greater_equal
+    equal not_equal array_read array_length cond IfElse DynamicRNN StaticRNN Print is_empty case
+    reorder_lod_tensor_by_rank switch_case while_loop StaticRNN.memory StaticRNN.step_input
+    StaticRNN.step_output StaticRNN.update_memory DynamicRNN.memory DynamicRNN.step_input
+    DynamicRNN.static_input DynamicRNN.update_memory IfElse.input Switch.case
+"""
+SIGNATURES = [f"layers.{name}" for name in _NAMES.split()]
 
 
 def _number(fluid, value, dtype="int64"):

@@ -1,7 +1,14 @@
 from tests.fluid.differential import declare, differs
 
-SIGNATURES = ["prior_box", "density_prior_box", "multi_box_head", "bipartite_match", "target_assign", "detection_output", "ssd_loss", "rpn_target_assign", "retinanet_target_assign", "sigmoid_focal_loss", "anchor_generator", "roi_perspective_transform", "generate_proposal_labels", "generate_proposals", "generate_mask_labels", "iou_similarity", "box_coder", "polygon_box_transform", "yolov3_loss", "yolo_box", "box_clip", "multiclass_nms", "locality_aware_nms", "matrix_nms", "retinanet_detection_output", "distribute_fpn_proposals", "box_decoder_and_assign", "collect_fpn_proposals", "detection.detection_map"]
-SIGNATURES = [f"layers.{name}" for name in SIGNATURES]
+_NAMES = """
+    prior_box density_prior_box multi_box_head bipartite_match target_assign detection_output
+    ssd_loss rpn_target_assign retinanet_target_assign sigmoid_focal_loss anchor_generator
+    roi_perspective_transform generate_proposal_labels generate_proposals generate_mask_labels
+    iou_similarity box_coder polygon_box_transform yolov3_loss yolo_box box_clip multiclass_nms
+    locality_aware_nms matrix_nms retinanet_detection_output distribute_fpn_proposals
+    box_decoder_and_assign collect_fpn_proposals detection.detection_map
+"""
+SIGNATURES = [f"layers.{name}" for name in _NAMES.split()]
 
 
 def _ints(fluid, lod=1):

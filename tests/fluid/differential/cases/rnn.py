@@ -1,7 +1,13 @@
 from tests.fluid.differential import declare, differs
 
-SIGNATURES = ["GRUCell", "LSTMCell", "BeamSearchDecoder", "rnn", "dynamic_decode", "TrainingHelper", "GreedyEmbeddingHelper", "SampleEmbeddingHelper", "BasicDecoder", "dynamic_lstm", "dynamic_lstmp", "dynamic_gru", "gru_unit", "lstm_unit", "lstm", "beam_search", "beam_search_decode", "RNNCell.get_initial_states", "Decoder.step", "Decoder.finalize", "BeamSearchDecoder.tile_beam_merge_with_batch", "DecodeHelper.next_inputs", "DecodeHelper.sample", "Uniform", "Normal", "Categorical", "MultivariateNormalDiag", "Uniform.sample", "Normal.log_prob"]
-SIGNATURES = [f"layers.{name}" for name in SIGNATURES]
+_NAMES = """
+    GRUCell LSTMCell BeamSearchDecoder rnn dynamic_decode TrainingHelper GreedyEmbeddingHelper
+    SampleEmbeddingHelper BasicDecoder dynamic_lstm dynamic_lstmp dynamic_gru gru_unit lstm_unit
+    lstm beam_search beam_search_decode RNNCell.get_initial_states Decoder.step Decoder.finalize
+    BeamSearchDecoder.tile_beam_merge_with_batch DecodeHelper.next_inputs DecodeHelper.sample
+    Uniform Normal Categorical MultivariateNormalDiag Uniform.sample Normal.log_prob
+"""
+SIGNATURES = [f"layers.{name}" for name in _NAMES.split()]
 
 
 def fused_sequences(fluid):

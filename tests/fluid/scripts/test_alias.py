@@ -1,0 +1,85 @@
+import importlib
+import pathlib
+import pkgutil
+import sys
+import types
+
+import pytest
+
+import fluidjax
+from fluidjax import fluid
+
+NAMES = pathlib.Path(__file__).parents[2] / "fixtures" / "fluid_names.txt"
+MODULES = """
+    fluid.layers.nn fluid.layers.tensor fluid.layers.ops fluid.layers.control_flow fluid.layers.io
+    fluid.layers.rnn fluid.layers.detection fluid.layers.utils fluid.layers.learning_rate_scheduler
+    fluid.layers.layer_function_generator fluid.param_attr fluid.framework fluid.core fluid.executor
+    fluid.initializer fluid.layer_helper fluid.optimizer fluid.regularizer fluid.profiler fluid.io
+    fluid.contrib.layers.rnn_impl fluid.contrib.reader.distributed_reader fluid.log_helper
+    fluid.incubate.data_generator fluid.wrapped_decorator reader reader.decorator batch compat
+    dataset.common dataset.mnist inference version
+"""
+
+
+def exists(name):
+    try:
+        return pkgutil.resolve_name(name.replace(".", ":", 1)) is not None
+    except AttributeError:
+        return False
+
+
+def test_the_names_that_scripts_use_exist(paddle):
+    importlib.import_module("paddle.fluid.incubate.fleet.base.role_maker")
+    names = [line for line in NAMES.read_text().splitlines() if not line.startswith("#")]
+    assert [name for name in names if not exists(name)] == []
+
+
+def test_modules_are_ours_and_imported_once(paddle):
+    fluidjax.install_as_paddle()
+    for path in MODULES.split():
+        module = importlib.import_module(f"paddle.{path}")
+        assert sys.modules[module.__name__] is module and module.__name__.startswith("fluidjax.")
+    assert paddle.fluid is fluid and paddle.__version__ == "1.8.5"
+    assert all(map(callable, [paddle.batch, fluid.data, fluid.layers.rnn]))
+
+
+def test_the_real_paddle_is_not_replaced(monkeypatch):
+    monkeypatch.setitem(sys.modules, "paddle", real := types.ModuleType("paddle"))
+    with pytest.raises(fluidjax.FluidError, match="already imported"):
+        fluidjax.install_as_paddle()
+    assert sys.modules["paddle"] is real
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "advice"),
+    [
+        ("paddle.fluid.dygraph.guard()", AttributeError, "only static graphs.*Executor"),
+        ("from paddle.fluid.dygraph.nn import Linear", ImportError, "only static graphs"),
+        ("from paddle.fluid import dygraph", ImportError, "only static graphs"),
+        ("paddle.fluid.DistributeTranspiler()", AttributeError, "no parameter server"),
+        ("import paddle.nn.functional", ImportError, "Paddle 2.*paddle.inference"),
+        ("paddle.dataset.wmt16", AttributeError, "Write a reader"),
+        ("paddle.fluid.layers.conv2D", AttributeError, "Did you mean conv2d"),
+        ("import paddle.fluid.nothing", ImportError, "no paddle.fluid.nothing"),
+    ],
+)
+def test_what_is_missing_says_what_to_use(paddle, code, kind, advice):
+    with pytest.raises(fluidjax.FluidError, match=advice) as caught:
+        exec(code, {"paddle": paddle})
+    assert isinstance(caught.value, kind)
+
+
+def test_the_parameter_server_is_refused_only_when_used(paddle):
+    from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler import fleet
+    from paddle.fluid.transpiler.distribute_transpiler import DistributeTranspilerConfig
+
+    for use in (lambda: fleet.init(None), DistributeTranspilerConfig):
+        with pytest.raises(fluidjax.FluidError, match="no parameter server"):
+            use()
+
+
+def test_python_2_helpers(paddle):
+    words = [b"a", "b"]
+    assert paddle.compat.to_text(words, inplace=True) is words and words == ["a", "b"]
+    assert paddle.compat.to_bytes({"é"}) == {b"\xc3\xa9"}
+    assert [paddle.compat.round(x) for x in (2.5, -2.5, 0.4)] == [3, -3, 0]

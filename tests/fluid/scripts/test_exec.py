@@ -1,0 +1,45 @@
+import os
+import pathlib
+import subprocess
+import sys
+
+OLD_SCRIPT = """\
+# -*- coding: gbk -*-
+import collections, pickle, sys
+import numpy as np, six, paddle.fluid as fluid
+import neighbour
+
+assert __name__ == "__main__" and pickle.loads(pickle.dumps(neighbour.Point(1))) == (1,)
+assert isinstance([], collections.Sequence) and np.zeros(1, np.int).dtype == int
+print(sys.argv, len("中文"))
+total = fluid.layers.reduce_sum(fluid.layers.ones([3], "float32"))
+(value,) = fluid.Executor(fluid.CUDAPlace(0)).run(fetch_list=[total])
+print("%.1f %d" % (value, value * 2), repr(value), type(value.mean()).__name__)
+sys.exit(7)
+"""
+
+
+def execute(folder, *arguments):
+    root = str(pathlib.Path(__file__).parents[3])
+    environment = os.environ | {"PYTHONPATH": root, "JAX_PLATFORMS": "cpu"}
+    environment.pop("FLUIDJAX_CUDA_ON_CPU", None)
+    command = [sys.executable, "-c", "from fluidjax.cli import main; main()", "exec", *arguments]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_arguments_status_and_old_idioms(tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "train.py").write_bytes(OLD_SCRIPT.encode("gbk"))
+    neighbour = "import collections\nPoint = collections.namedtuple('Point', 'x')"
+    (tmp_path / "job" / "neighbour.py").write_text(neighbour)
+    argv = ["job/train.py", "--help", "--", "--cuda-on-cpu", "a b"]
+    result = execute(tmp_path, "--cuda-on-cpu", *argv)
+    assert result.stdout == f"{argv} 2\n3.0 6 array([3.], dtype=float32) float32\n", result.stderr
+    assert result.returncode == 7
+
+
+def test_the_traceback_starts_in_the_script(tmp_path):
+    (script := tmp_path / "train.py").write_text("from paddle import fluid\nfluid.CUDAPlace(0)\n")
+    result = execute(tmp_path, "train.py")
+    assert f'call last):\n  File "{script.resolve()}", line 2, in <module>' in result.stderr
+    assert "--cuda-on-cpu" in result.stderr.splitlines()[-1] and result.returncode == 1

@@ -1,0 +1,118 @@
+import gzip
+import hashlib
+import io
+import pickle
+import struct
+import tarfile
+import urllib.error
+import urllib.request
+
+import numpy as np
+import pytest
+import scipy.io
+
+from fluidjax import FluidError
+from fluidjax.fluid.toplevel import dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*not the published file")
+
+
+@pytest.fixture(autouse=True)
+def put(tmp_path, monkeypatch):
+    """Puts a file into an empty cache. Nothing can be downloaded."""
+
+    def offline(url, timeout):
+        raise urllib.error.URLError("offline")
+
+    def put(name, data):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+
+    monkeypatch.setattr(dataset.common, "DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(urllib.request, "urlopen", offline)
+    return put
+
+
+def archive(files):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as tar:
+        for name, data in files.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def test_downloading(tmp_path, monkeypatch):
+    with pytest.raises(FluidError, match="offline") as caught:
+        dataset.uci_housing.train()
+    assert str(tmp_path / "uci_housing" / "housing.data") in str(caught.value)
+    monkeypatch.setattr(urllib.request, "urlopen", lambda url, timeout: io.BytesIO(b"data"))
+    with pytest.raises(FluidError, match="checksum"):
+        dataset.uci_housing.train()
+    assert not list(tmp_path.iterdir())
+    dataset.common.download("mock://sets/a.txt", "mine", hashlib.md5(b"data").hexdigest())
+    assert (tmp_path / "mine" / "a.txt").read_bytes() == b"data"
+
+
+def test_mnist(put):
+    images = gzip.compress(struct.pack(">4I", 2051, 2, 1, 2) + bytes([0, 255, 51, 0]))
+    put("mnist/t10k-images-idx3-ubyte.gz", images)
+    put("mnist/t10k-labels-idx1-ubyte.gz", gzip.compress(struct.pack(">2I2B", 2049, 2, 7, 3)))
+    pixels, labels = zip(*dataset.mnist.test()(), strict=True)
+    np.testing.assert_allclose(pixels, np.float32([[-1, 1], [-0.6, -1]]), 1e-6, strict=True)
+    assert labels == (7, 3)
+    put("mnist/t10k-images-idx3-ubyte.gz", images[:-9])
+    with pytest.raises(FluidError, match=r"t10k-images-idx3-ubyte\.gz is damaged"):
+        list(dataset.mnist.test()())
+
+
+def test_cifar(put):
+    def batch(key, label):
+        return pickle.dumps({b"data": np.full((1, 3072), 51, np.uint8), key: [label]}, 2)
+
+    names = ["data_batch_2", "test_batch", "data_batch_1"]
+    files = {f"cifar-10-batches-py/{name}": batch(b"labels", i) for i, name in enumerate(names)}
+    put("cifar/cifar-10-python.tar.gz", archive(files))
+    put("cifar/cifar-100-python.tar.gz", archive({"cifar-100/test": batch(b"fine_labels", 99)}))
+    assert [label for _, label in dataset.cifar.train10()()] == [0, 2]
+    assert [y for _, (_, y) in zip(range(3), dataset.cifar.test10(True)(), strict=False)] == [1] * 3
+    ((image, label),) = dataset.cifar.test100()()
+    assert label == 99 and image.tolist() == [np.float32(0.2)] * 3072
+
+
+def test_housing(put):
+    put("uci_housing/housing.data", b"\r\n".join(b" %d" % row * 14 for row in range(5)))
+    with pytest.warns(UserWarning, match="not the published file"):
+        train, test = dataset.uci_housing.train(), dataset.uci_housing.test()
+    assert [(x[12], y[0]) for x, y in train()] == [(-0.5, 0), (-0.25, 1), (0, 2), (0.25, 3)]
+    assert [(x.tolist(), y.tolist()) for x, y in test()] == [([0.5] * 13, [4])]
+
+
+def test_imdb(put):
+    reviews = {
+        "train/neg/1": b"Bad, bad film.\n",
+        "train/pos/1": b"A good film!",
+        "test/pos/1": b"a",
+    }
+    files = {f"aclImdb/{name}.txt": text for name, text in reviews.items()}
+    put("imdb/imdb%2FaclImdb_v1.tar.gz", archive(files))
+    ids = dataset.imdb.build_dict("aclImdb/train", 1)
+    assert ids == {b"bad": 0, b"film": 1, "<unk>": 2}
+    assert list(dataset.imdb.train(ids)()) == [([2, 2, 1], 0), ([0, 0, 1], 1)]
+
+
+def test_imikolov(put):
+    texts = {"train": b" a b a \n a a c a\n", "valid": b" b \n"}
+    files = {f"./simple-examples/data/ptb.{name}.txt": text for name, text in texts.items()}
+    put("imikolov/imikolov%2Fsimple-examples.tgz", archive(files))
+    ptb = dataset.imikolov
+    assert (ids := ptb.build_dict(1)) == {b"a": 0, "<e>": 1, "<s>": 2, b"b": 3, "<unk>": 4}
+    assert list(ptb.test(ids, 2)()) == [(2, 3), (3, 1)]
+    assert list(ptb.train(ids, 4, ptb.DataType.SEQ)()) == [([2, 0, 3, 0], [0, 3, 0, 1])]
+
+
+def test_flowers(put, tmp_path):
+    put("flowers/102flowers.tgz", archive({f"jpg/image_0000{i}.jpg": b"x" * i for i in (1, 2, 3)}))
+    scipy.io.savemat(tmp_path / "flowers/imagelabels.mat", {"labels": [[5, 6, 102]]})
+    scipy.io.savemat(tmp_path / "flowers/setid.mat", {"tstid": [[1, 3]], "trnid": [[2]]})
+    assert list(dataset.flowers.train(tuple)()) == [(b"x", 4), (b"xxx", 101)]
+    assert list(dataset.flowers.test(tuple, use_xmap=False)()) == [(b"xx", 5)]
