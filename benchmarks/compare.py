@@ -26,7 +26,7 @@ ENVIRONMENTS = {
     "fluid-1.8.5": (["3.7"], ["paddlepaddle==1.8.5", "protobuf<3.21"]),
     "paddle-2.6.2": (["3.11", "3.12"], ["paddlepaddle==2.6.2", "setuptools", "numpy<2"]),
     "paddle-3.3": (["3.11", "3.12"], ["paddlepaddle==3.3.*", "setuptools"]),
-    "onnxruntime": (["3.11", "3.12"], ["onnxruntime", "paddle2onnx==1.0.6", "six"]),
+    "onnxruntime": (["3.11", "3.12"], ["onnxruntime", "paddle2onnx==1.1.0", "six"]),
 }
 # The same allocator for all. MKL has to be told to use its AVX2 kernels on AMD.
 TUNING = {

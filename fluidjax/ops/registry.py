@@ -88,6 +88,9 @@ class OpDef:
 def alternatives(annotation: Any) -> tuple[Any, ...]:
     """The types that an annotation admits, looking through unions and containers."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    # A `type` statement, as NumPy's NDArray is from 2.5 on, holds its meaning in `__value__`.
+    if aliased := getattr(origin or annotation, "__value__", None):
+        return alternatives(aliased)
     if origin is None or origin is typing.Literal:
         return (annotation,)
     if origin in (typing.Union, types.UnionType):

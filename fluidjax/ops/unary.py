@@ -128,6 +128,8 @@ def is_nan(x: Array) -> Array:
 @op("cast", rows=ROW_WISE, folds=True, ignores="in_dtype")
 def cast(x: Array, *, out_dtype: int) -> Array:
     dtype = dtype_of(out_dtype)
+    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        x = x.astype("int32")  # Fluid wraps around where XLA would saturate.
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
 
 

@@ -48,7 +48,8 @@ def compiler_options(platform: str) -> dict[str, Any]:
     """XLA options that are known to help, less those that this version of XLA lacks."""
     if platform != "cpu" or jax.__version_info__ >= (0, 11):
         return {}
-    kinds = "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_DOT"
+    # Left to itself, YNNPACK takes over the ops around a product too, and is slower at them.
+    kinds = "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": kinds}
     try:
         jax.jit(lambda: 0).lower().compile(options)

@@ -135,7 +135,7 @@ def _forward(
     def step(t: Array, carry: tuple[State, State]) -> tuple[State, State]:
         states, sums = carry
         now, before = _rows_at(plan, t)
-        results = list(_read(addends, now))
+        results = list(_read(sums, now))
 
         def apply(k: int, h: Array) -> Any:
             results[k] += h @ weights[k]
@@ -146,7 +146,7 @@ def _forward(
         return _write(states, now, state), _write(sums, now, tuple(results))
 
     blank = tuple(_state_table(jnp.zeros((capacity, *s.shape[1:]), s.dtype), s) for s in initial)
-    states, sums = lax.fori_loop(0, plan.steps, step, (blank, _zeros(addends)))
+    states, sums = lax.fori_loop(0, plan.steps, step, (blank, addends))
     return tuple(s[:capacity] for s in states), (plan, states, sums, weights, rows, shared)
 
 

@@ -119,3 +119,4 @@ def scaling(draw):
     yield Op("increment", X=draw.ints(1), step=2.0)
     yield Op("cast", X=x, in_dtype=5, out_dtype=6, grad="X")
     yield Op("cast", X=x.array * 5, in_dtype=5, out_dtype=draw.choice(0, 2, 3))
+    yield Op("cast", X=x.array * 5, in_dtype=5, out_dtype=20)
