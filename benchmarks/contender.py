@@ -152,7 +152,13 @@ def as_arrays(value):
 def measure(options):
     target, batches = pickle.loads((options.folder / "batches.pickle").read_bytes())
     batches = [{name: as_arrays(value) for name, value in batch.items()} for batch in batches]
-    if (options.folder / "program").exists():
+    if options.contender == "handwritten":
+        import handwritten
+
+        def load(folder, target):
+            return handwritten.runner(folder.name, batches[0]), dict
+
+    elif (options.folder / "program").exists():
         load = executor(options)
     else:
         runners = {"fluidjax": fluidjax_model, "onnxruntime": onnx_runtime}

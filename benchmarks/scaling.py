@@ -1,0 +1,91 @@
+"""How fluidjax's own costs grow: with the number of ops, of steps, and of input shapes.
+
+python benchmarks/scaling.py [ops] [steps] [shapes]
+"""
+
+import gc
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import fluidjax
+from fluidjax import fluid
+from fluidjax.ir import Program
+
+
+def resident_megabytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
+
+
+def chain(layers):
+    """Four ops and two weights to a layer."""
+    program, params = Program(), {}
+    block = program.global_block()
+    block.add_var("h0", [-1, 4])
+    for i in range(layers):
+        params |= {f"w{i}": np.eye(4, dtype="float32"), f"b{i}": np.zeros(4, "float32")}
+        for name in f"w{i}", f"b{i}":
+            block.add_var(name, params[name].shape, persistable=True)
+        for name in f"p{i}", f"s{i}", f"t{i}", f"h{i + 1}":
+            block.add_var(name, [-1, 4])
+        block.add_op("mul", {"X": [f"h{i}"], "Y": [f"w{i}"]}, {"Out": [f"p{i}"]})
+        block.add_op("elementwise_add", {"X": [f"p{i}"], "Y": [f"b{i}"]}, {"Out": [f"s{i}"]})
+        block.add_op("tanh", {"X": [f"s{i}"]}, {"Out": [f"t{i}"]})
+        block.add_op("scale", {"X": [f"t{i}"]}, {"Out": [f"h{i + 1}"]}, {"scale": 2.0})
+    return fluidjax.Model(program, params, ["h0"], [f"h{layers}"])
+
+
+def ops():
+    for count in 1250, 5000, 20000:
+        with tempfile.TemporaryDirectory() as folder:
+            chain(count // 4).save(folder, layout="combined")
+            start = time.perf_counter()
+            model = fluidjax.load(folder)
+            loaded = time.perf_counter()
+            jax.eval_shape(model.apply, model.params, {"h0": np.ones((1, 4), "float32")})
+            traced = time.perf_counter()
+        print(f"{count} ops: load and passes {loaded - start:.2f} s, trace {traced - loaded:.2f} s")
+
+
+def steps():
+    main, startup, rng = fluid.Program(), fluid.Program(), np.random.default_rng(0)
+    with fluid.program_guard(main, startup):
+        ids = fluid.data("ids", [None, 1], "int64", lod_level=1)
+        embedded = fluid.layers.embedding(ids, [10**5, 16], is_sparse=True)
+        hidden = fluid.layers.dropout(fluid.layers.sequence_pool(embedded, "sum"), 0.1)
+        loss = fluid.layers.mean(fluid.layers.square(fluid.layers.fc(hidden, 1)))
+        fluid.optimizer.Adam(lazy_mode=True).minimize(loss)
+    executor = fluid.Executor()
+    executor.run(startup)
+    for step in range(1, 10_001):
+        lengths = rng.integers(1, 10, 64)
+        batch = fluidjax.Ragged.from_lengths(rng.integers(10**5, size=(lengths.sum(), 1)), lengths)
+        executor.run(main, {"ids": batch}, [loss])
+        if step in (1000, 5000, 10_000):
+            print(f"{step} steps: {resident_megabytes():.0f} MB")
+
+
+def shapes():
+    main, startup = fluid.Program(), fluid.Program()
+    with fluid.program_guard(main, startup):
+        image = fluid.data("image", [None, 3, None, None])
+        features = fluid.layers.conv2d(fluid.layers.conv2d(image, 8, 3, act="relu"), 8, 1)
+    executor = fluid.Executor()
+    executor.run(startup)
+    warnings.simplefilter("ignore")
+    for count in range(1, 801):
+        feed = {"image": np.zeros((1, 3, 32 + count % 40, 32 + count // 40), "float32")}
+        executor.run(main, feed, [features])
+        if count in (50, 200, 400, 800):
+            print(f"{count} image sizes: {resident_megabytes():.0f} MB")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["ops", "steps", "shapes"]:
+        {"ops": ops, "steps": steps, "shapes": shapes}[name]()
