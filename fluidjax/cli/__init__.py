@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from fluidjax import FluidError, __version__
-from fluidjax.cli import convert, exec, output, process, train, verify
+from fluidjax.cli import convert, demo, exec, inspect, launch, ops, output, process, run, train, verify
+from fluidjax.parallel import processes
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,10 +17,15 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command("demo")(demo.demo)
+app.command("inspect")(inspect.inspect)
+app.command("run")(run.run)
+app.command("train")(train.train)
 app.command("convert")(convert.convert)
 app.command("verify")(verify.verify)
-app.command()(train.train)
 app.command("exec", context_settings=exec.CONTEXT_SETTINGS)(exec.exec_script)
+app.command("launch", context_settings=launch.CONTEXT_SETTINGS)(launch.launch)
+app.command("ops")(ops.ops)
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,4 +61,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         app(argv, prog_name="fluidjax")
     except FluidError as error:
         output.print_error(str(error))
+        processes.abandon()
         raise SystemExit(1) from None
+    except SystemExit as exit:
+        if exit.code:
+            processes.abandon(exit.code)
+        raise

@@ -46,7 +46,9 @@ def join(name: str, parts: Sequence[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
     rows = [np.atleast_1d(part.values if isinstance(part, Ragged) else part) for part in parts]
-    forms = {(x.shape[1:], len(getattr(p, "offsets", ()))) for x, p in zip(rows, parts, strict=True)}
+    forms = {
+        (x.shape[1:], len(getattr(p, "offsets", ()))) for x, p in zip(rows, parts, strict=True)
+    }
     if len(forms) > 1:
         shapes = sorted({x.shape for x in rows})[:3]
         raise FeedError(f"{name!r} cannot be joined, as batches give it different forms: {shapes}")

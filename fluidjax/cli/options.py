@@ -64,7 +64,9 @@ Seed = Annotated[
 ]
 DataFiles = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[DATA]...", help="A .npz of inputs by name, or with --desc slot files."),
+    typer.Argument(
+        metavar="[DATA]...", help="A .npz of inputs by name, or with --desc slot files."
+    ),
 ]
 Desc = Annotated[
     Path | None, typer.Option("--desc", help="The DataFeedDesc that describes the slot files.")
@@ -164,3 +166,9 @@ def parse_shapes(specs: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
             )
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def possible_paths(spec: str) -> list[str]:
+    """The files that an `--input` could mean, whichever `=` ends its name."""
+    tails = (spec[match.end() :] for match in re.finditer(r"^|=", spec))
+    return [os.path.expanduser(re.sub(r"(?<=\.npz):.*", "", tail)) for tail in tails]

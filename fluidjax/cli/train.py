@@ -7,6 +7,7 @@ import typer
 
 from fluidjax.cli import options, output, programs
 from fluidjax.cli.training import data as sources
+from fluidjax.cli.training import parallel
 from fluidjax.cli.training.display import Display
 from fluidjax.cli.training.folder import RunFolder
 from fluidjax.cli.training.job import make_job
@@ -14,6 +15,7 @@ from fluidjax.cli.training.loop import Schedule, Trainer
 from fluidjax.cli.training.recipe import Loss, Optimizer, Recipe
 from fluidjax.cli.training.stepper import Stepper
 from fluidjax.errors import FeedError
+from fluidjax.parallel import processes
 
 _BATCH_SIZE = 32
 _START, _TUNING, _RUN = "Starting values", "Fine-tuning an inference model", "Length and saving"
@@ -73,7 +75,9 @@ def train(
     ] = 0,
     freeze: Annotated[
         list[str] | None,
-        typer.Option(help="Parameters to keep, as in `conv*`. Repeatable.", rich_help_panel=_TUNING),
+        typer.Option(
+            help="Parameters to keep, as in `conv*`. Repeatable.", rich_help_panel=_TUNING
+        ),
     ] = None,
     epochs: Annotated[
         int | None,
@@ -95,19 +99,24 @@ def train(
     ] = False,
     seed: options.Seed = 0,
     device: options.Device = None,
+    devices: Annotated[
+        int, typer.Option(min=1, help="Split each batch among this many GPUs, or virtual CPUs.")
+    ] = 1,
     precision: options.Precision = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a training program, or fine-tune an inference model with a --loss."""
+    several = parallel.find_devices(devices, device)
     found = programs.find(model)
     order = seed if shuffle else None
     data: sources.Data
     if feed := options.open_slots(desc, files, inputs, batch_size, allow_pipe_command):
+        feed.files = parallel.own_files(feed.files)
         data = sources.Slots(feed, order)
     elif files or inputs:
         wanted = [*programs.input_names(found.program), label]
         values = options.read_inputs([*(files or ()), *(inputs or ())], wanted)
-        data = sources.Arrays(values, batch_size or _BATCH_SIZE, order)
+        data = sources.Arrays(parallel.own_instances(values), batch_size or _BATCH_SIZE, order)
     else:
         raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
 
@@ -115,18 +124,26 @@ def train(
     recipe = Recipe(loss, target, label, optimizer, decay, clip, freeze or ())
     example = sources.first_batch(data)
     job = make_job(found, recipe, example, startup=startup, init=init, fetches=fetches)
+    folder_type = RunFolder
+    if processes.job().size > 1:
+        data, folder_type = parallel.InStep(data), parallel.SharedFolder
     settings = {**job.settings, **data.settings, "seed": seed, "shuffle": shuffle}
-    stepper = Stepper(job, metrics or (), device, precision)
-    trainer = Trainer(job, data, stepper, RunFolder(out, settings, keep), seed, metrics or ())
+    stepper: Stepper
+    if several:
+        stepper = parallel.ParallelStepper(job, metrics or (), several, precision)
+    else:
+        stepper = Stepper(job, metrics or (), device, precision)
+    trainer = Trainer(job, data, stepper, folder_type(out, settings, keep), seed, metrics or ())
     trainer.start(resume=resume, learning_rate=learning_rate)
     if resume:
         output.remark(f"Resuming from {trainer.checkpoint or 'the start: no checkpoint yet'}")
 
     schedule = Schedule(epochs or (None if steps else 1), steps, checkpoint_every)
-    display = Display()
+    display, is_first = Display(), processes.job().index == 0
     with display.showing(trainer.progress.step, schedule.total(data.batches_per_epoch)):
-        stopped_by = trainer.train(schedule, display.update)
-    _summarise(trainer, display.loss, finished=stopped_by is None, as_json=as_json)
+        stopped_by = trainer.train(schedule, display.update if is_first else lambda _: None)
+    if is_first:
+        _summarise(trainer, display.loss, finished=stopped_by is None, as_json=as_json)
     if stopped_by:
         raise typer.Exit(128 + stopped_by)
 

@@ -78,10 +78,20 @@ def gradient_ops(op: Operator, names: Names) -> list[Operator]:
     """The ops for the gradient of `op`; none if it has no gradient. Not for control flow."""
     if op.type in _RULES:
         return list(_RULES[op.type](op, names))
-    recipe = _table().get(op.type, "-" if is_gradient(op) else "?")
-    if recipe == "?" or (recipe == "-" and (op.type == "fc" or op.type.startswith(_FUSED))):
-        return [_generic(op, names)]
-    return [] if recipe == "-" else [_follow(recipe, op, names)]
+    if not has_gradient(op.type):
+        return []
+    recipe = _table().get(op.type, "-")
+    return [_generic(op, names) if recipe == "-" else _follow(recipe, op, names)]
+
+
+def has_gradient(type: str) -> bool:
+    """Whether the backward pass goes through ops of this type."""
+    recipe = _table().get(type, "-" if type.endswith(("_grad", "_grad2")) else "?")
+    return type in _RULES or recipe != "-" or (type in _table() and _is_fused(type))
+
+
+def _is_fused(type: str) -> bool:
+    return type == "fc" or type.startswith(_FUSED)
 
 
 def is_gradient(op: Operator) -> bool:

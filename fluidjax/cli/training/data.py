@@ -46,7 +46,10 @@ class Arrays:
         self._values, self._size, self._seed = values, batch_size, seed
         self._count = instances.count(values)
         self.batches_per_epoch: int | None = -(-self._count // batch_size)
-        self.settings: dict[str, Any] = {"data": f"{self._count} instances", "batch_size": batch_size}
+        self.settings: dict[str, Any] = {
+            "data": f"{self._count} instances",
+            "batch_size": batch_size,
+        }
 
     def epoch(self, number: int, start: Any = None) -> Pass:
         order = _order(self._count, self._seed, number)

@@ -22,6 +22,7 @@ from fluidjax.cli.training.job import Job
 from fluidjax.cli.training.stepper import Stepper
 from fluidjax.errors import FluidError
 from fluidjax.formats.files import reporting
+from fluidjax.parallel import processes
 from fluidjax.runtime.state import TrainState
 from fluidjax.values.arrays import is_inexact
 
@@ -88,6 +89,8 @@ class Trainer:
                 with reporting("write", self.folder.log):
                     log.write(f"{to_json(record)}\n".encode())
                 report(record)
+                # A signal to one process of a job stops them all.
+                signals += map(signal.Signals, max(processes.gather(signals))[len(signals) :])
                 if signals:
                     break
                 if self._is_due(schedule.checkpoint_every):
@@ -95,7 +98,8 @@ class Trainer:
             self._save()
             if signals:
                 return signals[0]
-            self.job.save_model(self.folder.model, self.stepper.variables)
+            if processes.job().index == 0:
+                self.job.save_model(self.folder.model, self.stepper.variables)
         return None
 
     def _batches(self, epochs: int | None) -> Generator[tuple[int, Batch, Any], None, None]:
@@ -122,7 +126,7 @@ class Trainer:
             "epoch": epoch + 1,
             "loss": loss,
             "metrics": dict(zip(self.metrics, metrics, strict=True)),
-            "instances": size_of(next(iter(batch.values()))),
+            "instances": sum(processes.gather(size_of(next(iter(batch.values()), ())))),
             "seconds": round(time.perf_counter() - started, 6),
         }
 
@@ -149,7 +153,7 @@ class Trainer:
         try:
             yield
         except FluidError as error:
-            if not isinstance(error, DivergedError):
+            if not isinstance(error, DivergedError | processes.BrokenJobError):
                 with contextlib.suppress(FluidError):
                     self._save()
             if self.checkpoint:

@@ -1,0 +1,124 @@
+"""`fluidjax demo`: run, fine-tune and convert the digits model that Fluid trained."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+import fluidjax
+from fluidjax.cli import output, programs
+from fluidjax.cli.training.data import Arrays, first_batch
+from fluidjax.cli.training.display import Display
+from fluidjax.cli.training.folder import RunFolder
+from fluidjax.cli.training.job import make_job
+from fluidjax.cli.training.loop import Schedule, Trainer
+from fluidjax.cli.training.recipe import Loss, Recipe
+from fluidjax.cli.training.stepper import Stepper
+from fluidjax.demo import DATA, MODEL
+from fluidjax.errors import FluidError
+from fluidjax.formats.arrays import read_arrays
+
+_CREDIT = (
+    'Data: "Optical Recognition of Handwritten Digits", E. Alpaydin and C. Kaynak (1998),\n'
+    "UCI Machine Learning Repository, CC BY 4.0."
+)
+_SHADES = " .:+*#@"
+_DIGITS_SHOWN = 4
+_EPOCHS, _BATCH_SIZE, _LEARNING_RATE = 4, 32, 2e-3
+
+
+def demo(
+    out: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Keep the tuned and converted models in this folder."),
+    ] = None,
+) -> None:
+    """See fluidjax run, fine-tune and convert a small model that Fluid 1.8.5 trained."""
+    data = read_arrays(DATA)
+    with _workspace(out) as folder:
+        model = _run(data)
+        tuned = _fine_tune(model, data, folder)
+        _convert(tuned, 1 - data["test_images"], folder / "jax", kept=out is not None)
+    output.say(f"\n{_CREDIT}", "dim")
+    if out is None:
+        output.say("\nNothing was kept. To look at the files, run: fluidjax demo --output FOLDER")
+    output.say("For a model of your own, start with: fluidjax inspect MODEL")
+
+
+@contextlib.contextmanager
+def _workspace(out: Path | None) -> Iterator[Path]:
+    if out is None:
+        with tempfile.TemporaryDirectory(prefix="fluidjax-demo-") as folder:
+            yield Path(folder)
+    elif (out := out.expanduser()).exists() and (out.is_file() or any(out.iterdir())):
+        raise FluidError(f"{out} already exists, and is not an empty folder")
+    else:
+        yield out
+
+
+def _run(data: dict[str, np.ndarray]) -> fluidjax.Model:
+    output.say("1. Run a digit classifier that Fluid 1.8.5 trained and saved\n", "bold")
+    model, images, recorded = fluidjax.load(MODEL), data["test_images"], data["test_probabilities"]
+    [answers] = model.run({"image": images})
+    _draw(images[:_DIGITS_SHOWN, 0], answers[:_DIGITS_SHOWN])
+    same = np.sum(answers.argmax(1) == recorded.argmax(1))
+    rows = [
+        ("accuracy", f"{_accuracy(answers, data):.1%} of {len(images)} test images"),
+        ("Fluid's digit", f"the same for {same} of {len(images)}"),
+        ("Fluid's probabilities", f"the same to within {np.abs(answers - recorded).max():.1e}"),
+    ]
+    output.print_table(["", ""], rows)
+    return model
+
+
+def _draw(images: np.ndarray, answers: np.ndarray) -> None:
+    shades = np.array(list(_SHADES))[np.rint(images * (len(_SHADES) - 1)).astype(int)]
+    for rows in shades.repeat(2, axis=2).swapaxes(0, 1):  # a character is half as wide as high
+        output.say("  " + "  ".join("".join(row) for row in rows), "cyan")
+    captions = (f"{answer.argmax()} ({answer.max():.1%})".center(16) for answer in answers)
+    output.say("  " + "  ".join(captions) + "\n")
+
+
+def _fine_tune(model: fluidjax.Model, data: dict[str, np.ndarray], folder: Path) -> Path:
+    output.say("\n2. Fine-tune it on negatives of the images, which it has never seen\n", "bold")
+    negatives = {"image": 1 - data["train_images"], "label": data["train_labels"]}
+    batches = Arrays(negatives, _BATCH_SIZE, seed=0)
+    job = make_job(programs.find(MODEL), Recipe(Loss.CROSS_ENTROPY), first_batch(batches))
+    trainer = Trainer(job, batches, Stepper(job), RunFolder(folder, job.settings, keep=1), seed=0)
+    trainer.start(learning_rate=_LEARNING_RATE)
+    schedule, display = Schedule(_EPOCHS), Display()
+    with display.showing(0, schedule.total(batches.batches_per_epoch)):
+        if stopped_by := trainer.train(schedule, display.update):
+            raise typer.Exit(128 + stopped_by)
+    before, after = (
+        _accuracy(each.run({"image": 1 - data["test_images"]})[0], data)
+        for each in (model, fluidjax.load(trainer.folder.model))
+    )
+    steps = f"{trainer.progress.step} steps of Adam"
+    output.print_table(
+        ["", ""],
+        [("accuracy before", f"{before:.1%}"), ("accuracy after", f"{after:.1%}, in {steps}")],
+    )
+    return trainer.folder.model
+
+
+def _convert(model: Path, images: np.ndarray, destination: Path, *, kept: bool) -> None:
+    from fluidjax_converters import convert
+
+    output.say("\n3. Convert it to plain JAX, which needs neither Paddle nor fluidjax\n", "bold")
+    with output.errors.status("checking it in a fresh process"):
+        result = convert(model, "jax", destination, inputs={"image": images})
+    error = max(difference.error for difference in result.differences)
+    rows = [
+        ("files", ", ".join(sorted(file.name for file in result.files))),
+        ("its probabilities", f"the same to within {error:.1e}"),
+    ]
+    output.print_table(["", ""], rows + [("kept in", f"{model} and {destination}")] * kept)
+
+
+def _accuracy(answers: np.ndarray, data: dict[str, np.ndarray]) -> float:
+    return float(np.mean(answers.argmax(1) == data["test_labels"][:, 0]))

@@ -1,0 +1,119 @@
+"""`fluidjax inspect`: what a saved program holds, and whether and how it runs."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fluidjax.cli import options, output, programs
+from fluidjax.cli.survey import Report, Survey
+from fluidjax.errors import FluidError, FormatError
+from fluidjax.formats.atomic import atomic_file
+from fluidjax.ir import Graph
+from fluidjax.ir.graphviz import to_graphviz
+
+_SOURCES, _PICTURES = (".dot", ".gv"), (".svg", ".png", ".pdf")
+
+
+def inspect(
+    path: options.ModelPath,
+    inputs: options.Inputs = None,
+    input_shapes: options.InputShapes = None,
+    fetches: options.Fetches = None,
+    run: Annotated[
+        bool, typer.Option(help="Run the model once, to find every cut between its segments.")
+    ] = True,
+    parameters: Annotated[bool, typer.Option("--parameters", help="List each parameter.")] = False,
+    graph: Annotated[
+        Path | None,
+        typer.Option(help="Draw the ops into a .dot file, or with Graphviz a .svg, .png or .pdf."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's inputs, outputs, parameters and ops, and what keeps it from running."""
+    shapes, found = options.parse_shapes(input_shapes), programs.find(path)
+    survey = Survey(found, fetches)
+    given = options.read_inputs(inputs, survey.feeds)
+    if graph is not None:
+        _draw(survey.graph, graph.expanduser())
+    report = survey.facts() | {"segments": None, "provisional": None}
+    if not report["unsupported"]:
+        with contextlib.redirect_stdout(sys.stderr):  # a `print` op must not spoil the JSON
+            report |= survey.segments(given, shapes, run=run)
+    if as_json:
+        output.print_json(report)
+    else:
+        _print_contents(report, parameters)
+        _print_support(report)
+    if found.problem and found.program.fetch_names and not survey.is_for_training:
+        raise FormatError(found.problem)
+
+
+def _draw(graph: Graph, path: Path) -> None:
+    if path.suffix not in _SOURCES + _PICTURES:
+        raise FluidError(f"--graph writes {', '.join(_SOURCES + _PICTURES)}, not {path}")
+    drawing = to_graphviz(graph, label=lambda node: node.name).encode()
+    if path.suffix in _PICTURES:
+        if not (dot := shutil.which("dot")):
+            raise FluidError(f"{path} needs Graphviz's `dot`. Install it, or ask for a .dot file")
+        done = subprocess.run([dot, f"-T{path.suffix[1:]}"], input=drawing, capture_output=True)
+        if done.returncode:
+            raise FluidError(f"dot could not draw {path}: {done.stderr.decode(errors='replace')}")
+        drawing = done.stdout
+    with atomic_file(path) as file:
+        file.write(drawing)
+    output.remark(f"Wrote {path}")
+
+
+def _print_contents(report: Report, each_parameter: bool) -> None:
+    parameters = report["parameters"]
+    values, size = (sum(parameter[key] for parameter in parameters) for key in ("size", "bytes"))
+    amounts = output.counted(len(parameters), "tensor"), output.counted(values, "value")
+    rows = [
+        ("kind", f"{report['kind']} program of {output.counted(report['blocks'], 'block')}"),
+        ("Paddle", report["paddle_version"]),
+        ("layout", report["layout"]),
+        ("parameters", ", ".join([*amounts, output.format_bytes(size)])),
+    ]
+    output.print_table(["", ""], rows, report["source"])
+    for key in ("feeds", "fetches", "parameters") if each_parameter else ("feeds", "fetches"):
+        if variables := [_variable_row(variable) for variable in report[key]]:
+            output.print_table([""] * 4, variables, f"\n{key.title()}")
+    counts = report["ops"]
+    title = (
+        f"\n{output.counted(sum(counts.values()), 'op')} of {output.counted(len(counts), 'type')}"
+    )
+    output.print_table([""], [[", ".join(f"{n} {type}" for type, n in counts.items())]], title)
+
+
+def _variable_row(variable: Report) -> list[object]:
+    lod = f"LoD level {variable['lod_level']}" if variable["lod_level"] else ""
+    return [variable["name"], variable["dtype"] or "", variable["shape"], lod]
+
+
+def _print_support(report: Report) -> None:
+    if report["unsupported"]:
+        rows = [
+            (group["type"], group["count"], next(iter(group["first_outputs"]), ""), group["reason"])
+            for group in report["unsupported"]
+        ]
+        output.say("\nThe program cannot run, because of these ops", "bold red")
+        output.print_table(["op", "count", "first writes", "reason"], rows)
+        return
+    rows = [
+        (
+            "XLA" if segment["runs_on"] == "xla" else "host",
+            output.counted(segment["ops"], "op"),
+            " to ".join([segment["first_op"], segment["last_op"]][: segment["ops"]]),
+            "\n".join(segment["reasons"]),
+        )
+        for segment in report["segments"]
+    ]
+    title = f"\nEvery op is supported. They run in {output.counted(len(rows), 'segment')}"
+    output.print_table([""] * 4, rows, title)
+    if reason := report["provisional"]:
+        output.say(f"A run may find more cuts. This list is provisional, as {reason}", "yellow")
