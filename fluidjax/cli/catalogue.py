@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 from collections.abc import Iterator, Sequence
 
 from fluidjax.bridge.attributes import allowed_values
@@ -40,7 +41,7 @@ def supported() -> list[Entry]:
     """The ops that programs may hold: not gradients, nor those that only our passes write."""
     known = definitions()
     return [
-        Entry(type, has_gradient(type), known[type].host, " ".join(_limits(known[type])))
+        Entry(type, _has_gradient(known[type]), known[type].host, " ".join(_limits(known[type])))
         for type in sorted(known)
         if not known[type].function.__module__.startswith("fluidjax.ops.tuned")
         if not type.endswith(("_grad", "_grad2"))
@@ -51,12 +52,18 @@ def refused() -> dict[str, str]:
     return dict(sorted(refusals().items()))
 
 
+def _has_gradient(definition: OpDef) -> bool:
+    return has_gradient(definition.type) and not definition.limits.endswith("no gradient")
+
+
 def _limits(definition: OpDef) -> Iterator[str]:
     if text := " ".join(definition.limits.split()):
-        yield f"{text.removesuffix('.')}."
+        opening = text.capitalize()[0] if text.split()[0].isalpha() else text[0]
+        yield f"{opening}{text[1:].removesuffix('.')}."
     for name in definition.attributes:
         if allowed := allowed_values(definition, name):
-            yield f"`{name.rstrip('_')}` is {' or '.join(f'`{value!r}`' for value in allowed)}."
+            choices = ", ".join(json.dumps(value) for value in allowed)
+            yield f"`{name.rstrip('_')}`: {choices}."
     if definition.type in NEED_TRUST:
         yield f"It {NEED_TRUST[definition.type]}, so a saved program needs `program.trust()`."
 
