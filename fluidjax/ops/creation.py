@@ -31,10 +31,15 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(shape)
 
 
+def is_small(shape: Sequence[int]) -> bool:
+    """Whether a constant of this shape is worth keeping in NumPy."""
+    size = math.prod(shape)
+    return not jax.export.is_symbolic_dim(size) and size <= LARGEST_KNOWN_CONSTANT
+
+
 def full(shape: Sequence[int], value: Any, dtype: Any) -> Array:
     scalar = namespace(value).asarray(value).astype(dtype).reshape(())
-    size = math.prod(checked_shape(shape))
-    if jax.export.is_symbolic_dim(size) or size > LARGEST_KNOWN_CONSTANT:
+    if not is_small(checked_shape(shape)):
         return jnp.full(shape, scalar)
     return namespace(scalar).full(tuple(shape), scalar)
 
@@ -160,6 +165,9 @@ def is_empty(x: Ragged | Array, *, paddle_version: int = FLUID) -> Array:
 @op("range", inputs="Start End Step", folds=True)
 def arange(start: Array, end: Array, step: Array) -> Array:
     first, last, stride = start.item(), end.item(), step.item()
+    if jax.export.is_symbolic_dim(last - first):
+        count = -((first - last) // stride)
+        return jnp.asarray(first) + stride * jnp.arange(count)
     if stride == 0 or (last - first) * stride < 0:
         raise ValueError(f"steps of {stride} do not lead from {first} to {last}")
     if isinstance(first, int):

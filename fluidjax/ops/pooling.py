@@ -61,8 +61,12 @@ def _max_pool(
     x: Array, window: Sequence[int], strides: Sequence[int], padding: Padding, layout: str
 ) -> Array:
     extents, steps = for_all_axes(window, 1, layout), for_all_axes(strides, 1, layout)
-    if extents == steps and not any(map(any, padding)) and _is_small(extents):
-        sizes = [size - size % extent for size, extent in zip(x.shape, extents, strict=True)]
+    if (
+        extents == steps
+        and not any(n != 0 for pair in padding for n in pair)
+        and _is_small(extents)
+    ):
+        sizes = [size // extent * extent for size, extent in zip(x.shape, extents, strict=True)]
         return _max_of_tiles(lax.slice(x, (0,) * x.ndim, sizes), extents)
     margins = for_all_axes(padding, (0, 0), layout)
     y: Array = lax.reduce_window(x, -np.inf, lax.max, extents, steps, margins)
@@ -181,7 +185,7 @@ def pool(
     strides = strides or ones
     require_spatial(x, ksize=ksize, strides=strides)
     stated = resolve_padding(paddings or zeros, padding_algorithm, sizes, ksize, strides)
-    padding = _round_up(stated, sizes, ksize, strides) if ceil_mode else stated
+    padding = (_round_up if ceil_mode else _round_to_zero)(stated, sizes, ksize, strides)
     require_fit(sizes, ksize, padding)
     if pooling_type == "max":
         return _max_pool(x, ksize, strides, padding, data_format)
@@ -192,6 +196,18 @@ def pool(
     elif paddle_version >= PADDLE_2:
         counted = tuple((before, before) for before, _ in stated)
     return _average_pool(x, ksize, strides, padding, data_format, counted)
+
+
+def _round_to_zero(
+    padding: Padding, sizes: Sequence[int], window: Sequence[int], strides: Sequence[int]
+) -> Padding:
+    """Fluid's division truncates, so a lone window may overhang by less than a stride."""
+    rounded = []
+    for (before, after), size, extent, stride in zip(padding, sizes, window, strides, strict=True):
+        overhang = jax.core.max_dim(extent - size - before - after, 0)
+        too_far = isinstance(overhang, int) and overhang >= stride
+        rounded.append((before, after if too_far or stride == 1 else after + overhang))
+    return tuple(rounded)
 
 
 def _round_up(

@@ -10,7 +10,7 @@ from jax import Array
 
 from fluidjax.ops.axes import as_matrix, positive_axis
 from fluidjax.ops.checks import check
-from fluidjax.ops.creation import LARGEST_KNOWN_CONSTANT
+from fluidjax.ops.creation import is_small
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
 from fluidjax.values import Ragged
@@ -25,8 +25,8 @@ def _resolved_shape(x: Array, shape: Sequence[int]) -> list[int]:
         sizes = list(shape)
     if -1 in sizes:
         known = -math.prod(sizes)
-        sizes[sizes.index(-1)] = x.size // known if known > 0 else 0
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+        sizes[sizes.index(-1)] = x.size // known if known != 0 else 0
+    if any(isinstance(size, int) and size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise ValueError(f"cannot reshape {list(x.shape)} to {list(shape)}")
     return sizes
 
@@ -165,8 +165,7 @@ def expand_v2(x: Array, *, shape: Sequence[int] = ()) -> Array:
     if len(shape) < x.ndim or -1 in shape[: len(shape) - x.ndim]:
         raise ValueError(f"cannot expand {list(x.shape)} to {list(shape)}")
     sizes = [x.shape[i - len(shape)] if size == -1 else size for i, size in enumerate(shape)]
-    small = math.prod(sizes) <= LARGEST_KNOWN_CONSTANT
-    return namespace(x).broadcast_to(x, sizes) if small else jnp.broadcast_to(x, sizes)
+    return namespace(x).broadcast_to(x, sizes) if is_small(sizes) else jnp.broadcast_to(x, sizes)
 
 
 @op("expand_as_v2", inputs="X Y? target_tensor?")

@@ -36,6 +36,9 @@ def per_row(vector: Array, like: Array) -> Array:
 
 def resize_rows(x: Array, rows: int, *, repeat_last: bool = False) -> Array:
     """Cut `x` to `rows` rows, or extend it with zeros or with its last row."""
+    if jax.export.is_symbolic_dim(rows - x.shape[0]):  # Either may be the larger.
+        mode = "clip" if repeat_last else "fill"
+        return jnp.asarray(x).at[jnp.arange(rows)].get(mode=mode, fill_value=0)
     if rows <= x.shape[0]:
         return x if rows == x.shape[0] else x[:rows]
     xp, missing = namespace(x), (rows - x.shape[0], *x.shape[1:])

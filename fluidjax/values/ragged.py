@@ -83,7 +83,9 @@ class Ragged:
         """The number of real rows."""
         if self.offsets:
             return self.offsets[-1][-1]
-        rows: Any = np.int32(self.capacity) if self.count is None else self.count
+        if self.count is not None:
+            return self.count
+        rows: Any = (jnp if jax.export.is_symbolic_dim(self.capacity) else np).int32(self.capacity)
         return rows  # type: ignore[no-any-return]
 
     @property

@@ -56,7 +56,7 @@ class SparseRows:
             return self
         first = _first_occurrences(jnp.asarray(self.rows), self.mask)
         sums = jnp.zeros_like(self.values).at[first].add(self.values, mode="drop")
-        is_first = first == jnp.arange(len(first), dtype=np.int32)
+        is_first = first == jnp.arange(first.size, dtype=np.int32)
         return SparseRows(jnp.where(is_first, self.rows, self.height), sums, self.height)
 
 

@@ -26,7 +26,7 @@ class Entries:
         return cls(jnp.asarray(x.values), levels, x.bounds)
 
     def followed_by(self, other: "Entries") -> "Entries":
-        below = [*(len(starts) for starts, _ in self.levels[1:]), len(self.values)]
+        below = [*(starts.size for starts, _ in self.levels[1:]), self.values.shape[0]]
         levels = [
             (jnp.concatenate([mine[0], theirs[0] + size]), jnp.concatenate([mine[1], theirs[1]]))
             for mine, theirs, size in zip(self.levels, other.levels, below, strict=False)
@@ -37,8 +37,8 @@ class Entries:
     def take(self, index: Array, count: Array | None, sizes: Sequence[int] | None = None) -> Ragged:
         """The entries at `index`, of which the first `count` are real, packed into `sizes`."""
         if sizes is None:
-            sizes = [*(len(starts) for starts, _ in self.levels[1:]), len(self.values)]
-        real = jnp.arange(len(index)) < (len(index) if count is None else count)
+            sizes = [*(starts.size for starts, _ in self.levels[1:]), self.values.shape[0]]
+        real = jnp.arange(index.size) < (index.size if count is None else count)
         offsets = []
         for (starts, lengths), size in zip(self.levels, sizes, strict=False):
             ends = jnp.cumsum(jnp.where(real, lengths[index], 0), dtype=np.int32)
@@ -46,9 +46,10 @@ class Entries:
             owner = jnp.searchsorted(ends, below, side="right")
             index, real = starts[index][owner] + below - level[owner], below < level[-1]
             offsets.append(level)
-        rows = jnp.take(self.values, index, axis=0, mode="clip") if len(self.values) else None
-        if rows is None:
-            rows = jnp.zeros((len(index), *self.values.shape[1:]), self.values.dtype)
+        if self.values.shape[0] != 0:
+            rows = jnp.take(self.values, index, axis=0, mode="clip")
+        else:
+            rows = jnp.zeros((index.size, *self.values.shape[1:]), self.values.dtype)
         values = jnp.where(per_row(real, rows), rows, jnp.zeros((), rows.dtype))
         return Ragged(values, tuple(offsets), self.bounds, count)
 

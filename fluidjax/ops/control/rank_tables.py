@@ -108,7 +108,7 @@ def _permuted(x: Ragged | Array, index: Array, table: RankTable) -> Ragged | Arr
     have, want = num_entries(x), num_entries(sequences)
     check(have == want, "the input has {} entries, but the rank table has {}", have, want)
     if not x.offsets:
-        x = x.with_values(resize_rows(x.values, len(index)))
+        x = x.with_values(resize_rows(x.values, index.size))
     return simplest(Entries.of(x).take(index, sequences.count))
 
 

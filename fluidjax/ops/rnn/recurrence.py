@@ -78,10 +78,12 @@ def _schedule(sequences: Ragged, reverse: bool) -> Schedule:
     its first rows at the start of the next one; no sequence is longer than `steps`, so those are
     done by the time the rest begins.
     """
-    capacity, bound = sequences.capacity, max(sequences.bounds[-1], 1)
-    lanes = min(max(-(-capacity // bound), MIN_LANES), sequences.num_sequences)
-    if jax.default_backend() != "cpu":
-        lanes = sequences.num_sequences  # An accelerator pays for steps, hardly for idle lanes.
+    capacity, bound = sequences.capacity, jax.core.max_dim(sequences.bounds[-1], 1)
+    # An accelerator pays for steps, hardly for idle lanes.
+    lanes, most_steps = sequences.num_sequences, bound
+    if jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(capacity + bound + lanes):
+        lanes = min(max(-(-capacity // bound), MIN_LANES), lanes)
+        most_steps = max(bound, -(-capacity // lanes))
     steps = jnp.maximum(jnp.max(sequences.lengths), (sequences.num_rows + lanes - 1) // lanes)
 
     start, length = spread(sequences, sequences.starts), spread(sequences, sequences.lengths)
@@ -89,7 +91,7 @@ def _schedule(sequences: Ragged, reverse: bool) -> Schedule:
     wrapped = jnp.maximum(start % jnp.maximum(steps, 1) + length - steps, 0)
     turn = (position + wrapped) % jnp.maximum(length, 1)
     order = jnp.where(sequences.mask, start + (length - 1 - turn if reverse else turn), NO_ROW)
-    step = jnp.arange(max(bound, -(-capacity // lanes)), dtype=np.int32)
+    step = jnp.arange(most_steps, dtype=np.int32)
     slots = step[:, None] + steps * jnp.arange(lanes, dtype=np.int32)
 
     begins = position == (length - 1 if reverse else 0)

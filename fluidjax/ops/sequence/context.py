@@ -6,7 +6,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rnn.gates import Activation, activate
@@ -90,6 +90,21 @@ def row_conv(x: Ragged | Array, filter: Array) -> Ragged | Array:
     return rows.with_values(out) if rows is x else dense_like(x, out.reshape(values_of(x).shape))
 
 
+def _patches(
+    x: Array, kernels: Sequence[int], strides: Sequence[int], paddings: Sequence[int]
+) -> Array:
+    """The windows of NCHW images, as `[batch, down, across, channels * window]`."""
+    padded = jnp.pad(x, [(0, 0), (0, 0), *zip(paddings[:2], paddings[2:], strict=True)])
+    cells = []
+    for size, kernel, stride in zip(padded.shape[2:], kernels, strides, strict=True):
+        if isinstance(size, int) and size < kernel:
+            raise ValueError(f"the kernel {list(kernels)} is larger than a padded image")
+        cells.append(
+            stride * jnp.arange((size - kernel) // stride + 1)[:, None] + jnp.arange(kernel)
+        )
+    return lax.collapse(padded[:, :, cells[0]][..., cells[1]].transpose(0, 2, 4, 1, 3, 5), 3)
+
+
 @op("im2sequence", inputs="X Y?", limits="With Y, whose values size the result, it leaves XLA.")
 def im2sequence(
     x: Array,
@@ -101,22 +116,16 @@ def im2sequence(
     out_stride: Sequence[int] = (1, 1),
 ) -> Ragged:
     """A sequence of patches per image. `real_sizes / out_stride` crops or extends each one."""
-    batch, channels, *size = x.shape
-    sizes = np.array([size])
-    if real_sizes is not None and batch > 1:  # Fluid takes a lone image whole.
-        sizes = -(-np.asarray(real_sizes).astype(int).reshape(batch, 2) // out_stride)
+    batch, _, *size = x.shape
+    if real_sizes is None or batch == 1:  # Fluid takes a lone image whole.
+        patches = _patches(x, kernels, strides, paddings)
+        return unpad(lax.collapse(patches, 1, 3))
+    sizes = -(-np.asarray(real_sizes).astype(int).reshape(batch, 2) // out_stride)
     counts = (sizes + paddings[:2] + paddings[2:] - kernels) // strides + 1
     if counts.min() < 1:
         raise ValueError(f"the kernel {list(kernels)} is larger than a padded image")
-
+    margins = np.maximum(sizes.max(axis=0) - size, 0) + paddings[2:]
     down, across = counts.max(axis=0).tolist()
-    rows = np.arange(down)[:, None] * strides[0] + np.arange(kernels[0])
-    columns = np.arange(across)[:, None] * strides[1] + np.arange(kernels[1])
-    below, right = np.maximum(sizes.max(axis=0) - size, 0) + paddings[2:]
-    padded = jnp.pad(x, [(0, 0), (0, 0), (paddings[0], below), (paddings[1], right)])
-    windows = padded[:, :, rows][..., columns].transpose(0, 2, 4, 1, 3, 5)
-    patches = windows.reshape(batch, down, across, channels * kernels[0] * kernels[1])
-    if len(counts) == 1:
-        return unpad(patches.reshape(batch, down * across, patches.shape[-1]))
+    patches = _patches(x, kernels, strides, (*paddings[:2], *margins.tolist()))[:, :down, :across]
     used = (np.indices((down, across)) < counts[:, :, None, None]).all(axis=1)
     return Ragged.from_lengths(patches[used], counts.prod(axis=1).tolist())

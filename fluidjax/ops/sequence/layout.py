@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -68,7 +69,7 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     if len(x.offsets) > 1:
         raise ValueError(f"the LoD of X may have one level, not {len(x.offsets)}")
     x = paired(x, repeats, "X")
-    capacity = min(x.capacity * repeats.bounds[0], repeats.capacity * x.bounds[0])
+    capacity = jax.core.min_dim(x.capacity * repeats.bounds[0], repeats.capacity * x.bounds[0])
     lengths = repeats.with_values(spread(repeats, x.lengths)).without_lod()
     out = laid_out(lengths, capacity, x.bounds[0])
     source = spread(out, spread(repeats, x.starts)) + out.positions

@@ -33,8 +33,8 @@ PoolType: TypeAlias = Literal["AVERAGE", "SUM", "SQRT", "LAST", "FIRST", "MAX"]
 def _first_peaks(values: Array, ids: Array, count: int) -> Array:
     """For each sequence and column, the first row that holds the maximum."""
     is_peak = values == take(jax.ops.segment_max(values, ids, count), ids)
-    rows = per_row(jnp.arange(len(ids), dtype=np.int32), values)
-    return jax.ops.segment_min(jnp.where(is_peak | jnp.isnan(values), rows, len(ids)), ids, count)
+    rows = per_row(jnp.arange(ids.size, dtype=np.int32), values)
+    return jax.ops.segment_min(jnp.where(is_peak | jnp.isnan(values), rows, ids.size), ids, count)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

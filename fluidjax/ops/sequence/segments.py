@@ -69,12 +69,22 @@ def innermost(x: Ragged) -> Ragged:
     return Ragged(x.values, x.offsets[-1:], x.bounds[-1:], entries(x).count)
 
 
+def tightened(bound: int, capacity: int) -> int:
+    """No sequence is longer than all the rows. A symbolic size says too little to help."""
+    return bound if jax.export.is_symbolic_dim(bound + capacity) else min(bound, capacity)
+
+
+def equal_lengths(size: int, value: int) -> Any:
+    """A vector of lengths, which is known unless a size is symbolic."""
+    return (jnp if jax.export.is_symbolic_dim(size + value) else np).full(size, value, np.int32)
+
+
 def outermost(x: Ragged) -> Ragged:
     """Merge all the rows under each outermost entry into one sequence."""
     offsets, bound = x.offsets[0], x.bounds[0]
     for level, longest in zip(x.offsets[1:], x.bounds[1:], strict=True):
         offsets, bound = jnp.asarray(level)[offsets], bound * longest
-    return Ragged(x.values, (offsets,), (min(bound, x.capacity),), x.count)
+    return Ragged(x.values, (offsets,), (tightened(bound, x.capacity),), x.count)
 
 
 def one_per_sequence(rows: Ragged | Array, x: Ragged, name: str) -> Array:
@@ -114,12 +124,12 @@ def laid_out(lengths: Ragged, capacity: int, bound: int) -> Ragged:
     """One level of sequences, one per row of `lengths`, whose values are yet to be given."""
     sizes = lengths.values if lengths.count is None else lengths.masked()
     placeholder = jnp.zeros(capacity, bool)
-    return Ragged(placeholder, (offsets_of(sizes),), (min(bound, capacity),), lengths.count)
+    return Ragged(placeholder, (offsets_of(sizes),), (tightened(bound, capacity),), lengths.count)
 
 
 def one_row_sequences(rows: Ragged) -> Ragged:
     """Make each row a sequence of its own."""
-    ones: Any = np.ones(rows.capacity, np.int32)
+    ones = equal_lengths(rows.capacity, 1)
     return laid_out(rows.with_values(ones), rows.capacity, 1).with_values(rows.values)
 
 
@@ -179,7 +189,7 @@ def unpad(x: Ragged | Array, lengths: Ragged | Array | None = None, name: str = 
         raise ValueError(f"padded sequences need two axes or more, not shape {rows.values.shape}")
     size, steps, *row = rows.values.shape
     flat = rows.values.reshape(size * steps, *row)
-    full: Any = np.full(size, steps, np.int32)
+    full = equal_lengths(size, steps)
     whole = laid_out(rows.with_values(full), size * steps, steps)
     if lengths is None:
         return whole.with_values(flat if rows.count is None else keep(whole.mask, flat))
