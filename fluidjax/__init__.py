@@ -5,6 +5,7 @@ from fluidjax.bridge.support import is_registered, is_supported
 from fluidjax.errors import FluidError
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.parallel.training import DataParallelStep
 from fluidjax.runtime.cache import compilation_count
 from fluidjax.runtime.model import Model, load
 from fluidjax.runtime.net import NetOp
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ROW_WISE",
+    "DataParallelStep",
     "FluidError",
     "Model",
     "NetOp",

@@ -5,6 +5,7 @@ from fluidjax.fluid import (
     average,
     backward,
     clip,
+    compiler,
     contrib,
     core,
     evaluator,
@@ -17,12 +18,15 @@ from fluidjax.fluid import (
     missing,
     nets,
     optimizer,
+    parallel_executor,
     profiler,
     regularizer,
+    transpiler,
     unique_name,
     wrapped_decorator,
 )
 from fluidjax.fluid.backward import append_backward, gradients
+from fluidjax.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from fluidjax.fluid.core import LoDTensorArray, Tensor
 from fluidjax.fluid.data import data
 from fluidjax.fluid.data_feed_desc import DataFeedDesc
@@ -47,8 +51,10 @@ from fluidjax.fluid.input import embedding, one_hot
 from fluidjax.fluid.io import load, load_program_state, save, set_program_state
 from fluidjax.fluid.layers import learning_rate_scheduler as learning_rate_decay
 from fluidjax.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
+from fluidjax.fluid.parallel_executor import ParallelExecutor
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from fluidjax.fluid.places import cpu_places, cuda_places
+from fluidjax.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows

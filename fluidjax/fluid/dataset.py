@@ -17,6 +17,8 @@ from fluidjax.errors import UnsupportedError
 from fluidjax.fluid.data_feeder import FeedValueError
 from fluidjax.formats.files import PathLike
 from fluidjax.ir import Variable
+from fluidjax.parallel import processes
+from fluidjax.parallel.shuffle import exchange
 
 __all__ = ["DatasetFactory", "InMemoryDataset", "QueueDataset"]
 
@@ -201,9 +203,10 @@ class InMemoryDataset(DatasetBase):
         self._in_memory().shuffle()
 
     def global_shuffle(self, fleet: Any = None, thread_num: int = 12) -> None:
-        """Shuffle, after merging by line id if that is set."""
-        _require_one_process(fleet, "global_shuffle")
+        """Shuffle, among all the trainers of `fleet`, after merging by line id if that is set."""
         feed = self._in_memory()
+        if fleet is not None and fleet.worker_num() > 1:
+            feed.instances = exchange(feed.instances, self._random, by_id=self.merge_by_lineid)
         if self.merge_by_lineid and (dropped := feed.merge_by_id(self._merge_size)):
             warnings.warn(f"merging by line id dropped {dropped} lines", stacklevel=2)
         feed.shuffle()
@@ -235,8 +238,9 @@ class InMemoryDataset(DatasetBase):
             feed.shuffle()
 
     def get_memory_data_size(self, fleet: Any = None) -> int:
-        _require_one_process(fleet, "counting instances")
-        return 0 if self._feed is None else len(self._feed.instances)
+        """The number of instances here or, given `fleet`, in all the trainers."""
+        size = 0 if self._feed is None else len(self._feed.instances)
+        return size if fleet is None else sum(processes.meet("counting instances", size))
 
     def get_shuffle_data_size(self, fleet: Any = None) -> int:
         return self.get_memory_data_size(fleet)
@@ -294,8 +298,3 @@ class DatasetFactory:
         if datafeed_class not in named:
             raise FeedValueError(f"there is no dataset {datafeed_class!r}, only {list(named)}")
         return named[datafeed_class]()
-
-
-def _require_one_process(fleet: Any, action: str) -> None:
-    if fleet is not None and fleet.worker_num() > 1:
-        raise UnsupportedError(f"{action} across {fleet.worker_num()} processes is not supported")

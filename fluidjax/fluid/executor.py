@@ -9,6 +9,7 @@ from fluidjax import ir
 from fluidjax.fluid.framework import Operator, Program, default_main_program
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.trainer import FetchHandler, run_from_dataset
+from fluidjax.parallel.executor import across_processes
 from fluidjax.runtime import executor
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
@@ -54,6 +55,9 @@ class Executor(executor.Executor):
                 self, feed, fetch_list, scope, return_numpy, return_merged
             )
             return fetched
+        if parallel := across_processes(program, self._device):
+            parallel.options = self._options
+            return parallel.run(feed, fetch_list, scope, return_numpy)
         if isinstance(feed, list | tuple) and len(feed) == 1:  # A loader's step, for one place.
             (feed,) = feed
         if use_prune and fetch_list:

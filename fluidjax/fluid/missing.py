@@ -23,7 +23,7 @@ _ADVICE = {
         TreeConv BCELoss L1Loss MSELoss NLLLoss VarBase ComplexVariable
     """,
     PARAMETER_SERVER: """
-        DistributeTranspiler DistributeTranspilerConfig transpiler parameter_server communicator
+        transpiler parameter_server communicator
         distribute_lookup_table sparse_embedding HashName RoundRobin DistMultiTrainer
     """,
     "custom C++ ops cannot be loaded. Write the op in JAX, and register it with @fluidjax.op": """
@@ -39,7 +39,7 @@ _ADVICE = {
         conll05 movielens mq2007 sentiment voc2012 wmt14 wmt16
     """,
     "it belongs to Paddle 2, and the API here is that of Fluid 1.8, under paddle.fluid. Models "
-    "that Paddle 2 saved run with paddle.inference or fluidjax.load": "static jit vision hapi Model",
+    "that Paddle 2 saved run with paddle.inference or fluidjax.load": "static jit vision hapi",
 }
 _BY_NAME = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 _PADDLE_2_PACKAGES = {

@@ -3,12 +3,22 @@
 import os
 from collections.abc import Iterable
 
-from fluidjax.runtime.places import CPUPlace, CUDAPlace, gpus
+from fluidjax.parallel import processes
+from fluidjax.parallel.devices import cpu_devices, cpu_num, request_cpu_devices
+from fluidjax.runtime.places import CPUPlace, CUDAPlace, before_start, gpus
+
+# Scripts make an executor long before they say that they want several places or trainers.
+before_start += [request_cpu_devices, processes.job]
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
-    """`device_count` places; by default as many as the variable `CPU_NUM` says, or one."""
-    count = int(os.environ.get("CPU_NUM", 1)) if device_count is None else device_count
+    """`device_count` places; by default as many as the variable `CPU_NUM` says, or one.
+
+    Each is a virtual device, and JAX can only make those before it is first used.
+    """
+    count = cpu_num() if device_count is None else device_count
+    if count > 1:
+        cpu_devices(count)
     return [CPUPlace()] * count
 
 

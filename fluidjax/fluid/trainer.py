@@ -11,6 +11,8 @@ import numpy as np
 from fluidjax.fluid.data_feeder import FeedValueError
 from fluidjax.fluid.dataset import DatasetBase
 from fluidjax.fluid.framework import default_main_program
+from fluidjax.parallel import processes
+from fluidjax.parallel.executor import across_processes
 from fluidjax.runtime.executor import Executor, fetch_names
 from fluidjax.runtime.scope import Scope, global_scope
 from fluidjax.runtime.tensor import LoDTensor
@@ -54,7 +56,11 @@ def run_from_dataset(
     if not isinstance(dataset, DatasetBase):
         raise FeedValueError(f"expected a dataset from DatasetFactory, not {dataset!r}")
     program, scope = program or default_main_program(), scope or global_scope()
-    program = getattr(program, "_program", program)
+    compiled, program = program, getattr(program, "_program", program)
+    # As in Fluid, the places of a compiled program go unused, unless there are other trainers.
+    parallel = getattr(compiled, "_parallel", None) or across_processes(program, self._device)
+    with_others = parallel is not None and parallel.spans_processes
+    to_run = compiled if with_others else program
     printed = fetch_names(fetch_list)
     labels = printed if fetch_info is None else fetch_info
     if len(labels) != len(printed) or (printed and print_period < 1):
@@ -83,7 +89,7 @@ def run_from_dataset(
         for steps, batch in enumerate(batches, 1):
             before = time.monotonic()
             feed = {name: value for name, value in batch.items() if name in variables}
-            results = self.run(program, feed, fetched, scope=scope, return_numpy=False)
+            results = self.run(to_run, feed, fetched, scope=scope, return_numpy=False)
             running += time.monotonic() - before
             if printed and steps % print_period == 0:
                 for label, name in zip(labels, printed, strict=True):
@@ -93,6 +99,9 @@ def run_from_dataset(
                     {label: np.array(value_of(n)) for label, n in handled.items()}
                 )
                 last_handled = before
+    if parallel and with_others:
+        parallel.scope = scope
+        processes.meet("the end of a pass")
     if debug:
         total = time.monotonic() - started
         print(

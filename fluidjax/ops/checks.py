@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from fluidjax.errors import OpError
 from fluidjax.values.arrays import is_traced, namespace
@@ -31,6 +31,7 @@ class Collector:
         self.where: object = outer.where if outer else ""
         self.status: Status | None = None
         self._guarded: dict[int, Array] = {}
+        self._shared: Status | None = None
 
     def add(self, status: Status) -> None:
         earlier = self.status
@@ -80,6 +81,15 @@ def report(status: Status | None) -> None:
     collector = _collector.get()
     if collector is not None and status is not None:
         collector.add(status)
+
+
+def share(axis_name: str, counts: Any = True) -> None:
+    """Give every device the first failure so far, among the devices whose checks count."""
+    collector = _collector.get()
+    if collector is not None and collector.status is not collector._shared:
+        statuses = lax.all_gather(jnp.where(counts, collector.result(), 0), axis_name)  # type: ignore[no-untyped-call]
+        collector.status = collector._shared = statuses[jnp.argmax(statuses[:, 0] != 0)]
+        collector._guarded.clear()
 
 
 def blame(where: object) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +10,15 @@ import jax
 from fluidjax.errors import FluidError
 
 CUDA_ON_CPU = "FLUIDJAX_CUDA_ON_CPU"
+
+# Called before the first device is looked up, since JAX can be configured only until then.
+before_start: list[Callable[[], object]] = []
+
+
+def local_devices(platform: str | None = None) -> list[Any]:
+    while before_start:
+        before_start.pop(0)()
+    return list(jax.local_devices(backend=platform))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +29,7 @@ class CPUPlace:
 
     @property
     def device(self) -> Any:
-        return jax.local_devices(backend="cpu")[self.index]
+        return local_devices("cpu")[self.index]
 
 
 class CUDAPinnedPlace(CPUPlace):
@@ -48,9 +58,14 @@ def _cuda_on_cpu() -> bool:
     return os.environ.get(CUDA_ON_CPU, "0") not in ("", "0")
 
 
+def cuda_place_count() -> int:
+    """How many GPUs a script should believe in: one, if the CPU stands in for them."""
+    return 1 if _cuda_on_cpu() else len(gpus())
+
+
 def gpus() -> list[Any]:
     try:
-        return list(jax.local_devices(backend="gpu"))
+        return local_devices("gpu")
     except RuntimeError:
         return []
 
@@ -58,7 +73,7 @@ def gpus() -> list[Any]:
 def device_of(where: Any) -> Any:
     """The device for a place, a JAX device, or a name such as "cpu" or "gpu:1"; None is JAX's own."""
     if where is None:
-        return jax.local_devices()[0]
+        return local_devices()[0]
     if isinstance(where, CPUPlace | CUDAPlace):
         return where.device
     if isinstance(where, jax.Device):
@@ -66,7 +81,7 @@ def device_of(where: Any) -> Any:
     platform, _, index = str(where).lower().partition(":")
     if platform not in ("cpu", "gpu", "cuda") or not (index or "0").isdigit():
         raise FluidError(f"{where!r} is not a device: use 'cpu', 'gpu' or 'gpu:N'")
-    devices = jax.local_devices(backend="cpu") if platform == "cpu" else gpus()
+    devices = local_devices("cpu") if platform == "cpu" else gpus()
     if int(index or 0) >= len(devices):
         hint = "" if devices else " Install fluidjax[cuda], or use 'cpu'."
         raise FluidError(

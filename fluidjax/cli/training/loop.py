@@ -90,8 +90,8 @@ class Trainer:
                     log.write(f"{to_json(record)}\n".encode())
                 report(record)
                 # A signal to one process of a job stops them all.
-                signals += map(signal.Signals, max(processes.gather(signals))[len(signals) :])
-                if signals:
+                if stopping := max(processes.gather(list(signals))):
+                    signals.append(signal.Signals(stopping[0]))
                     break
                 if self._is_due(schedule.checkpoint_every):
                     self._save()
@@ -126,7 +126,7 @@ class Trainer:
             "epoch": epoch + 1,
             "loss": loss,
             "metrics": dict(zip(self.metrics, metrics, strict=True)),
-            "instances": sum(processes.gather(size_of(next(iter(batch.values()), ())))),
+            "instances": sum(processes.gather(size_of(next(iter(batch.values()), ())) or 0)),
             "seconds": round(time.perf_counter() - started, 6),
         }
 

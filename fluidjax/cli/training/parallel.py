@@ -57,7 +57,9 @@ class InStep:
 
     def __init__(self, data: Data) -> None:
         self._data = data
-        settings, batches = zip(*processes.gather([data.settings, data.batches_per_epoch]), strict=True)
+        settings, batches = zip(
+            *processes.gather([data.settings, data.batches_per_epoch]), strict=True
+        )
         self.batches_per_epoch: int | None = None if None in batches else max(batches)
         self.settings: dict[str, Any] = {
             "number_of_processes": len(settings),
@@ -130,7 +132,9 @@ class ParallelStepper(Stepper):
             if batch:
                 feed = self._convert(batch)
                 fetched = self._parallel.run(feed, self._fetches, self._scope, return_merged=False)
-                means = np.transpose([[np.mean(x, dtype=float) for x in xs] for xs in fetched]).tolist()
+                means = np.transpose(
+                    [[np.mean(x, dtype=float) for x in xs] for xs in fetched]
+                ).tolist()
             everyone = processes.meet("the end of a step", means)
         finally:
             self._show_variables()

@@ -56,7 +56,7 @@ def test_the_real_paddle_is_not_replaced(monkeypatch):
         ("paddle.fluid.dygraph.guard()", AttributeError, "only static graphs.*Executor"),
         ("from paddle.fluid.dygraph.nn import Linear", ImportError, "only static graphs"),
         ("from paddle.fluid import dygraph", ImportError, "only static graphs"),
-        ("paddle.fluid.DistributeTranspiler()", AttributeError, "no parameter server"),
+        ("paddle.fluid.DistributeTranspiler()", fluidjax.FluidError, "no parameter server"),
         ("import paddle.nn.functional", ImportError, "Paddle 2.*paddle.inference"),
         ("paddle.dataset.wmt16", AttributeError, "Write a reader"),
         ("paddle.fluid.layers.conv2D", AttributeError, "Did you mean conv2d"),

@@ -1,0 +1,1 @@
+"""What tells a process its place in the job."""

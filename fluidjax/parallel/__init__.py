@@ -1,0 +1,1 @@
+"""Data parallelism: one program on several devices, and in several processes."""

@@ -1,0 +1,236 @@
+"""From a program's graph to the graph that every device runs, with collectives in it."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeAlias
+
+from fluidjax.errors import FluidError, UnsupportedError
+from fluidjax.formats.atomic import atomic_file
+from fluidjax.ir import Graph, OpNode, Program, VarNode
+from fluidjax.ir.graphviz import to_graphviz
+from fluidjax.ir.passes.gradients import forward_type
+from fluidjax.ir.passes.prune import fetch_node
+from fluidjax.ir.program import GRAD
+from fluidjax.ir.recipes import BACKWARD, LOSS
+from fluidjax.ops.registry import definitions
+from fluidjax.parallel.replicas import AXIS
+from fluidjax.parallel.sharding import shard_optimizers
+from fluidjax.parallel.strategy import BuildStrategy
+
+# Two more feeds: whether this device has a share of the batch, and how many devices do.
+ACTIVE, NUM_ACTIVE = "@ACTIVE", "@NUM_ACTIVE"
+# The graph attribute that gives the length of each variable that is held in shards.
+SHARDED = "sharded"
+OPTIMIZE = 2  # a value of `op_role`
+
+Builder: TypeAlias = Callable[[Graph], Graph]
+
+_Scale = BuildStrategy.GradientScaleStrategy
+
+
+def create_builder(
+    places: Collection[object],
+    loss_name: str | None,
+    parameter_names: Collection[str],
+    strategy: BuildStrategy,
+) -> Builder:
+    """The multi-device builder, in a printer if the strategy has a path, and in a checker.
+
+    Args:
+        places: Those of this process.
+        loss_name: None for a program that does not train, or that has its own collectives.
+    """
+    if strategy.async_mode or strategy.is_distribution:
+        raise UnsupportedError(
+            "async_mode and is_distribution need a parameter server; leave them off, and use "
+            "data-parallel collective training instead"
+        )
+    builder: Builder = MultiDeviceBuilder(len(places), loss_name, parameter_names, strategy)
+    if strategy.debug_graphviz_path:
+        builder = Printer(builder, str(strategy.debug_graphviz_path), len(places))
+    return Checker(builder)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checker:
+    """Rejects a graph in which some op could never run."""
+
+    builder: Builder
+
+    def __call__(self, graph: Graph) -> Graph:
+        graph = self.builder(graph)
+        graph.check()
+        return graph
+
+
+@dataclasses.dataclass(frozen=True)
+class Printer:
+    """Draws the graph before and after."""
+
+    builder: Builder
+    prefix: str
+    num_places: int
+
+    def __call__(self, graph: Graph) -> Graph:
+        self._write("_original_graph", to_graphviz(graph))
+        graph = self.builder(graph)
+        sharded = graph.get(SHARDED)
+
+        def label(node: VarNode) -> str:
+            where = "sharded over" if node.name in sharded else "on each of"
+            return f"{node.name}\n{where} {self.num_places} places\nversion {node.version}"
+
+        self._write("_multi_devices_graph", to_graphviz(graph, label))
+        return graph
+
+    def _write(self, suffix: str, text: str) -> None:
+        with atomic_file(self.prefix + suffix) as file:
+            file.write(text.encode())
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiDeviceBuilder:
+    """Rewrites a graph, in place, before its gradient ops are linked."""
+
+    num_places: int
+    loss_name: str | None
+    parameter_names: Collection[str]
+    strategy: BuildStrategy
+
+    def __call__(self, graph: Graph) -> Graph:
+        for name in (ACTIVE, NUM_ACTIVE):
+            graph.initial[name] = graph.latest[name] = VarNode(name)
+        if self.strategy.sync_batch_norm:
+            for op in graph.walk():
+                if op.type in ("batch_norm", "batch_norm_grad"):
+                    op.type = f"sync_{op.type}"
+        sharded: dict[str, int] = {}
+        if self.loss_name is not None:
+            fetch_node(graph, self.loss_name)
+            self._scale_loss_gradient(graph)
+            self._sum_gradients(graph)
+            if self.strategy.reduce_strategy == BuildStrategy.ReduceStrategy.Reduce:
+                sharded = shard_optimizers(graph, self.num_places)
+        graph.set(SHARDED, sharded)
+        for op in graph.walk():
+            if is_collective(op.type, op.attrs):
+                op.attrs["axis_name"] = AXIS
+        _protect_idle_devices(graph)
+        return graph
+
+    def _scale_loss_gradient(self, graph: Graph) -> None:
+        scale = self.strategy.gradient_scale_strategy
+        for op in [op for op in graph.ops if op.attrs.get("op_role") == BACKWARD | LOSS]:
+            (seed,) = op.writes()
+            if scale == _Scale.Customized:
+                graph.ops.remove(op)
+                seed.producer, graph.initial[seed.name] = None, seed
+            elif scale == _Scale.CoeffNumDevice:
+                scaled, after = _next_version(seed), graph.ops.index(op) + 1
+                _redirect(graph, graph.ops[after:], {seed: scaled})
+                inputs = {"X": [seed], "Count": [graph.initial[NUM_ACTIVE]]}
+                graph.ops.insert(after, OpNode("divide_by_devices", inputs, {"Out": [scaled]}))  # type: ignore[arg-type]
+
+    def _sum_gradients(self, graph: Graph) -> None:
+        """Sum each gradient before anything reads it: at once or, to fuse, as late as can be."""
+        sums = {node: _next_version(node) for node in gradients_in(graph, self.parameter_names)}
+        _redirect(graph, graph.ops, sums)
+        ops: list[OpNode] = []
+        pending: dict[VarNode, VarNode] = {}
+
+        def flush() -> None:
+            if pending:
+                inputs = {"X": list(pending.values()), "Active": [graph.initial[ACTIVE]]}
+                ops.append(OpNode("sum_gradients", inputs, {"Out": list(pending)}))  # type: ignore[arg-type]
+                pending.clear()
+
+        for op in graph.ops:
+            if any(node in pending for node in op.reads()):
+                flush()
+            ops.append(op)
+            for node in filter(sums.__contains__, op.writes()):
+                pending[sums[node]] = node
+                if self.strategy.fuse_all_reduce_ops is False:
+                    flush()
+        flush()
+        graph.ops = ops
+
+
+def is_collective(type: str, attrs: Mapping[str, object]) -> bool:
+    """Whether an op of this type, or its gradient, talks to other devices."""
+    definition = definitions().get(type) or definitions().get(forward_type(type) or "")
+    frozen = attrs.get("use_global_stats") or (
+        attrs.get("is_test") and not attrs.get("trainable_statistics")
+    )
+    if definition is None or (definition.type == "sync_batch_norm" and frozen):
+        return False
+    return "axis_name" in definition.attributes
+
+
+def has_collectives(program: Program) -> bool:
+    """Whether a program was transpiled to exchange values by itself."""
+    ops = (op for block in program.blocks for op in block.ops if "batch_norm" not in op.type)
+    return any(is_collective(op.type, {}) for op in ops)
+
+
+def parameters_of(program: Program) -> list[str]:
+    """The variables that a program trains. One read from a file does not mark them otherwise."""
+    variables = program.global_block().vars
+    return [name for name, v in variables.items() if v.persistable and name + GRAD in variables]
+
+
+def gradients_in(graph: Graph, parameter_names: Collection[str]) -> list[VarNode]:
+    """The parameters' gradients, as the backward pass leaves them for clipping and the rest."""
+    marked: list[tuple[str, VarNode]] = []
+    last: dict[str, VarNode] = {}
+    for op in graph.ops:
+        if op.attrs.get("op_role", 0) & (BACKWARD | OPTIMIZE) == BACKWARD:
+            written = {node.name: node for node in op.writes()}
+            names = op.attrs.get("op_role_var") or ()
+            pairs = zip(names[::2], names[1::2], strict=False)
+            marked += [(owner, written[name]) for owner, name in pairs if name in written]
+            last |= written
+    unmarked = set(parameter_names) - {owner for owner, _ in marked}
+    found = [last[name + GRAD] for name in sorted(unmarked) if name + GRAD in last]
+    return list(dict.fromkeys([*(node for _, node in marked), *found]))
+
+
+def check_loss(program: Program, loss_name: str | None) -> None:
+    """Refuse an unknown loss, or none for a program whose copies would then drift apart."""
+    graph = Graph(program.global_block())
+    if loss_name is not None:
+        try:
+            fetch_node(graph, loss_name)
+        except FluidError as error:
+            raise FluidError(f"the loss is unknown: {error}") from None
+    elif any(op.inputs.get("Param") and op.inputs.get("Grad") for op in graph.walk()):
+        if not has_collectives(program):
+            raise FluidError("the program trains, so data parallelism needs its loss_name")
+
+
+def _protect_idle_devices(graph: Graph) -> None:
+    """Guard each variable that a device updates from its own share alone."""
+    from_batch = {node for node in graph.initial.values() if not node.persistable}
+    from_others: set[VarNode] = set()
+    for op in graph.ops:
+        if not from_batch.isdisjoint(op.reads()):
+            from_batch.update(op.writes())
+        if "axis_name" in op.attrs or not from_others.isdisjoint(op.reads()):
+            from_others.update(op.writes())
+    for name, old in graph.initial.items():
+        new = graph.latest[name]
+        if old.persistable and new in from_batch and new not in from_others:
+            graph.latest[name] = _next_version(new)
+            inputs = {"X": [new], "Old": [old], "Active": [graph.initial[ACTIVE]]}
+            graph.ops.append(OpNode("unless_idle", inputs, {"Out": [graph.latest[name]]}))  # type: ignore[arg-type]
+
+
+def _next_version(node: VarNode) -> VarNode:
+    return VarNode(node.name, node.version + 1, node.variable)
+
+
+def _redirect(graph: Graph, ops: Collection[OpNode], new: Mapping[VarNode, VarNode]) -> None:
+    """Have `ops`, and fetches, read new values in place of old ones."""
+    for op in ops:
+        op.inputs = {s: [n and new.get(n, n) for n in nodes] for s, nodes in op.inputs.items()}
+    graph.latest = {name: new.get(node, node) for name, node in graph.latest.items()}

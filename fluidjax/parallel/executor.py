@@ -1,0 +1,200 @@
+"""DataParallel: runs one program on several devices, and in step with the other processes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from fluidjax.bridge.computation import Computation
+from fluidjax.errors import FeedError, FluidError
+from fluidjax.ir import Program
+from fluidjax.ops.collectives import broadcast
+from fluidjax.parallel import processes, shares
+from fluidjax.parallel.builder import check_loss, create_builder, has_collectives, parameters_of
+from fluidjax.parallel.reading import Reading
+from fluidjax.parallel.replicas import AXIS, Replicas, Spread
+from fluidjax.parallel.runner import ParallelRunner, fill_places, lower
+from fluidjax.parallel.shares import Dealer, Share
+from fluidjax.parallel.strategy import BuildStrategy
+from fluidjax.runtime.cache import Cache
+from fluidjax.runtime.executor import fetch_names
+from fluidjax.runtime.options import Options
+from fluidjax.runtime.scope import Scope, global_scope
+from fluidjax.runtime.tensor import to_user
+
+_RUNNERS_KEPT = 16
+
+
+class DataParallel:
+    """Runs a program on a scope, each device taking a share of the batch.
+
+    In a job of several processes, a program that trains or has collectives runs in all of them.
+    They must make their `DataParallel`s in one order.
+
+    Args:
+        devices: Returns this process's devices, when they are first needed.
+        loss_name: None for a program that does not train, or that has its own collectives.
+
+    Attributes:
+        scope: The scope of the last run. A process with no batch left helps the others in it.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        devices: Callable[[], tuple[Any, ...]],
+        loss_name: str | None = None,
+        strategy: BuildStrategy | None = None,
+    ) -> None:
+        self.program, self.loss_name = program, loss_name
+        self.strategy, self.options = strategy or BuildStrategy(), Options.resolve()
+        self.scope: Scope | None = None
+        self._find_devices = devices
+        self._lowered: Cache[tuple[Computation, Dealer]] = Cache(_RUNNERS_KEPT)
+        self._runners: Cache[ParallelRunner] = Cache(_RUNNERS_KEPT)
+        self._reading: Cache[Reading | None] = Cache(1)
+        self._checked = False
+        self._agreed_on_state = loss_name is None
+        self._step = None
+        if (loss_name is not None or has_collectives(program)) and processes.job().size > 1:
+            self._step = processes.register_step(self._help)
+
+    @functools.cached_property
+    def devices(self) -> tuple[Any, ...]:
+        return self._find_devices()
+
+    @property
+    def spans_processes(self) -> bool:
+        return self._step is not None
+
+    def check(self) -> None:
+        """Raise if the loss or the number of trainers is wrong."""
+        if self._checked:
+            return
+        if self.loss_name is not None or len(self.devices) * processes.job().size > 1:
+            check_loss(self.program, self.loss_name)
+        if self.strategy.num_trainers not in (1, processes.job().size):
+            raise FluidError(
+                f"num_trainers is {self.strategy.num_trainers}, but the job has "
+                f"{processes.job().size} process(es). Start it with `fluidjax launch`, or set "
+                "PADDLE_TRAINER_ID and PADDLE_TRAINER_ENDPOINTS."
+            )
+        self._checked = True
+
+    def run(
+        self,
+        feed: Any = None,
+        fetch_list: Any = None,
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        return_merged: bool = True,
+    ) -> list[Any]:
+        """Take one step. `feed` is a mapping, which is split, or a list with one for each device."""
+        self.check()
+        self.scope = scope = scope or global_scope()
+        fetches = list(fetch_names(fetch_list) or self.program.fetch_names)
+        feed, feeds = shares.checked_feed(feed)
+        if reading := self._reading.get(self.program.revision, self._make_reading):
+            given = self._lower([*feeds, *reading.names], fetches)[1]
+            feed = reading.next_feeds(scope, given.only(feeds).deal(feed, len(self.devices)))
+            feeds = list(feed[0])
+        mine = self._lower(feeds, fetches)[1].deal(feed, len(self.devices))
+        if self._step is None:
+            computation = self._lower(feeds, fetches)[0]
+            runner = self._runner(computation, Replicas(self.devices, self.devices))
+            filled = fill_places(computation, mine, mine[0], len(self.devices), len(mine))
+            results = runner.run(filled, scope)
+        else:
+            content = {"feeds": feeds, "fetches": fetches, "shares": len(mine)}
+            fetched = self._run_with_others(processes.announce(self._step, content), mine, scope)
+            results = [fetched[name] for name in fetches]
+        merged = []
+        for name, values in zip(fetches, results, strict=True):
+            values = [to_user(value, return_numpy) for value in values[: len(mine)]]
+            merged.append(shares.merge(name, values) if return_merged else values)
+        return merged
+
+    def _lower(self, feeds: Sequence[str], fetches: Sequence[str]) -> tuple[Computation, Dealer]:
+        def make() -> tuple[Computation, Dealer]:
+            parameters = parameters_of(self.program)
+            builder = create_builder(self.devices, self.loss_name, parameters, self.strategy)
+            return lower(self.program, builder, feeds, fetches)
+
+        version = self.program.revision, self.program.random_seed
+        return self._lowered.get((version, tuple(feeds), tuple(fetches)), make)
+
+    def _make_reading(self) -> Reading | None:
+        return Reading.of(self.program, self.devices[0], self.options)
+
+    def _runner(self, computation: Computation, replicas: Replicas) -> ParallelRunner:
+        return self._runners.get(
+            computation, lambda: ParallelRunner(computation, replicas, self.options)
+        )
+
+    def _help(self, notes: Sequence[processes.Note]) -> None:
+        self._run_with_others(notes, [], self.scope or global_scope())
+
+    @functools.cached_property
+    def _replicas_of_job(self) -> Replicas:
+        known = {device.id: device for device in jax.devices(self.devices[0].platform)}
+        ids = processes.gather([device.id for device in self.devices])
+        if len(set(map(len, ids))) > 1:
+            raise FluidError(f"the trainers need one number of places, not {list(map(len, ids))}")
+        return Replicas(self.devices, tuple(known[id] for theirs in ids for id in theirs))
+
+    def _run_with_others(
+        self, notes: Sequence[processes.Note], mine: Sequence[Share], scope: Scope
+    ) -> dict[str, list[Any]]:
+        """All processes compile the same step, so it computes what any of them fetches."""
+        busy = {i: note.content for i, note in enumerate(notes) if note.reason == self._step}
+        if len({frozenset(content["feeds"]) for content in busy.values()}) > 1:
+            raise FeedError(f"the trainers feed {[content['feeds'] for content in busy.values()]}")
+        lender = min(busy)
+        fetches = list(dict.fromkeys(n for content in busy.values() for n in content["fetches"]))
+        computation = self._lower(busy[lender]["feeds"], fetches)[0]
+        replicas, stand_in = self._replicas_of_job, mine[0] if mine else {}
+        if len(busy) < len(notes):
+            lent = shares.to_bytes(stand_in) if processes.job().index == lender else b""
+            stand_in = shares.from_bytes(processes.gather_bytes(lent)[lender])
+        if not self._agreed_on_state:
+            self._take_first_trainers_state(replicas, scope)
+            self._agreed_on_state = True
+        total = sum(content["shares"] for content in busy.values())
+        filled = fill_places(computation, mine, stand_in, len(self.devices), total)
+        results = self._runner(computation, replicas).run(filled, scope)
+        return dict(zip(fetches, results, strict=True))
+
+    def _take_first_trainers_state(self, replicas: Replicas, scope: Scope) -> None:
+        values = {v.name: scope.read(v.name) for v in self.program.list_vars() if v.persistable}
+        arrays = {name: x for name, x in values.items() if hasattr(x, "__array__")}
+        forms = processes.gather({n: f"{x.dtype}{list(x.shape)}" for n, x in arrays.items()})
+        for index, theirs in enumerate(forms):
+            for name in sorted(theirs.keys() | forms[0].keys()):
+                if theirs.get(name) != forms[0].get(name):
+                    raise FluidError(
+                        f"{name!r} is {forms[0].get(name, 'missing')} in trainer 0 but "
+                        f"{theirs.get(name, 'missing')} in trainer {index}. Each must build the "
+                        "same program, and run its startup program."
+                    )
+        from_first = replicas.compile(lambda xs: [broadcast(x, axis_name=AXIS) for x in xs])
+        with jax.enable_x64(True):
+            stacked = [replicas.spread(arrays[name]).stacked for name in forms[0]]
+            agreed = from_first(stacked) if stacked else []
+        for name, value in zip(forms[0], agreed, strict=True):
+            scope.write(name, Spread(value, replicas.local))
+
+
+_transpiled: dict[Program, DataParallel] = {}
+_has_collectives: Cache[bool] = Cache(_RUNNERS_KEPT)
+
+
+def across_processes(program: Program, device: Any) -> DataParallel | None:
+    """What runs `program` on one device of each process, if its own collectives need that."""
+    if processes.job().size == 1:
+        return None
+    if not _has_collectives.get((program, program.revision), lambda: has_collectives(program)):
+        return None
+    if program not in _transpiled:
+        _transpiled[program] = DataParallel(program, lambda: (device,))
+    return _transpiled[program]

@@ -1,0 +1,124 @@
+"""The devices that run copies of one step, and values with a part on each of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from fluidjax.runtime.options import compiler_options
+from fluidjax.values.arrays import resize_rows
+
+AXIS = "replica"
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicas:
+    """
+    Attributes:
+        local: This process's devices. A stacked array has one entry for each, on its first axis.
+        everyone: The devices that collectives reach, process by process.
+    """
+
+    local: tuple[Any, ...]
+    everyone: tuple[Any, ...]
+
+    @property
+    def spans_processes(self) -> bool:
+        return len(self.everyone) > len(self.local)
+
+    @functools.cached_property
+    def ranks(self) -> list[int]:
+        return [self.everyone.index(device) for device in self.local]
+
+    @functools.cached_property
+    def sharding(self) -> NamedSharding:
+        return NamedSharding(Mesh(np.array(self.local), (AXIS,)), PartitionSpec(AXIS))
+
+    def pmap(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        return jax.pmap(function, AXIS, devices=self.everyone, **options)
+
+    def compile(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> Any:
+        """A function of one device's values, as a function of stacked ones."""
+        if self.spans_processes:
+            # Under jit, pmap would reach the local devices alone.
+            return self.pmap(function, donate_argnums=tuple(donate))
+        # pmap dispatches in Python and takes no compiler options; jit does better at both.
+        return jax.jit(
+            self.pmap(function),
+            donate_argnums=donate,
+            in_shardings=self.sharding,
+            out_shardings=self.sharding,
+            compiler_options=compiler_options(self.local[0].platform),
+        )
+
+    def stack(self, shares: Sequence[Any]) -> Any:
+        """One pytree from one for each device. NumPy arrays wait on the host for the call."""
+
+        def stack(*leaves: Any) -> Any:
+            on_host = not any(isinstance(leaf, jax.Array) for leaf in leaves)
+            return np.stack(leaves) if on_host else self._assemble(leaves)
+
+        return jax.tree.map(stack, *shares)
+
+    def _assemble(self, shares: Sequence[Any]) -> jax.Array:
+        parts = [jax.device_put(x[None], at) for x, at in zip(shares, self.local, strict=True)]
+        shape = (len(parts), *shares[0].shape)
+        return jax.make_array_from_single_device_arrays(shape, self.sharding, parts)
+
+    def spread(self, value: Any, rows: int | None = None) -> Spread:
+        """Copy an array to every device or, given its `rows`, a shard of it to each."""
+        # A copy for each: the CPU's devices would otherwise share memory, and could not donate it.
+        array, count = np.asarray(value), len(self.local)
+        if rows is None:
+            shares: Any = [array] * count
+        else:
+            shares = np.split(resize_rows(array, -(-rows // count) * count), count)  # type: ignore[arg-type]
+        return Spread(self._assemble([np.array(share) for share in shares]), self.local, rows)
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Spread:
+    """A stacked value. In a scope it passes for the array that Fluid would show there.
+
+    Attributes:
+        rows: If the devices hold shards of one array, its length. If None, each has a version of
+            the whole, and the first device's is the one to show.
+    """
+
+    stacked: Any
+    devices: tuple[Any, ...]
+    rows: int | None = None
+
+    def _part(self, array: jax.Array, device: Any) -> jax.Array:
+        return next(shard.data for shard in array.addressable_shards if shard.device == device)
+
+    def on(self, device: Any) -> Any:
+        """One device's share, which stays there."""
+        return jax.tree.map(lambda array: self._part(array, device)[0], self.stacked)
+
+    def on_host(self) -> list[Any]:
+        """Every device's share."""
+        stacked = jax.tree.map(np.array, self.stacked)
+        return [jax.tree.map(lambda x, i=i: x[i, ...], stacked) for i in range(len(self.devices))]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape = self.stacked.shape
+        return tuple(shape[1:] if self.rows is None else (self.rows, *shape[2:]))
+
+    @property
+    def dtype(self) -> Any:
+        return self.stacked.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # Always a copy: a live view would stop the next step from updating the buffer in place.
+        if self.rows is None:
+            return np.array(self._part(self.stacked, self.devices[0]), dtype)[0, ...]
+        shards = [np.array(self._part(self.stacked, device), dtype)[0] for device in self.devices]
+        return np.concatenate(shards)[: self.rows]

@@ -1,0 +1,150 @@
+"""Dealing a batch out to devices as Fluid does, and putting their results together again."""
+
+import io
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fluidjax.errors import FeedError, FluidError
+from fluidjax.ir.program import GRAD
+from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.tensor import LoDTensor, SelectedRows
+from fluidjax.values import Ragged
+
+Share: TypeAlias = dict[str, Any]
+
+
+class Dealer:
+    """Turns what a user feeds into one share for each device that gets any."""
+
+    def __init__(self, expected: Sequence[Expected], persistable: Sequence[str]) -> None:
+        self._expected = expected
+        # A declared batch size is that of one share, so the whole is not held to it.
+        self._whole = [Expected(one.name, None, strict=one.strict) for one in expected]
+        for whole, one in zip(self._whole, expected, strict=True):
+            whole.dtype, whole.shape = one.dtype, one.shape
+        self._settings = {*persistable, *(one.name for one in expected if one.name.endswith(GRAD))}
+
+    def only(self, names: Sequence[str]) -> "Dealer":
+        return Dealer([one for one in self._expected if one.name in names], list(self._settings))
+
+    def deal(
+        self, feed: Mapping[str, Any] | Sequence[Mapping[str, Any]], count: int
+    ) -> list[Share]:
+        if not isinstance(feed, Mapping):
+            if len(feed) > count:
+                raise FeedError(f"{len(feed)} feeds were given for {count} place(s)")
+            return [{e.name: exact(e.convert(one[e.name])) for e in self._expected} for one in feed]
+        pieces = {
+            one.name: self._pieces(one, exact(one.convert(feed[one.name])), count)
+            for one in self._whole
+        }
+        batch = {name: len(p) for name, p in pieces.items() if name not in self._settings}
+        used = max(batch.values(), default=count)
+        if short := [name for name, p in pieces.items() if len(p) < used]:
+            raise FeedError(
+                f"{short[0]!r} has enough rows for {len(pieces[short[0]])} of the {used} places "
+                "that share this batch. To give each the same value, pass a list of feeds."
+            )
+        for one in self._expected:
+            if one.check_dims:
+                pieces[one.name] = list(map(one.convert, pieces[one.name]))
+        return [{name: p[index] for name, p in pieces.items()} for index in range(used)]
+
+    def _pieces(self, one: Expected, value: Any, count: int) -> list[Any]:
+        if not isinstance(value, Ragged) and not getattr(value, "ndim", 0):
+            return [value] * count
+        size = num_entries(value)
+        if one.name in self._settings and (size == 1 or getattr(value, "shape", ()) == one.shape):
+            return [value] * count
+        if not size:
+            raise FeedError(f"{one.name!r} is empty, so no place would have anything to do")
+        each = -(-size // count)
+        return [take(value, start, min(start + each, size)) for start in range(0, size, each)]
+
+
+def checked_feed(feed: Any) -> tuple[Any, list[str]]:
+    """The feed, and the names in it."""
+    if feed is None or isinstance(feed, Mapping):
+        return feed or {}, list(feed or ())
+    if not (isinstance(feed, list | tuple) and feed and all(isinstance(f, Mapping) for f in feed)):
+        raise FeedError(
+            "feed must map names to values, or be a list with one such mapping for each place"
+        )
+    for index, one in enumerate(feed):
+        if one.keys() != feed[0].keys():
+            raise FeedError(f"feed {index} has {list(one)}, but feed 0 has {list(feed[0])}")
+    return feed, list(feed[0])
+
+
+def num_entries(value: Any) -> int:
+    """The number of rows, or of outermost sequences."""
+    return len(value.offsets[0]) - 1 if isinstance(value, Ragged) else len(value)
+
+
+def exact(value: Any) -> Any:
+    """`value` without padding. Rows that have no LoD are a plain array."""
+    if not isinstance(value, Ragged):
+        return value
+    on_host = value.count is None and value.offsets and isinstance(value.offsets[-1], np.ndarray)
+    if not (on_host and len(value.offsets) == 1 and value.num_rows == value.capacity):
+        value = value.trimmed()
+    return value if value.offsets else value.values
+
+
+def take(value: Any, start: int, stop: int) -> Any:
+    """Some rows, or some outermost sequences with their LoD rebased."""
+    if not isinstance(value, Ragged):
+        return value[start:stop]
+    levels = []
+    for level in value.offsets:
+        window = level[start : stop + 1]
+        levels.append(window - window[0])
+        start, stop = int(window[0]), int(window[-1])
+    bounds = tuple(int((level[1:] - level[:-1]).max(initial=0)) for level in levels)
+    return Ragged(value.values[start:stop], tuple(levels), bounds)
+
+
+def to_bytes(share: Share) -> bytes:
+    """A share, to lend to a process that has none."""
+    arrays = {}
+    for index, value in enumerate(share.values()):
+        parts = (value.values, *value.offsets) if isinstance(value, Ragged) else (value,)
+        arrays |= {f"{index}.{level}": part for level, part in enumerate(parts)}
+    buffer = io.BytesIO()
+    np.savez(buffer, names=np.array(list(share), str), **arrays)
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes) -> Share:
+    share = {}
+    with np.load(io.BytesIO(data)) as saved:
+        for index, name in enumerate(saved["names"].tolist()):
+            values, *offsets = (saved[key] for key in saved.files if key.startswith(f"{index}."))
+            share[name] = Ragged.from_offsets(values, offsets) if offsets else values
+    return share
+
+
+def merge(name: str, fetched: Sequence[Any]) -> Any:
+    """What `to_user` made of each device's value, joined along the first axis."""
+    first = fetched[0]
+    if isinstance(first, list):
+        entries = itertools.zip_longest(*fetched)
+        return [merge(name, [x for x in entry if x is not None]) for entry in entries]
+    if isinstance(first, SelectedRows):
+        joined = SelectedRows([row for one in fetched for row in one.rows()], first.height())
+        joined.get_tensor().set(merge(name, [one.get_tensor().data for one in fetched]))
+        return joined
+    if isinstance(first, LoDTensor):
+        levels = zip(*(one.recursive_sequence_lengths() for one in fetched), strict=False)
+        tensor = LoDTensor([list(itertools.chain(*level)) for level in levels])
+        tensor.data = merge(name, [one.data for one in fetched])
+        return tensor
+    if len({array.shape[1:] for array in fetched}) > 1:
+        raise FluidError(
+            f"{name!r} has the shapes {[array.shape for array in fetched]} on the places, which "
+            "cannot be joined. Fetch it with return_merged=False."
+        )
+    return np.concatenate([np.atleast_1d(array) for array in fetched])

@@ -1,0 +1,128 @@
+"""A training program as a pure step over several devices."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+
+from fluidjax.bridge.computation import Computation
+from fluidjax.errors import FeedError, UnsupportedError
+from fluidjax.ir import Graph, OpNode, Program
+from fluidjax.parallel.builder import ACTIVE, check_loss, create_builder, parameters_of
+from fluidjax.parallel.devices import devices_of
+from fluidjax.parallel.padding import Padder, Unalike
+from fluidjax.parallel.replicas import AXIS, Replicas
+from fluidjax.parallel.runner import STREAM_SPACING, fill_places, lower
+from fluidjax.parallel.shares import Dealer, checked_feed
+from fluidjax.parallel.strategy import BuildStrategy
+from fluidjax.runtime.cache import Cache
+from fluidjax.runtime.executor import fetch_names
+from fluidjax.runtime.feeds import check_untruncated
+from fluidjax.runtime.state import TrainState
+from fluidjax.runtime.training import Source, TrainStep
+
+_FEED_SETS_KEPT = 8
+
+
+class DataParallelStep(TrainStep):
+    """A `TrainStep` in which each device takes a share of the batch, and gradients are averaged.
+
+    Call it as `state, fetches = step(state, step.shard(batch))`, under `jax.jit` or not. The state
+    is that of a `TrainStep`. Each fetch has a new first axis, with an entry for each device.
+
+    Args:
+        loss: The variable that the program minimises, or its name.
+        devices: How many of this process's devices to use, or which. By default all.
+        sync_batch_norm: Whether batch norm pools its statistics over the devices. If not, the
+            state keeps the running statistics of the first.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        loss: Any,
+        fetches: Any = None,
+        *,
+        devices: int | Sequence[Any] | None = None,
+        sync_batch_norm: bool = False,
+        precision: str | None = None,
+    ) -> None:
+        self.devices, (self._loss,) = devices_of(devices), fetch_names(loss)
+        self._strategy = BuildStrategy(sync_batch_norm=sync_batch_norm)
+        super().__init__(program, fetches, precision=precision)
+        self._replicas = Replicas(self.devices, self.devices)
+        self._dealers: Cache[tuple[Computation, Dealer, Padder]] = Cache(_FEED_SETS_KEPT)
+        self._mapped = self._replicas.pmap(self._on_device, in_axes=(None, 0), out_axes=(None, 0))
+
+    def _build(self, graph: Graph) -> Graph:
+        check_loss(self._program, self._loss)
+        if any(op.type == "print" for op in graph.walk()):
+            raise UnsupportedError("a data-parallel step cannot print; fetch the variable instead")
+        parameters = parameters_of(self._program)
+        graph = create_builder(self.devices, self._loss, parameters, self._strategy)(graph)
+        # There is one state for all, so it takes the first device's statistics.
+        for op in graph.ops:
+            if op.type == "unless_idle":
+                op.type, op.inputs, op.attrs = (
+                    "broadcast",
+                    {"X": op.inputs["X"]},
+                    {"axis_name": AXIS},
+                )
+        active = graph.initial[ACTIVE]
+        graph.ops.append(OpNode("share_checks", {"Active": [active]}, {}, {"axis_name": AXIS}))
+        return graph
+
+    def _lower(self, feeds: Sequence[str]) -> Computation:
+        return lower(self._program, self._build, feeds, self.fetch_names)[0]
+
+    def init(self, *sources: Source, seed: int | None = None) -> TrainState:
+        """As for a `TrainStep`, with a copy on each device."""
+        everywhere = NamedSharding(self._replicas.sharding.mesh, PartitionSpec())
+        state: TrainState = jax.device_put(super().init(*sources, seed=seed), everywhere)
+        return state
+
+    def shard(self, batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Split a batch as Fluid does, or take one for each device; then pad and stack the shares.
+
+        This runs on the host, outside `jax.jit`.
+        """
+        batch, names = checked_feed(batch)
+
+        def prepare() -> tuple[Computation, Dealer, Padder]:
+            lowered = lower(self._program, self._build, names, self.fetch_names)
+            return *lowered, Padder(lambda content: [content])
+
+        computation, dealer, padder = self._dealers.get(tuple(names), prepare)
+        shares = dealer.deal(batch, len(self.devices))
+        feeds = fill_places(computation, shares, shares[0], len(self.devices), len(shares))
+        names = list(feeds[0])
+        try:
+            padded = padder.pad([[feed[name] for feed in feeds] for name in names])
+        except Unalike as unalike:
+            name = names[unalike.position]
+            raise FeedError(f"the shares of {name!r} may differ only in their rows") from None
+        stacked = dict(zip(names, map(self._replicas.stack, padded), strict=True))
+        for name, value in stacked.items():
+            check_untruncated(name, value)
+        return stacked
+
+    def __call__(self, state: TrainState, batch: Mapping[str, Any]) -> tuple[TrainState, list[Any]]:
+        """The next state, and the fetches.
+
+        If an id or a label is out of range on any device, the step returns the state that it was
+        given, and NaN for each floating-point fetch.
+        """
+        if not isinstance(batch, Mapping) or ACTIVE not in batch:
+            raise FeedError("a data-parallel step takes what step.shard(batch) returns")
+        result: tuple[TrainState, list[Any]] = self._mapped(state, batch)
+        return result
+
+    def _on_device(self, state: TrainState, share: Mapping[str, Any]) -> Any:
+        offset = jax.lax.axis_index(AXIS).astype(jnp.uint32) * jnp.uint32(STREAM_SPACING)
+        state, fetches = super().__call__(state._replace(step=state.step + offset), share)
+        return state._replace(step=state.step - offset), fetches
+
+    def __repr__(self) -> str:
+        return f"DataParallelStep({self.feed_names} -> {self.fetch_names}, {len(self.devices)} devices)"
