@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import jax
@@ -17,7 +17,22 @@ from fluidjax.ops.creation import SHAPE_INPUTS, checked_shape, with_batch_of
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_traced
 from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of
+
+
+def _drawn(draw: Callable[[tuple[int]], Array], rng: Array, shape: Sequence[int]) -> Array:
+    """Draw a vector, which XLA compiles several times faster than an image, and reshape it."""
+    size = math.prod(checked_shape(shape))
+    if is_traced(rng):
+        return draw((size,)).reshape(shape)
+    # A startup program runs op by op, and few lengths mean few compilations. A longer draw
+    # begins with the same numbers.
+    length = max(1 << 18, 4 ** math.ceil(math.log(max(size, 1), 4)))
+    drawn = draw((length if length <= 1 << 22 else size,))
+    if is_traced(drawn):
+        return drawn[:size].reshape(shape)
+    return jax.device_put(np.asarray(drawn)[:size].reshape(shape).copy())  # type: ignore[no-any-return]
 
 
 @op("uniform_random", inputs="", overrides=SHAPE_INPUTS)
@@ -32,12 +47,13 @@ def uniform_random(
     diag_val: float = 1.0,
     dtype: int = FLOAT32,
 ) -> Array:
-    values = jax.random.uniform(rng, (math.prod(checked_shape(shape)),), dtype_of(dtype), min, max)
+    values = _drawn(lambda n: jax.random.uniform(rng, n, dtype_of(dtype), min, max), rng, shape)
     if diag_num > 0:
         if (diag_num - 1) * (diag_step + 1) >= values.size:
             raise ValueError(f"a diagonal of {diag_num} values does not fit into {list(shape)}")
-        values = values.at[np.arange(diag_num) * (diag_step + 1)].set(diag_val)
-    return values.reshape(shape)
+        diagonal = np.arange(diag_num) * (diag_step + 1)
+        return values.ravel().at[diagonal].set(diag_val).reshape(shape)
+    return values
 
 
 @op("uniform_random_batch_size_like", inputs="Input")
@@ -79,7 +95,7 @@ def gaussian_random(
     std: float = 1.0,
     dtype: int = FLOAT32,
 ) -> Array:
-    return mean + std * jax.random.normal(rng, checked_shape(shape), dtype_of(dtype))
+    return _drawn(lambda n: mean + std * jax.random.normal(rng, n, dtype_of(dtype)), rng, shape)
 
 
 @op("gaussian_random_batch_size_like", inputs="Input")
@@ -104,8 +120,10 @@ def gaussian_random_batch_size_like(
 def truncated_gaussian_random(
     *, rng: Array, shape: Sequence[int], mean: float = 0.0, std: float = 1.0, dtype: int = FLOAT32
 ) -> Array:
-    unit = jax.random.truncated_normal(rng, -2, 2, checked_shape(shape), dtype_of(dtype))
-    return mean + std * unit
+    def draw(length: tuple[int]) -> Array:
+        return mean + std * jax.random.truncated_normal(rng, -2, 2, length, dtype_of(dtype))
+
+    return _drawn(draw, rng, shape)
 
 
 @op("randint", inputs="", overrides=SHAPE_INPUTS)

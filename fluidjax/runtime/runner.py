@@ -42,7 +42,10 @@ class Runner:
         donated = {
             n: updates[name] for name, n in state.items() if name in updates and n not in fetched
         }
-        self._plan = Plan(ops, computation.targets, target, donated)
+        # XLA takes far longer over a startup program as a whole than over its few kinds of op.
+        initialises = updates and not any(any(op.reads()) for op in ops)
+        one_by_one = dict.fromkeys(ops if initialises else (), "it runs once")
+        self._plan = Plan(ops, computation.targets, target, donated, on_host=one_by_one)
         self.is_random = any(map(is_random, ops))
 
     @property

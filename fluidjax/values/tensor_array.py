@@ -19,6 +19,11 @@ class Irregular(Exception):
     """Values that should share one XLA buffer differ in shape or kind."""
 
 
+@dataclasses.dataclass(eq=False)
+class Accesses:
+    positions: list[Any] = dataclasses.field(default_factory=list)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class ListArray:
@@ -71,27 +76,41 @@ class ListArray:
 class StackedArray:
     """Like items along a leading axis of `capacity`, zero where nothing was written.
 
-    `stack` is None until the first write shows what an item is.
+    Attributes:
+        stack: The items. None until the first write shows what an item is.
+        origin: The position of the stack's first item, if it is a window on a longer array.
+        accesses: Where to note each position that is read or written, if anywhere.
     """
 
     stack: Any
     length: Any
     capacity: int = dataclasses.field(metadata={"static": True})
+    origin: Any = None
+    accesses: Accesses | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def holds(self, index: Any) -> Any:
+        """Whether the stack has a place for this position."""
+        slot = index if self.origin is None else index - self.origin
+        return (slot >= 0) & (slot < self.capacity)
+
+    def _slot(self, index: Any) -> Any:
+        if self.accesses is not None:
+            self.accesses.positions.append(index)
+        return index if self.origin is None else index - self.origin
 
     def read(self, index: Any) -> Any:
-        return jax.tree.map(
-            lambda x: lax.dynamic_index_in_dim(x, index, keepdims=False), self.stack
-        )
+        slot = self._slot(index)
+        return jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, slot, keepdims=False), self.stack)
 
     def write(self, index: Any, item: Any) -> StackedArray:
-        array = self.making_room_for(item)
+        array, slot = self.making_room_for(item), self._slot(index)
         stack = jax.tree.map(
-            lambda x, new: lax.dynamic_update_index_in_dim(x, new, index, 0),
+            lambda x, new: lax.dynamic_update_index_in_dim(x, new, slot, 0),
             array.stack,
-            _widened(item, array.read(0)),
+            _widened(item, jax.tree.map(lambda x: x[0], array.stack)),
         )
         length = namespace(index, self.length).maximum(self.length, index + 1)
-        return StackedArray(stack, length.astype(self.length.dtype), self.capacity)
+        return dataclasses.replace(self, stack=stack, length=length.astype(self.length.dtype))
 
     def making_room_for(self, item: Any) -> StackedArray:
         """The same array, with items that are padded enough to hold `item` as well."""
@@ -103,7 +122,7 @@ class StackedArray:
 
     def stacked(self, capacity: int) -> StackedArray:
         stack = jax.tree.map(lambda x: resize_rows(x, capacity), self.stack)
-        return StackedArray(stack, self.length, capacity)
+        return dataclasses.replace(self, stack=stack, capacity=capacity)
 
     def unstacked(self) -> list[Any]:
         return [jax.tree.map(lambda x, i=i: x[i], self.stack) for i in range(int(self.length))]

@@ -14,6 +14,8 @@ from fluidjax.values.arrays import is_inexact, is_traced, namespace
 from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import ListArray, StackedArray, TensorArray
 
+_UNFORESEEN = "item {} is not among those that the loop's counters lead to"
+
 
 def _position(index: Any) -> Any:
     position = untag(index).reshape(())
@@ -27,7 +29,7 @@ def write_to_array(x: Any, index: Any, array: Any = None) -> TensorArray:
     if isinstance(array, StackedArray):
         if not is_traced(position) and position >= array.capacity:
             array = array.stacked(int(position) + 1)
-        check(position < array.capacity, "a loop wrote item {}, past its number of turns", position)
+        check(array.holds(position), _UNFORESEEN, position)
     return array.write(position, untag(x))  # type: ignore[no-any-return]
 
 
@@ -38,6 +40,8 @@ def read_from_array(array: Any, index: Any, like: Any = None) -> Any:
     item, inside = array.read(position), position < array.length
     if like is None:
         check(inside, "cannot read item {} of a tensor array of {}", position, array.length)
+        if isinstance(array, StackedArray):
+            check(array.holds(position), _UNFORESEEN, position)
         if item is None:
             raise ValueError("the item was never written")
         return item

@@ -1,6 +1,7 @@
 """`while` and `recurrent` as XLA loops."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from jax import Array, lax
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
 from fluidjax.ops.control.trips import Trips, count_trips
+from fluidjax.ops.control.windows import Window, find_windows
 from fluidjax.ops.registry import op
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import form_of, is_traced
@@ -20,6 +22,8 @@ from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import Irregular, ListArray, StackedArray
 
 Named: TypeAlias = dict[str, Any]
+# The values that change, the status of the checks, and the turn.
+Carry: TypeAlias = tuple[Named, checks.Status, Array]
 
 # A loop whose values change shape is unrolled up to this many turns; a longer one goes to the host.
 _MOST_UNROLLED = 256
@@ -77,35 +81,62 @@ def _python_loop(name: str, values: Named, block: SubBlock) -> Named:
 
 def _xla_loop(name: str, values: Named, block: SubBlock, trips: Trips | None) -> Named:
     values, lengths = _prepare(values, block, trips)
-    written = {key: values[key] for key in (*block.writes, name)}
 
-    def body(carry: tuple[Named, checks.Status, Array]) -> tuple[Named, checks.Status, Array]:
+    def body(carry: Carry) -> Carry:
         state, status, turn = carry
         with checks.collect() as collector:
             checks.report(status)
             new = state | block.run(values | state, block.writes, turn)
-        return _like(new, state), collector.result(), turn + 1
+        return _like(new, state), collector.result(), turn
 
-    def running(carry: tuple[Named, checks.Status, Array]) -> Any:
+    def running(carry: Carry) -> Any:
         # After a failed check the values are garbage, and the loop might never end.
         return _holds(carry[0][name]) & (carry[1][0] == 0)
 
-    def step(carry: Any, _: None) -> tuple[Any, None]:
-        exact = trips is not None and trips.exact
-        return body(carry) if exact else lax.cond(running(carry), body, lambda c: c, carry), None
-
-    carry = jax.tree.map(jnp.asarray, written), checks.passed(), jnp.uint32(0)
+    state = {key: values[key] for key in (*block.writes, name)}
     if trips is None:
-        state, status, _ = lax.while_loop(running, body, carry)
-    else:
-        (state, status, _), _ = lax.scan(step, carry, length=trips.count)
-    checks.report(status)
-    if trips is not None and trips.exact:
-        state |= trips.final
-        state |= {key: dataclasses.replace(state[key], length=n) for key, n in lengths.items()}
-    elif trips is not None:
-        checks.check(~_holds(state[name]), "the loop outlasted the longest sequence")
+        start = jax.tree.map(jnp.asarray, state), checks.passed(), jnp.uint32(0)
+        state, status, _ = lax.while_loop(running, lambda c: (*body(c)[:2], c[2] + 1), start)
+        checks.report(status)
+        return state
+
+    windows = find_windows(values, block, trips)
+    state |= {key: values[key] for key in windows}
+    if trips.exact:
+        state = _scan(body, state, windows, trips.count) | trips.final
+        return state | {
+            key: dataclasses.replace(state[key], length=n) for key, n in lengths.items()
+        }
+
+    # Without the checkpoint, the branch's gradient would keep a copy of the weights for each turn.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def unless_done(carry: Carry) -> Carry:
+        return lax.cond(running(carry), body, lambda carry: carry, carry)  # type: ignore[no-any-return]
+
+    state = _scan(unless_done, state, windows, trips.count)
+    checks.check(~_holds(state[name]), "the loop outlasted the longest sequence")
     return state
+
+
+def _scan(
+    body: Callable[[Carry], Carry], state: Named, windows: dict[str, Window], turns: int
+) -> Named:
+    def step(carry: Any, xs: Any) -> tuple[Any, Named]:
+        (state, status), (turn, incoming), outgoing = carry, xs, {}
+        opened = {key: w.open(state[key], incoming[key], turn) for key, w in windows.items()}
+        state, status, _ = body((state | opened, status, turn))
+        for key, window in windows.items():
+            state[key], outgoing[key] = window.close(state[key])
+        return (state, status), outgoing
+
+    first, incoming = dict(state), {}
+    for key, window in windows.items():
+        first[key], incoming[key] = window.split(state[key], turns)
+    carry = jax.tree.map(jnp.asarray, first), checks.passed()
+    (last, status), outgoing = lax.scan(step, carry, (jnp.arange(turns, dtype=np.uint32), incoming))
+    checks.report(status)
+    joined = {key: w.join(state[key], outgoing[key], last[key]) for key, w in windows.items()}
+    return {**last, **joined}
 
 
 def _prepare(values: Named, block: SubBlock, trips: Trips | None) -> tuple[Named, Named]:

@@ -1,0 +1,87 @@
+"""Letting a `scan` slide a small window along each tensor array, instead of carrying all of it.
+
+A loop nearly always touches items at fixed distances from its turn. Differentiating a loop that
+carries whole arrays would cost their size at every turn, so quadratic time in all.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fluidjax.ops import checks
+from fluidjax.ops.blocks import SubBlock
+from fluidjax.ops.control.trips import Trips
+from fluidjax.values.arrays import is_traced, resize_rows
+from fluidjax.values.tensor_array import Accesses, StackedArray
+
+_WIDEST = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Window:
+    """At turn t, the loop touches only the `width` items from `start + t` on."""
+
+    start: int
+    width: int
+
+    def split(self, array: StackedArray, turns: int) -> tuple[StackedArray, Any]:
+        """What the loop carries at first, and the item that comes into view at each turn."""
+        edge = self.start + self.width - 1
+        stack = array.stacked(max(array.capacity, edge + turns)).stack
+        held = jax.tree.map(lambda x: x[self.start : edge], stack)
+        incoming = jax.tree.map(lambda x: x[edge : edge + turns], stack)
+        return StackedArray(held, array.length, self.width - 1), incoming
+
+    def open(self, held: StackedArray, incoming: Any, turn: Any) -> StackedArray:
+        stack = jax.tree.map(lambda x, new: jnp.concatenate([x, new[None]]), held.stack, incoming)
+        return StackedArray(stack, held.length, self.width, self.start + turn.astype(int))
+
+    def close(self, seen: StackedArray) -> tuple[StackedArray, Any]:
+        """What the loop carries on, and the item that goes out of view."""
+        held = jax.tree.map(lambda x: x[1:], seen.stack)
+        return StackedArray(held, seen.length, self.width - 1), jax.tree.map(
+            lambda x: x[0], seen.stack
+        )
+
+    def join(self, array: StackedArray, outgoing: Any, held: StackedArray) -> StackedArray:
+        def whole(old: Any, passed: Any, last: Any) -> Any:
+            rest = old[self.start + len(passed) + len(last) :]
+            return resize_rows(jnp.concatenate([old[: self.start], passed, last, rest]), len(old))
+
+        stack = jax.tree.map(whole, array.stack, outgoing, held.stack)
+        return StackedArray(stack, held.length, array.capacity)
+
+
+def find_windows(values: Mapping[str, Any], block: SubBlock, trips: Trips) -> dict[str, Window]:
+    """The window of each array that has one, from rehearsals of the first turn and the last."""
+
+    def is_whole(array: StackedArray) -> bool:
+        return array.stack is not None and array.origin is None and array.accesses is None
+
+    def touched(counters: Mapping[str, Any]) -> dict[str, Accesses]:
+        logs = {name: Accesses() for name in block.arrays if is_whole(values[name])}
+        watched = {name: dataclasses.replace(values[name], accesses=logs[name]) for name in logs}
+
+        def rehearse() -> None:
+            with checks.collect(rehearsal=True):
+                block.run({**values, **watched, **counters}, block.writes, 0)
+
+        if logs:
+            jax.eval_shape(rehearse)
+        return logs
+
+    first, last, windows = touched({}), touched(trips.last), {}
+    for name, log in first.items():
+        if log.positions and not is_traced([log.positions, last[name].positions]):
+            early, late = ([int(p) for p in each.positions] for each in (log, last[name]))
+            width = max(early) - min(early) + 1
+            if (
+                [p + trips.count - 1 for p in early] == late
+                and min(early) >= 0
+                and width <= _WIDEST
+            ):
+                windows[name] = Window(min(early), width)
+    return windows
