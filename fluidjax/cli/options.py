@@ -125,13 +125,18 @@ def _read_input(name: str | None, path: Path, feed_names: Sequence[str] | None) 
 
     if name is not None and not is_input(name):
         raise FeedError(f"there is no input {name!r}; the inputs are {list(feed_names or ())}")
-    held = _read_arrays(path)
+    held = _read_arrays(path, feed_names or () if name is None else [name])
     if name is None:
         inputs = {key: array for key, array in held.items() if key and is_input(key)}
         if inputs:
             return inputs
         if feed_names is None or len(feed_names) != 1:
             known = f" The inputs are {list(feed_names)}." if feed_names else ""
+            if len(held) > 1:
+                raise FeedError(
+                    f"{path} holds no input, only {listing(map(repr, held), 12)}.{known} "
+                    f"Choose each with --input NAME={path}:KEY"
+                )
             raise FeedError(f"say which input {path} is for, as in --input NAME={path}.{known}")
         name = feed_names[0]
     owners = list(dict.fromkeys(key if key == name else arrays.owner(key) for key in held))
@@ -142,12 +147,12 @@ def _read_input(name: str | None, path: Path, feed_names: Sequence[str] | None) 
     return {name + key.removeprefix(chosen): held[key] for key in parts}
 
 
-def _read_arrays(path: Path) -> dict[str, Any]:
-    """All that a file holds, or one value of it if the path ends in `:KEY`."""
+def _read_arrays(path: Path, wanted: Sequence[str]) -> dict[str, Any]:
+    """What a file holds, or one value of it if the path ends in `:KEY`."""
     file, marker, key = str(path).partition(".npz:")
     if not marker or os.path.exists(path):
-        return arrays.read_arrays(path)
-    held = arrays.read_arrays(f"{file}.npz")
+        return arrays.read_arrays(path, wanted)
+    held = arrays.read_arrays(f"{file}.npz", [key])
     if key not in held:
         raise FeedError(f"{file}.npz has no array {key!r}, only {listing(map(repr, held), 12)}")
     return {name: array for name, array in held.items() if key in (name, arrays.owner(name))}

@@ -47,9 +47,12 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
     if title:
         say(title, "bold")
-    # A pipe or a file has no width to keep to.
-    wide = Console(width=10_000) if not console.is_terminal else console
-    wide.print(table)
+    if console.is_terminal:
+        console.print(table)
+        return
+    unbounded = Console(width=100_000)  # a pipe or a file has no width to keep to
+    for line in unbounded.render_lines(table, pad=False):
+        print("".join(segment.text for segment in line).rstrip())
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -29,8 +29,11 @@ def owner(key: str) -> str:
     return _STRUCTURE.sub("", key)
 
 
-def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
-    """The arrays of a .npz by name, or that of a .npy under "". The content tells which it is."""
+def read_arrays(path: PathLike, wanted: Collection[str] = ()) -> dict[str, np.ndarray]:
+    """The arrays of a .npz by name, or that of a .npy under "". The content tells which it is.
+
+    If the file has any of the `wanted` values, the others are not read.
+    """
     with opened(Path(os.path.expanduser(path))) as file:
         head = file.read(HEAD_BYTES)
         file.seek(0)
@@ -38,7 +41,7 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
             if head.startswith(np.lib.format.MAGIC_PREFIX):
                 return {"": _read_array(file, str(path))}
             if (content := identify(head)) is Content.ZIP:
-                return _read_archive(file, path)
+                return _read_archive(file, path, wanted)
         except (*_DAMAGE, MemoryError) as error:
             raise FormatError(f"{path} is damaged or cut short: {error}") from None
     telling = content in (Content.EMPTY, Content.LFS_POINTER, Content.WEB_PAGE)
@@ -46,13 +49,16 @@ def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     raise FormatError(f"{path} {cause}")
 
 
-def _read_archive(file: IO[bytes], path: PathLike) -> dict[str, np.ndarray]:
+def _read_archive(
+    file: IO[bytes], path: PathLike, wanted: Collection[str]
+) -> dict[str, np.ndarray]:
     found = {}
     with zipfile.ZipFile(file) as archive:
-        for member in archive.namelist():
-            if member.endswith(".npy") and not member.startswith("__MACOSX/"):
-                with archive.open(member) as stream:
-                    found[member[:-4]] = _read_array(stream, f"{member[:-4]!r} in {path}")
+        members = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
+        keys = [name.removesuffix(".npy") for name in members if name.endswith(".npy")]
+        for key in [key for key in keys if key in wanted or owner(key) in wanted] or keys:
+            with archive.open(f"{key}.npy") as stream:
+                found[key] = _read_array(stream, f"{key!r} in {path}")
     return found
 
 

@@ -66,7 +66,7 @@ def test_the_ways_to_name_an_input(linear, spec):
     np.save("a=b.npy", X)
     np.save("odd.npy", np.asfortranarray(X, ">f8"))
     np.savez("lone.npz", X)
-    np.savez("two.npz", a=0 * X, b=X)
+    np.savez("two.npz", a=0 * X, b=X, notes={"pickled": "and never read"})
     read = options.read_inputs([spec], ["x"])
     assert list(read) == ["x"] and read["x"].dtype.isnative
     np.testing.assert_array_equal(read["x"], X)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fluidjax as library
+from fluidjax import fluid
 from fluidjax.cli import instances
 from fluidjax.cli.training.display import Display
 from fluidjax.formats.arrays import write_npz
@@ -71,6 +72,38 @@ def test_fine_tuning_takes_the_step_that_calculus_gives(fluidjax, loss, act, lab
     tuned = WEIGHT - 0.5 * (X.T @ gradient + 0.1 * WEIGHT)
     np.testing.assert_allclose(library.load("run/model").params["w"], tuned, atol=1e-6)
     assert Path("run/model/__model__").read_bytes() == Path("model/__model__").read_bytes()
+
+
+def test_a_program_with_a_reader_trains_from_what_fluid_save_left(fluidjax):
+    with networks.building() as (main, startup):
+        x, label = fluid.data("x", [None, 2]), fluid.data("label", [None, 3])
+        fluid.io.DataLoader.from_generator([x, label], capacity=1, iterable=False)
+        halved = fluid.ParamAttr("w", fluid.initializer.NumpyArrayInitializer(WEIGHT), 0.5)
+        y = fluid.layers.fc(x, 3, param_attr=halved, bias_attr=False)
+        fluid.optimizer.SGD(9.0).minimize(fluid.layers.mse_loss(y, label))
+    with fluid.scope_guard(fluid.Scope()):
+        fluid.Executor().run(startup)
+        fluid.save(main, "saved/net")
+    np.savez("data.npz", x=X, label=ONE_HOT)
+    options = "--learning-rate=0.2", "--metric", y.name, "--fetch", y.name
+    fluidjax("train", "saved/net", "data.npz", "-o", "run", *options)
+    assert logged("run", "metrics") == [{y.name: pytest.approx(Z.mean(), abs=1e-6)}]
+    tuned = WEIGHT - 0.1 * X.T @ (Z - ONE_HOT) / 6
+    np.testing.assert_allclose(library.load("run/model").run({"x": X})[0], X @ tuned, atol=1e-6)
+
+
+def test_fine_tuning_moves_statistics_and_leaves_what_is_frozen(fluidjax):
+    with networks.building() as (main, startup), fluid.scope_guard(fluid.Scope()):
+        normal = fluid.layers.batch_norm(fluid.data("x", [None, 2]), moving_mean_name="mean")
+        y = fluid.layers.fc(normal, 3)
+        fluid.Executor().run(startup)
+        fluid.io.save_inference_model("model", ["x"], [y], fluid.Executor(), main)
+    np.savez("data.npz", x=X, label=ONE_HOT)
+    fluidjax(*TUNE, "mse", "--freeze", "batch_norm*", "--freeze", "fc_0.b_0")
+    before, after = library.load("model").params, library.load("run/model").params
+    changed = {name for name in before if (before[name] != after[name]).any()}
+    assert changed == {"fc_0.w_0", "mean", "batch_norm_0.w_1"}
+    np.testing.assert_allclose(after["mean"], 0.1 * X.mean(0), rtol=1e-5)
 
 
 KILLED_IN_THE_THIRD_SAVE = """

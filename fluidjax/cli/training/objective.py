@@ -84,10 +84,7 @@ def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
 
 def _losses(output: fluid.Variable, recipe: Recipe, batch: Mapping[str, Any]) -> Any:
     if recipe.label not in batch:
-        raise FeedError(
-            f"the data has no {recipe.label!r}, only {listing(map(repr, batch), 12)}. "
-            "Name the labels with --label"
-        )
+        raise FeedError(f"the data has no {recipe.label!r}. Name the labels with --label")
     if output.block.has_var(recipe.label):
         raise FluidError(f"the model has a variable {recipe.label!r}. Give the labels another name")
     labels, layers = batch[recipe.label], fluid.layers

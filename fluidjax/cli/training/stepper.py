@@ -65,7 +65,7 @@ class Stepper:
     def _convert(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         if lacking := [one.name for one in self._expected if one.name not in batch]:
             raise FeedError(
-                f"the data lacks {listing(map(repr, lacking))}; it has {listing(map(repr, batch))}"
+                f"the data lacks {listing(map(repr, lacking))}, which the program needs"
             )
         feed = {}
         for one in self._expected:
