@@ -31,18 +31,22 @@ def tune_allocator() -> None:
 def configure_cache(*, enabled: bool) -> None:
     """Keep compiled programs between runs, in JAX's folder if one is set, or else in ours."""
     if not enabled:
-        jax.config.update("jax_enable_compilation_cache", False)
+        _configure("jax_enable_compilation_cache", False)
         return
     # A full disk or a damaged entry costs one compilation, which is no cause for alarm.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        _configure("jax_persistent_cache_min_compile_time_secs", 0)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError, RuntimeError):  # no home, or a read-only one
             folder = _user_cache() / "fluidjax" / "xla"
             folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds machine code
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+            _configure("jax_compilation_cache_dir", str(folder))
             trim(folder, _CACHE_BYTES)
+
+
+def _configure(name: str, value: object) -> None:
+    jax.config.update(name, value)  # type: ignore[no-untyped-call]
 
 
 def trim(folder: Path, limit: int) -> None:

@@ -142,7 +142,7 @@ class Trainer:
         # The loss of a step comes before its update, so a finite one proves nothing.
         if broken := [name for name in _not_finite(variables) if name not in self._never_finite]:
             raise DivergedError(f"{broken[0]!r} is not finite after step {step}")
-        numbers: Any = np.uint32([self.seed, step])
+        numbers: Any = np.array([self.seed, step], np.uint32)
         state = TrainState(variables, *numbers)
         self.checkpoint = self.folder.save(self.job.program, state, self.progress)
         self._saved_step, self._saved_at = step, time.monotonic()

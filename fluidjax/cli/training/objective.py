@@ -9,6 +9,8 @@ import numpy as np
 from fluidjax import fluid, ir
 from fluidjax.cli.training.recipe import Loss, Optimizer, Recipe
 from fluidjax.errors import FeedError, FluidError
+from fluidjax.fluid.data import data
+from fluidjax.fluid.framework import Program, Variable, program_guard
 from fluidjax.formats.files import listing
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.runtime.tuning import for_training, trainable_names
@@ -35,14 +37,14 @@ def for_fine_tuning(
     is_named = recipe.loss in list(Loss)
     output = _target(model, recipe) if is_named else str(recipe.loss)
     feeds = model.feed_names
-    main = fluid.Program(for_training(prune_program(model, feeds, [output])).to_proto())
-    block, startup = main.global_block(), fluid.Program()
+    main = Program(for_training(prune_program(model, feeds, [output])).to_proto())
+    block, startup = main.global_block(), Program()
     block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
     trained = _trained_names(main, recipe.freeze)
     for variable in block.vars.values():
         is_constant = variable.persistable and variable.name not in trained
         variable.stop_gradient = is_constant or variable.name in feeds
-    with fluid.program_guard(main, startup), fluid.unique_name.guard("train_"):
+    with program_guard(main, startup), fluid.unique_name.guard("train_"):
         losses = block.var(output)
         if losses.numpy_dtype is None or losses.numpy_dtype.kind in "biu":
             raise FluidError(
@@ -82,7 +84,7 @@ def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
     return names
 
 
-def _losses(output: fluid.Variable, recipe: Recipe, batch: Mapping[str, Any]) -> Any:
+def _losses(output: Variable, recipe: Recipe, batch: Mapping[str, Any]) -> Any:
     if recipe.label not in batch:
         raise FeedError(f"the data has no {recipe.label!r}. Name the labels with --label")
     if output.block.has_var(recipe.label):
@@ -91,7 +93,7 @@ def _losses(output: fluid.Variable, recipe: Recipe, batch: Mapping[str, Any]) ->
 
     def label(shape: Sequence[int], dtype: Any = output.numpy_dtype) -> Any:
         depth = len(getattr(labels, "offsets", ()))
-        return fluid.data(recipe.label, [-1, *shape[1:]], dtype, depth)
+        return data(recipe.label, [-1, *shape[1:]], dtype, depth)
 
     if recipe.loss == Loss.MSE:
         return layers.square_error_cost(output, label(output.shape))
@@ -121,7 +123,7 @@ def _losses(output: fluid.Variable, recipe: Recipe, batch: Mapping[str, Any]) ->
     return layers.softmax_with_cross_entropy(logits, target, soft_label=soft, axis=axis)
 
 
-def _activation(output: fluid.Variable) -> tuple[ir.OpNode, fluid.Variable | None]:
+def _activation(output: Variable) -> tuple[ir.OpNode, Variable | None]:
     """The op that gives `output` its values, and that op's input if it lines up with them."""
     graph = ir.Graph(output.block)
     node, lines_up = graph.latest[output.name], True
