@@ -1,6 +1,9 @@
+import importlib.metadata
 import os
 
-# Four virtual devices for the data-parallel tests. The suite's programs are tiny, so compiling
-# them is nearly all of its time, and LLVM's optimisations would only add to that.
-FLAGS = "--xla_force_host_platform_device_count=4 --xla_backend_optimization_level=0"
-os.environ.setdefault("XLA_FLAGS", FLAGS)
+# The suite's programs are tiny, so compiling them is nearly all of its time. Without LLVM's
+# optimisations, and with the older emitters where XLA still has them, that takes half as long.
+FLAGS = ["--xla_force_host_platform_device_count=4", "--xla_backend_optimization_level=0"]
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
