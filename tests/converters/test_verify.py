@@ -1,0 +1,51 @@
+"""The exchange with Paddle, against a stand-in that computes the model in NumPy."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from fluidjax import FluidError
+from fluidjax.cli import main
+from fluidjax_converters import convert
+from fluidjax_converters.verification import verify
+from tests.converters.helpers import model
+
+STAND_IN = """#!{python}
+import json, pathlib, sys
+import numpy as np
+folder = pathlib.Path(sys.argv[2])
+x = np.load(folder / "feed.npz")["arr_0"]
+values = {{"h@AFTER_0": np.tanh(x) + {fault}}}
+values["h"] = np.exp(values["h@AFTER_0"])
+values["y"] = np.sqrt(values["h"])
+names = json.loads((folder / "request.json").read_text())["fetches"]
+for index, name in enumerate(names):
+    np.save(folder / f"{{index}}.npy", values[name])
+(folder / "answer.json").write_text(json.dumps({{"version": "1.8.5", "lods": [[]] * len(names)}}))
+"""
+
+
+@pytest.fixture
+def saved(tmp_path):
+    ops = ("tanh", "X=x", "Out=h"), ("exp", "X=h", "Out=h"), ("sqrt", "X=h", "Out=y")
+    convert(model(*ops, x=np.ones((1, 2), "f"))[0], "fluid", tmp_path / "model", check=False)
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("fault", [0, 0.01])
+def test_names_the_first_op_even_if_its_result_is_overwritten(saved, tmp_path, capsys, fault):
+    python = tmp_path / "python"
+    python.write_text(STAND_IN.format(python=sys.executable, fault=fault))
+    python.chmod(0o700)
+    with pytest.raises(SystemExit) as exit:
+        main(["verify", str(saved), "--paddle-python", str(python), "--json"])
+    report = json.loads(capsys.readouterr().out)
+    assert (exit.value.code, report["passed"], report["compared"]) == (bool(fault), not fault, 3)
+    assert (report["divergence"] or {}).get("type") == ("tanh" if fault else None)
+
+
+def test_a_missing_interpreter_is_named(saved, tmp_path):
+    with pytest.raises(FluidError, match=r"cannot run .*nowhere"):
+        verify(saved, tmp_path / "nowhere")
