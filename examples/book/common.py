@@ -7,13 +7,13 @@ import paddle
 import paddle.fluid as fluid
 
 
-def set_weights(program, place):
-    """Give the parameters values from NumPy, so that both libraries start from the same ones."""
+def fix_weights(block):
+    """Draw the random weights with NumPy, so that both libraries start from the same ones."""
     random = np.random.RandomState(0)
-    for parameter in sorted(program.all_parameters(), key=lambda parameter: parameter.name):
-        tensor = fluid.global_scope().find_var(parameter.name).get_tensor()
-        if np.ptp(np.array(tensor)) > 0:  # Constant ones are the same already.
-            tensor.set(random.uniform(-0.3, 0.3, parameter.shape).astype("float32"), place)
+    for name in sorted(op.output("Out")[0] for op in block.ops if op.type.endswith("_random")):
+        weights = random.uniform(-0.3, 0.3, block.var(name).shape).astype("float32")
+        with fluid.program_guard(block.program):
+            fluid.layers.assign(weights, block.var(name))
 
 
 def train(loss, optimizer, inputs, sample):
@@ -26,8 +26,8 @@ def train(loss, optimizer, inputs, sample):
     optimizer.minimize(loss)
     place = fluid.CUDAPlace(0) if args.use_gpu else fluid.CPUPlace()
     executor = fluid.Executor(place)
+    fix_weights(fluid.default_startup_program().global_block())
     executor.run(fluid.default_startup_program())
-    set_weights(fluid.default_main_program(), place)
 
     def samples():
         random = np.random.RandomState(1)

@@ -53,7 +53,7 @@ from fluidjax.fluid.layers import learning_rate_scheduler as learning_rate_decay
 from fluidjax.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from fluidjax.fluid.parallel_executor import ParallelExecutor
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
-from fluidjax.fluid.places import cpu_places, cuda_places
+from fluidjax.fluid.places import cpu_places, cuda_pinned_places, cuda_places
 from fluidjax.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard

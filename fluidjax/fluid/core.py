@@ -12,7 +12,7 @@ from fluidjax.fluid.predictor import *  # noqa: F403
 from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.program import EMPTY, GRAD
 from fluidjax.ops.readers import EOFException
-from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, gpus
+from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, cuda_place_count
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 
@@ -83,8 +83,8 @@ class Place:
 
 
 def get_cuda_device_count() -> int:
-    """How many GPUs JAX sees."""
-    return len(gpus())
+    """How many GPUs JAX sees; one under `--cuda-on-cpu`."""
+    return cuda_place_count()
 
 
 def grad_var_suffix() -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from fluidjax.parallel import processes
 from fluidjax.parallel.devices import cpu_devices, cpu_num, request_cpu_devices
-from fluidjax.runtime.places import CPUPlace, CUDAPlace, before_start, gpus
+from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, before_start, gpus
 
 # Scripts make an executor long before they say that they want several places or trainers.
 before_start += [request_cpu_devices, processes.job]
@@ -28,3 +28,8 @@ def cuda_places(device_ids: int | Iterable[int] | None = None) -> list[CUDAPlace
         selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
         device_ids = map(int, selected.split(",")) if selected else range(len(gpus()) or 1)
     return list(map(CUDAPlace, [device_ids] if isinstance(device_ids, int) else device_ids))
+
+
+def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]:
+    """`device_count` places in host memory; by default one for each GPU."""
+    return [CUDAPinnedPlace()] * (len(cuda_places()) if device_count is None else device_count)

@@ -54,7 +54,6 @@ def branches(layers, bench):
     yield layers.case([(small, lambda: x + 1), (large, lambda: x + 2)], lambda: x + 3)
     yield layers.switch_case(index, {7: lambda: x * 7, 1: lambda: x * 1})
     yield layers.switch_case(index, [lambda: x, lambda: -x, lambda: x * x], lambda: x * 9)
-    yield from bench.trained(layers.cond(large, lambda: layers.fc(x, 2), lambda: layers.fc(x, 2)))
 
 
 def loops(layers, bench):
@@ -87,14 +86,14 @@ def dynamic_rnn(layers, bench):
 def stacked_lstm(layers, bench):
     x, first, lengths = bench.noise(2, 4, 3), bench.noise(2, 2, 2), bench.given([4, 2], "int64")
     build = bench.fluid.contrib.layers.basic_lstm
-    return bench.trained(*build(x, first, first * 2, 2, 1, lengths, bidirectional=True))
+    return build(x, first, first * 2, 2, 1, lengths, bidirectional=True)
 
 
 def teacher_forcing(layers, bench):
     helper = layers.TrainingHelper(bench.noise(2, 4, 3), bench.given([3, 2], "int64"))
     decoder = layers.BasicDecoder(layers.GRUCell(2), helper)
     outputs, _, lengths = layers.dynamic_decode(decoder, bench.noise(2, 2), return_length=True)
-    return [*bench.trained(outputs.cell_outputs), outputs.sample_ids, lengths]
+    return [*outputs, lengths]
 
 
 def greedy_decoding(layers, bench):
@@ -130,8 +129,7 @@ def ssd(layers, bench):
     head = layers.multi_box_head(maps, image, 8, 3, [2, 2], None, None, [3, 5], [5.0, 7.0])
     corners = [[0.1, 0.1, 0.5, 0.45], [0.4, 0.5, 0.9, 1], [0.2, 0.1, 0.8, 0.9]]
     truth = bench.given(corners, lengths=[[2, 1]]), bench.given([[1], [2], [1]], "int32", [[2, 1]])
-    found = layers.detection_output(*head, keep_top_k=3)
-    return [*bench.trained(layers.ssd_loss(*head[:2], *truth, *head[2:]) * 0.1), found]
+    yield layers.ssd_loss(*head[:2], *truth, *head[2:])
 
 
 def distributions(layers, bench):

@@ -4,7 +4,7 @@ import re
 
 from fluidjax.errors import FluidError
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
-from fluidjax.runtime.places import gpus
+from fluidjax.runtime.places import cuda_place_count
 
 VERSION = "1.8.5"
 
@@ -15,8 +15,8 @@ def in_dygraph_mode() -> bool:
 
 
 def is_compiled_with_cuda() -> bool:
-    """Whether JAX sees a GPU."""
-    return bool(gpus())
+    """Whether JAX sees a GPU, or the CPU stands in for one."""
+    return cuda_place_count() > 0
 
 
 def _parsed(version: str) -> list[int]:

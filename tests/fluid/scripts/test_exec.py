@@ -11,6 +11,7 @@ import neighbour
 
 assert __name__ == "__main__" and pickle.loads(pickle.dumps(neighbour.Point(1))) == (1,)
 assert isinstance([], collections.Sequence) and np.zeros(1, np.int).dtype == int
+assert fluid.is_compiled_with_cuda() and fluid.core.get_cuda_device_count() == 1
 print(sys.argv, len("中文"))
 total = fluid.layers.reduce_sum(fluid.layers.ones([3], "float32"))
 (value,) = fluid.Executor(fluid.CUDAPlace(0)).run(fetch_list=[total])

@@ -35,7 +35,7 @@ class _Stack:
                 suffixed(param_attr, f"_{tag}_w_{level}"),
                 suffixed(bias_attr, f"_{tag}_b_{level}"),
             )
-            return make(f"{scope}_layers_{level}", self.width, *attrs)
+            return make(f"{scope}_layers_{level}", *attrs)
 
         directions = [(name, "fw"), (f"{name}_reverse", "bw")][: 1 + both]
         return [[unit(*names, level) for level in range(self.depth)] for names in directions]
@@ -71,7 +71,7 @@ class _Stack:
                 before = [loop.memory(first, [-1, self.width], x) for first in firsts]
                 after = listed(unit(item, *before))
                 if real:
-                    after = [blend(*real, *pair) for pair in zip(after, before, strict=True)]
+                    after = [blend(real[0], *pair) for pair in zip(after, before, strict=True)]
                 for pair in zip(before, after, strict=True):
                     loop.update_memory(*pair)
                 loop.output(*after)
@@ -103,8 +103,8 @@ def basic_gru(
 ) -> tuple[Variable, ...]:
     """The top layer's outputs, and the last state of each layer and direction."""
 
-    def make(*arguments: Any) -> BasicGRUUnit:
-        return BasicGRUUnit(*arguments, gate_activation, activation, dtype)  # type: ignore[misc]
+    def make(scope: str, weight: Any, bias: Any) -> BasicGRUUnit:
+        return BasicGRUUnit(scope, hidden_size, weight, bias, gate_activation, activation, dtype)
 
     stack = _Stack([init_hidden], hidden_size, num_layers, dropout_prob, "downgrade_in_infer")
     units = stack.units(make, name, bidirectional, param_attr, bias_attr)
@@ -131,9 +131,9 @@ def basic_lstm(
 ) -> tuple[Variable, ...]:
     """The top layer's outputs, and the last hidden and cell states of each layer and direction."""
 
-    def make(*arguments: Any) -> BasicLSTMUnit:
+    def make(scope: str, weight: Any, bias: Any) -> BasicLSTMUnit:
         options = gate_activation, activation, forget_bias, dtype
-        return BasicLSTMUnit(*arguments, *options)  # type: ignore[misc]
+        return BasicLSTMUnit(scope, hidden_size, weight, bias, *options)
 
     initial = [init_hidden, init_cell]
     stack = _Stack(initial, hidden_size, num_layers, dropout_prob, "upscale_in_train")

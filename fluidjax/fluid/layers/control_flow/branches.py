@@ -153,7 +153,7 @@ def switch_case(
 ) -> Any:
     """Call the function with this index; else `default`, or else that of the greatest index."""
     items = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
-    pairs = list(enumerate(items)) if all(map(callable, items)) else _pairs("an index", items)
+    pairs = _pairs("an index", list(enumerate(items)) if all(map(callable, items)) else items)
     indices = [index for index, _ in pairs]
     if not all(isinstance(index, int) for index in indices):
         raise TypeError(f"the indices of switch_case must be integers, but are {indices}")

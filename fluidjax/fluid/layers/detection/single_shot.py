@@ -1,6 +1,7 @@
 """The losses of SSD, RetinaNet and YOLOv3, and YOLO's boxes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.layers import loss, nn, tensor
@@ -37,8 +38,8 @@ def ssd_loss(
     one_of("mining_type", mining_type, "max_negative")
     layer, sizes = Layer("ssd_loss"), nn.shape(confidence)
 
-    def assigned(truth: Variable, *matches: Variable) -> tuple[Variable, ...]:
-        return boxes.target_assign(truth, *matches, mismatch_value=background_label)
+    def assigned(truth: Variable, matches: Variable, others: Any = None) -> tuple[Variable, ...]:
+        return boxes.target_assign(truth, matches, others, mismatch_value=background_label)
 
     overlaps = boxes.iou_similarity(gt_box, prior_box)
     matches, closeness = boxes.bipartite_match(overlaps, match_type, overlap_threshold)

@@ -23,6 +23,8 @@ def suffixed(attr: Any, suffix: str) -> Any:
 
 
 class _Unit:
+    forward: Callable[..., Any]
+
     def __init__(
         self,
         name_scope: str,
@@ -64,9 +66,6 @@ class _Unit:
         bias = self._biases[index]
         return product if bias is None else nn.elementwise_add(product, bias)
 
-    def forward(self, *inputs: Any) -> Any:
-        raise NotImplementedError
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 
@@ -74,7 +73,7 @@ class _Unit:
 class BasicGRUUnit(_Unit):
     """A GRU step: `unit(input, hidden)` is the next hidden state."""
 
-    def forward(self, input: Variable, pre_hidden: Variable) -> Variable:  # type: ignore[override]
+    def forward(self, input: Variable, pre_hidden: Variable) -> Variable:
         self._build(input, {"_gate": 2, "_candidate": 1})
         reset, keep = nn.split(self._gate(self._project(0, input, pre_hidden)), 2, dim=1)
         candidate = self._activation(self._project(1, input, reset * pre_hidden))
@@ -104,7 +103,7 @@ class BasicLSTMUnit(_Unit):
         self._forget_bias = tensor.fill_constant([1], dtype, forget_bias)
         self._forget_bias.stop_gradient = False
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, input: Variable, pre_hidden: Variable, pre_cell: Variable
     ) -> tuple[Variable, Variable]:
         self._build(input, {"": 4})

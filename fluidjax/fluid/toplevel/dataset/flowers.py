@@ -34,7 +34,7 @@ def default_mapper(is_train: bool, sample: tuple[bytes, int]) -> tuple[np.ndarra
         raise FluidError("decoding flowers needs opencv-python, or a mapper of your own") from None
     image = cv2.imdecode(np.frombuffer(sample[0], np.uint8), cv2.IMREAD_COLOR)
     sides = np.array(image.shape[:2]) * _SHORT_SIDE // min(image.shape[:2])
-    image = cv2.resize(image, sides[::-1].tolist(), interpolation=cv2.INTER_CUBIC)
+    image = cv2.resize(image, tuple(sides[::-1].tolist()), interpolation=cv2.INTER_CUBIC)
     top, left = (np.random.randint(n + 1) if is_train else n // 2 for n in sides - _CROP)
     image = image[top : top + _CROP, left : left + _CROP]
     image = image[:, ::-1] if is_train and not np.random.randint(2) else image
