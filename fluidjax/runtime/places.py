@@ -71,7 +71,7 @@ def gpus() -> list[Any]:
 
 
 def device_of(where: Any) -> Any:
-    """The device for a place, a JAX device, or a name such as "cpu" or "gpu:1"; None is JAX's own."""
+    """The device for a place, a JAX device, or a name such as "gpu:1"; None is JAX's own."""
     if where is None:
         return local_devices()[0]
     if isinstance(where, CPUPlace | CUDAPlace):
