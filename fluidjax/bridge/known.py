@@ -23,7 +23,9 @@ def call_keeping_known(
 ) -> list[Any]:
     """`call`, with NumPy results if the arguments and the results are small and known."""
     run = functools.partial(call, definition, attributes=attributes)
-    if definition.folds or "sub_block" in attributes or not _is_small(arguments, attributes):
+    # The result of a block or a collective depends on more than the arguments.
+    needs_context = "sub_block" in attributes or attributes.get("axis_name")
+    if definition.folds or needs_context or not _is_small(arguments, attributes):
         return run(arguments)
     return _while_tracing(run, arguments)
 

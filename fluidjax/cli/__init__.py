@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from fluidjax import FluidError, __version__
-from fluidjax.cli import convert, demo, exec, inspect, launch, ops, output, process, run, train, verify
+from fluidjax.cli import (
+    convert,
+    demo,
+    exec,
+    inspect,
+    launch,
+    ops,
+    output,
+    process,
+    run,
+    train,
+    verify,
+)
 from fluidjax.parallel import processes
 
 app = typer.Typer(

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.errors import OpError
 from fluidjax.ops import checks
 from fluidjax.ops.registry import op
 from fluidjax.values import SparseRows
@@ -31,7 +32,7 @@ def _size(axis_name: str) -> int:
 
 def _require_ranks(nranks: int, axis_name: str) -> None:
     if nranks != _size(axis_name):
-        raise ValueError(
+        raise OpError(
             f"the program was made for {nranks} devices, but runs on {_size(axis_name)}. "
             f"Start it with `fluidjax launch --processes {nranks}`"
         )

@@ -203,9 +203,10 @@ def check_loss(program: Program, loss_name: str | None) -> None:
             fetch_node(graph, loss_name)
         except FluidError as error:
             raise FluidError(f"the loss is unknown: {error}") from None
-    elif any(op.inputs.get("Param") and op.inputs.get("Grad") for op in graph.walk()):
-        if not has_collectives(program):
-            raise FluidError("the program trains, so data parallelism needs its loss_name")
+        return
+    trains = any(op.inputs.get("Param") and op.inputs.get("Grad") for op in graph.walk())
+    if trains and not has_collectives(program):
+        raise FluidError("the program trains, so data parallelism needs its loss_name")
 
 
 def _protect_idle_devices(graph: Graph) -> None:

@@ -44,7 +44,7 @@ def cpu_devices(count: int) -> list[Any]:
 
 
 def devices_of(places: int | Sequence[Any] | None) -> tuple[Any, ...]:
-    """A device of its own for each place. A number, or None for all, means GPUs if there are any."""
+    """A device for each place. A number, or None for all, means GPUs if there are any."""
     if places is None:
         return tuple(gpus() or local_devices("cpu"))
     count = places if isinstance(places, int) else len(places)

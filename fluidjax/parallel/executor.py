@@ -90,7 +90,7 @@ class DataParallel:
         return_numpy: bool = True,
         return_merged: bool = True,
     ) -> list[Any]:
-        """Take one step. `feed` is a mapping, which is split, or a list with one for each device."""
+        """Take one step. `feed` is a mapping, which is split, or a list of one per device."""
         self.check()
         self.scope = scope = scope or global_scope()
         fetches = list(fetch_names(fetch_list) or self.program.fetch_names)

@@ -1,4 +1,4 @@
-"""The processes of a job: joining them, and the little that they tell each other besides tensors."""
+"""The processes of a job: joining them, and what they tell each other besides tensors."""
 
 import atexit
 import dataclasses

@@ -68,6 +68,10 @@ def _has_batch(node: VarNode, value: Any) -> bool:
     return not is_setting and (isinstance(value, Ragged) or np.ndim(value) > 0)
 
 
+def _is_array_like(value: Any, other: Any) -> bool:
+    return hasattr(value, "shape") and value.shape == other.shape
+
+
 class ParallelRunner:
     """Runs a computation again and again, with its state staying on the devices."""
 
@@ -87,7 +91,7 @@ class ParallelRunner:
         stream = Stream(0, (0,))
         if self._is_random:
             stream = scope.next_stream(computation.graph.block.program)
-        return env, (self._offsets + [stream.seed, *stream.path]).astype(np.uint32)
+        return env, np.add(self._offsets, [stream.seed, *stream.path]).astype(np.uint32)
 
     def run(self, feeds: Sequence[Share], scope: Scope) -> list[list[Any]]:
         """For each fetch, its value on each device. If the step fails, the scope is unchanged."""
@@ -118,11 +122,10 @@ class ParallelRunner:
 
     def _write(self, scope: Scope, name: str, value: Spread | list[Any] | None) -> None:
         devices = self._replicas.local
-        if isinstance(value, list):
-            if all(hasattr(x, "shape") and x.shape == value[0].shape for x in value):
-                stacked = jax.device_put(self._replicas.stack(value), self._replicas.sharding)
-                value = Spread(stacked, devices)
         shown: Any = value[0] if isinstance(value, list) else value
+        if isinstance(value, list) and all(_is_array_like(x, shown) for x in value):
+            stacked = jax.device_put(self._replicas.stack(value), self._replicas.sharding)
+            value = Spread(stacked, devices)
         if isinstance(value, Spread):
             value.rows = self._sharded.get(name)
             shown = value if isinstance(value.stacked, jax.Array) else value.on(devices[0])

@@ -125,4 +125,5 @@ class DataParallelStep(TrainStep):
         return state._replace(step=state.step - offset), fetches
 
     def __repr__(self) -> str:
-        return f"DataParallelStep({self.feed_names} -> {self.fetch_names}, {len(self.devices)} devices)"
+        signature = f"{self.feed_names} -> {self.fetch_names}"
+        return f"DataParallelStep({signature}, devices={len(self.devices)})"

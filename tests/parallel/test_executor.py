@@ -122,9 +122,9 @@ def test_each_place_and_step_draws_other_numbers():
 
 
 def test_each_place_reads_its_own_batch():
-    loss = regression.build()
-    variables = [fluid.default_main_program().global_block().var(name) for name in "xy"]
+    variables = [fluid.data("x", [-1, 4]), fluid.data("y", [-1, 1])]
     loader = fluid.io.DataLoader.from_generator(variables, capacity=4, iterable=False)
+    loss = regression.build()
     shares = regression.split(regression.batch(6), [2, 2, 2])
     loader.set_batch_generator(lambda: iter(shares))
     executor, program = started(), on_places(2, loss)

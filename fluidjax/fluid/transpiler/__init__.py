@@ -23,7 +23,7 @@ _COLLECTIVE_MODES = {"grad_allreduce": collective.GradAllReduce, "local_sgd": co
 
 @dataclasses.dataclass
 class DistributeTranspilerConfig:
-    """Set `mode` to "nccl2", or to "collective" with a `collective_mode`. The rest has no effect."""
+    """Set `mode` to "nccl2", or to "collective" with a `collective_mode`. Nothing else counts."""
 
     mode: str = "pserver"
     collective_mode: str | None = None
