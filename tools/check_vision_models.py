@@ -3,6 +3,8 @@
     python tools/check_vision_models.py PYTHON_WITH_PADDLE_2_6 [NAME ...]
 
 Paddle exports each model with random weights and runs it; this process then loads and runs it too.
+The deepest random networks magnify rounding past the tolerance. There Paddle also runs in float64,
+and fluidjax must be about as close to that as Paddle's own float32 is.
 """
 
 import inspect
@@ -40,27 +42,46 @@ def export(folder, names):
         paddle.jit.save(model, str(folder / "model" / "inference"), [spec])
         np.savez(folder / "run.npz", x[:2], *(output.numpy() for output in outputs))
         print("saved", name, flush=True)
-        input()
+        if input() == "float64":
+            with paddle.no_grad():
+                exact = paddle.utils.flatten(
+                    model.to(dtype="float64")(paddle.to_tensor(x[:2], "float64"))
+                )
+            np.savez(folder / "exact.npz", *(output.numpy() for output in exact))
+            print("saved", name, flush=True)
+            input()
+
+
+def distance(outputs, expected):
+    return max(
+        np.abs(a - b).max() / np.abs(b).max() for a, b in zip(outputs, expected, strict=True)
+    )
 
 
 def check(python, names):
     import fluidjax
 
-    errors = {}
+    matches = {}
     with tempfile.TemporaryDirectory() as folder:
         command = [python, __file__, "--export", folder, *names]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, **pipes) as paddle:
-            for name in (line.split()[1] for line in paddle.stdout if line.startswith("saved ")):
+            saved = (line.split()[1] for line in paddle.stdout if line.startswith("saved "))
+            for name in saved:
                 x, *expected = np.load(Path(folder, "run.npz")).values()
-                pairs = zip(
-                    fluidjax.load(Path(folder, "model")).run({"x": x}), expected, strict=True
-                )
-                errors[name] = max(np.abs(a - b).max() / np.abs(b).max() for a, b in pairs)
-                print(f"{name}: {errors[name]:.1e}", flush=True)
+                outputs = fluidjax.load(Path(folder, "model")).run({"x": x})
+                print(f"{name}: {distance(outputs, expected):.1e}", flush=True)
+                matches[name] = distance(outputs, expected) < TOLERANCE
+                if not matches[name]:
+                    print("float64", file=paddle.stdin, flush=True)
+                    next(saved)
+                    exact = list(np.load(Path(folder, "exact.npz")).values())
+                    ours, theirs = distance(outputs, exact), distance(expected, exact)
+                    print(f"  from float64: fluidjax {ours:.1e}, Paddle {theirs:.1e}", flush=True)
+                    matches[name] = ours < 2 * theirs
                 print(file=paddle.stdin, flush=True)
-    failed = [name for name, error in errors.items() if not error < TOLERANCE]
-    print(f"{len(errors) - len(failed)} match, {len(failed)} differ {failed}")
+    failed = [name for name, match in matches.items() if not match]
+    print(f"{len(matches) - len(failed)} match, {len(failed)} differ {failed}")
     return paddle.returncode or len(failed)
 
 

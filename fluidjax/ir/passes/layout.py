@@ -43,6 +43,9 @@ def _rewrite(op: OpNode, written: Collection[tuple[VarNode, Form]]) -> Rewrite |
     channels_first = all(op.attrs.get(name) != "NHWC" for name in ("data_format", "data_layout"))
     image = {"Input": NHWC, "Output": NHWC} if channels_first else {}
     if op.type in ("conv2d", "depthwise_conv2d"):
+        # A 1x1 filter is a matrix, which a product reads as quickly either way round.
+        if _declared(op.inputs["Filter"][0])[2:] == (1, 1) and op.attrs.get("groups", 1) == 1:
+            return Rewrite(image, {"filter_format": "OIHW"}, "conv2d_channels_last")
         return Rewrite(image | {"Filter": HWIO}, type="conv2d_channels_last")
     if op.type in ("conv2d_transpose", "depthwise_conv2d_transpose"):
         return Rewrite(image, {"data_format": "NHWC"})

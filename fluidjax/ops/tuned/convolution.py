@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
+from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -43,7 +44,9 @@ def conv2d_channels_last(
     dilations: Sequence[int] = (1, 1),
     groups: int = 1,
     fuse_relu_before_depthwise_conv: bool = False,
+    filter_format: Literal["HWIO", "OIHW"] = "HWIO",
 ) -> Array:
+    kernel = kernel if filter_format == "HWIO" else kernel.transpose(2, 3, 1, 0)
     if fuse_relu_before_depthwise_conv:
         x = jnp.where(x <= 0, 0, x)
     height, width, inputs, outputs = kernel.shape
@@ -57,7 +60,8 @@ def conv2d_channels_last(
 
     if groups == height == width == 1:
         (pixels,) = _taps(x, (1, 1), strides, padding, dilations)
-        return (pixels.reshape(-1, inputs) @ kernel[0, 0]).reshape(*pixels.shape[:3], outputs)
+        matrix = kernel.reshape(inputs, outputs)
+        return (pixels.reshape(-1, inputs) @ matrix).reshape(*pixels.shape[:3], outputs)
     if inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS:
         taps = _taps(x, (height, width), strides, padding, dilations)
         return functools.reduce(operator.add, map(operator.mul, taps, kernel.reshape(-1, outputs)))
