@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -9,6 +10,9 @@ from typing import Any
 
 from fluidjax.errors import FluidError
 from fluidjax.fluid import missing, toplevel
+from fluidjax.parallel.devices import request_cpu_devices
+
+_MOST_CPU_PLACES = 32
 
 # Longer paths come first, since the first that fits is taken.
 _HOMES = {
@@ -81,6 +85,13 @@ class _Explainer:
                 raise missing.MissingModule(missing.complaint(known_as), name=known_as)
 
 
+def _reserve_cpu_places() -> None:
+    """Libraries such as LAC choose `CPU_NUM` after running a model, when it is too late for JAX."""
+    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "CPU_NUM" in os.environ
+    if not chosen and os.environ.get("PADDLE_TRAINERS_NUM", "1") == "1":
+        request_cpu_devices(min(os.cpu_count() or 1, _MOST_CPU_PLACES))
+
+
 def install() -> None:
     present = sys.modules.get("paddle")
     if present is toplevel:
@@ -90,6 +101,7 @@ def install() -> None:
             f"paddle is already imported, from {getattr(present, '__file__', 'elsewhere')}. Call "
             "fluidjax.install_as_paddle() before anything imports it, or use `fluidjax exec`."
         )
+    _reserve_cpu_places()
     # Importing these anew would make `paddle.batch` and `fluid.data` modules, not functions.
     for home, module in list(sys.modules.items()):
         sys.modules.update(dict.fromkeys(_paddle_names(home), module))

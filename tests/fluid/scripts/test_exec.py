@@ -5,7 +5,7 @@ import sys
 
 OLD_SCRIPT = """\
 # -*- coding: gbk -*-
-import collections, pickle, sys
+import collections, os, pickle, sys
 import numpy as np, six, paddle.fluid as fluid
 import neighbour
 
@@ -16,6 +16,7 @@ print(sys.argv, len("中文"))
 total = fluid.layers.reduce_sum(fluid.layers.ones([3], "float32"))
 (value,) = fluid.Executor(fluid.CUDAPlace(0)).run(fetch_list=[total])
 print("%.1f %d" % (value, value * 2), repr(value), type(value.mean()).__name__)
+assert fluid.cpu_places(min(os.cpu_count(), 2))  # although JAX has started
 sys.exit(7)
 """
 
@@ -23,7 +24,8 @@ sys.exit(7)
 def execute(folder, *arguments):
     root = str(pathlib.Path(__file__).parents[3])
     environment = os.environ | {"PYTHONPATH": root, "JAX_PLATFORMS": "cpu"}
-    environment.pop("FLUIDJAX_CUDA_ON_CPU", None)
+    for name in ("FLUIDJAX_CUDA_ON_CPU", "XLA_FLAGS", "CPU_NUM", "JAX_NUM_CPU_DEVICES"):
+        environment.pop(name, None)
     command = [sys.executable, "-c", "from fluidjax.cli import main; main()", "exec", *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
