@@ -23,7 +23,9 @@ def _split(tree: Any, chosen: Callable[[Any], bool]) -> tuple[list[Any], Callabl
 
     def rebuild(replacements: Any) -> Any:
         new = iter(replacements)
-        return structure.unflatten([next(new) if chosen(leaf) else leaf for leaf in leaves])
+        return jax.tree.unflatten(
+            structure, [next(new) if chosen(leaf) else leaf for leaf in leaves]
+        )
 
     return [leaf for leaf in leaves if chosen(leaf)], rebuild
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -93,10 +94,10 @@ def _postpone_unfed(stages: dict[OpNode, int], pinned: Collection[VarNode]) -> N
 def values_to_pin(
     wanted: Sequence[VarNode], ops: Sequence[OpNode], env: Environment
 ) -> list[VarNode]:
-    """Trace `wanted` back through integer arithmetic, so that one pin serves all that it decides."""
+    """Trace `wanted` back through integer arithmetic, so that one pin serves all it decides."""
 
     def is_small_integer(node: VarNode) -> bool:
-        value = env.get(node)
+        value: Any = env.get(node)
         integral = hasattr(value, "dtype") and not np.issubdtype(value.dtype, np.inexact)
         return integral and np.size(value) <= SMALL
 

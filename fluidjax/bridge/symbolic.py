@@ -66,7 +66,8 @@ class Sizes:
             if exact is None:
                 raise
             results = exact
-        if exact is not None and jax.tree.structure(exact) == jax.tree.structure(results):
+        structures: list[Any] = [jax.tree.structure(tree) for tree in (exact, results)]
+        if exact is not None and structures[0] == structures[1]:
             return jax.tree.map(self._paired, results, exact)  # type: ignore[no-any-return]
         return [self._paired(x, x) if _holds_dimensions(x) else x for x in results]
 

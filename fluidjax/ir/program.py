@@ -106,7 +106,7 @@ class Variable:
 
 
 class Operator:
-    """One step of a block. Read `inputs`, `outputs` and `attrs`; change them through the setters."""
+    """One step of a block. Change its `inputs`, `outputs` and `attrs` through the setters."""
 
     def __init__(self, block: Block, proto: pb.OpDesc) -> None:
         self.block, self.proto = block, proto

@@ -109,6 +109,10 @@ def _call_function(
     ]
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Array | np.ndarray)
+
+
 def _is_ragged(value: Any) -> bool:
     return isinstance(value, Ragged)
 
@@ -190,7 +194,7 @@ def _call_row_wise(
 
 def _inherit(result: Any, source: Any, lead: Ragged | None) -> Any:
     """Give a plain result the LoD of its `source`, and the padding of the rows it was made from."""
-    if not isinstance(result, Array | np.ndarray):
+    if not _is_array(result):
         return result
     if lead is not None:
         if isinstance(source, Ragged) and source.offsets:
@@ -199,5 +203,5 @@ def _inherit(result: Any, source: Any, lead: Ragged | None) -> Any:
     if not (isinstance(source, Ragged) and source.offsets):
         return result
     if result.shape[:1] == (source.capacity,):
-        return source.with_values(result)  # type: ignore[arg-type]
-    return StrayLoD(result, source.with_values(source.values[:0]))  # type: ignore[arg-type]
+        return source.with_values(result)
+    return StrayLoD(result, source.with_values(source.values[:0]))

@@ -87,7 +87,7 @@ def share(axis_name: str, counts: Any = True) -> None:
     """Give every device the first failure so far, among the devices whose checks count."""
     collector = _collector.get()
     if collector is not None and collector.status is not collector._shared:
-        statuses = lax.all_gather(jnp.where(counts, collector.result(), 0), axis_name)  # type: ignore[no-untyped-call]
+        statuses = lax.all_gather(jnp.where(counts, collector.result(), 0), axis_name)
         collector.status = collector._shared = statuses[jnp.argmax(statuses[:, 0] != 0)]
         collector._guarded.clear()
 
@@ -121,10 +121,12 @@ def check(ok: Any, message: str, *values: Any) -> None:
     if collector is None or ok.size == 0:
         return
     collector.messages.append((collector.where, message))
-    lowest = jnp.iinfo(passed().dtype).min
-    culprits = [jnp.where(ok, lowest, jnp.asarray(value).astype(int)).max() for value in values]
+    lowest = np.iinfo(passed().dtype).min
+    culprits: list[Any] = [
+        jnp.where(ok, lowest, jnp.asarray(value).astype(int)).max() for value in values
+    ]
     number = jnp.where(ok.all(), 0, len(collector.messages))
-    collector.add(jnp.stack([number, *culprits, 0, 0][:3]).astype(int))
+    collector.add(jnp.stack([number, *[*culprits, 0, 0][:2]]).astype(int))
 
 
 def check_index(index: Any, size: int, what: str, *, unless: Any = False) -> None:

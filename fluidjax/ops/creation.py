@@ -167,7 +167,7 @@ def arange(start: Array, end: Array, step: Array) -> Array:
     first, last, stride = start.item(), end.item(), step.item()
     if jax.export.is_symbolic_dim(last - first):
         count = -((first - last) // stride)
-        return jnp.asarray(first) + stride * jnp.arange(count)
+        return jnp.add(jnp.asarray(first), stride * jnp.arange(count))
     if stride == 0 or (last - first) * stride < 0:
         raise ValueError(f"steps of {stride} do not lead from {first} to {last}")
     if isinstance(first, int):

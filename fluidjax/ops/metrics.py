@@ -27,7 +27,13 @@ def _with_labels(x: Ragged | Array, label: Ragged | Array) -> tuple[Array, Array
     return x, label.ravel(), real
 
 
-@op("accuracy", inputs="Indices Label", outputs="Accuracy Correct Total", lod="Accuracy", ignores="Out")
+@op(
+    "accuracy",
+    inputs="Indices Label",
+    outputs="Accuracy Correct Total",
+    lod="Accuracy",
+    ignores="Out",
+)
 def accuracy(
     indices: Ragged | Array, label: Ragged | Array, *, paddle_version: int = FLUID
 ) -> tuple[Array, ...]:

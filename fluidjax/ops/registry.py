@@ -150,7 +150,7 @@ def op(
     input_slots, output_slots = Slot.parse_all(inputs), Slot.parse_all(outputs)
     if lod is None:
         lod = output_slots[0].name if rows else ""
-    heirs = {heir: input_slots[0].name for heir in lod.split()} if isinstance(lod, str) else lod
+    heirs = dict.fromkeys(lod.split(), input_slots[0].name) if isinstance(lod, str) else lod
     replacements = {name: Slot.parse_all(slots) for name, slots in (overrides or {}).items()}
 
     def register(function: Function) -> Function:

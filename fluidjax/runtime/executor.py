@@ -84,7 +84,7 @@ class Executor:
 
 
 def _forget_shape_if_empty(fetched: Any) -> Any:
-    """Fluid 1.x fetches any tensor without elements as `np.array([])`, and scripts test for that."""
+    """Fluid 1.x fetches any tensor without elements as `np.array([])`, whatever it was."""
     if isinstance(fetched, LoDTensor):
         fetched.data = _forget_shape_if_empty(fetched.data)
     return np.array([]) if isinstance(fetched, np.ndarray) and not fetched.size else fetched

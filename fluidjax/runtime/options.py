@@ -32,7 +32,7 @@ class Options:
 
     @classmethod
     def resolve(cls, precision: str | None = None, optimize: bool | None = None) -> "Options":
-        """What is not given comes from the environment, so that unchanged scripts can choose too."""
+        """What is not given comes from the environment, so that old scripts can choose too."""
         chosen: Any = precision or os.environ.get("FLUIDJAX_PRECISION", "float32")
         return cls(
             chosen, os.environ.get("FLUIDJAX_OPTIMIZE") != "0" if optimize is None else optimize
@@ -40,7 +40,8 @@ class Options:
 
     def tracing(self) -> contextlib.AbstractContextManager[Any]:
         """The JAX settings under which ops are traced. A GPU would otherwise choose TF32."""
-        return jax.default_matmul_precision("highest" if self.precision == "float32" else "default")
+        level = "highest" if self.precision == "float32" else "default"
+        return jax.default_matmul_precision(level)  # type: ignore[no-any-return]
 
 
 @functools.cache

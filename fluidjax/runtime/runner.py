@@ -21,7 +21,7 @@ from fluidjax.runtime.segments import Target
 
 
 class Runner:
-    """Runs a computation again and again, redoing what depends on weights alone only if they change."""
+    """Runs a computation repeatedly. What depends on weights alone is redone if they change."""
 
     def __init__(self, computation: Computation, device: Any, options: Options) -> None:
         self.computation = computation
@@ -93,6 +93,6 @@ def _can_fold(op: OpNode) -> bool:
         return False
     if not any(node.persistable for node in op.reads()):
         return True
-    # Integers made from a weight, such as its shape, should stay known to the trace that reads them.
+    # Integers made from a weight, such as its shape, should stay known while tracing.
     dtypes = (node.variable.numpy_dtype for node in op.writes() if node.variable)
     return all(dtype is None or not np.issubdtype(dtype, np.integer) for dtype in dtypes)

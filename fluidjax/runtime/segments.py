@@ -109,7 +109,7 @@ class XlaSegment:
         free = [node for node in segment.inputs if node not in segment.pinned]
         replaced = {donated[n]: n for n in free if n in target.stable and n in donated}
         self.donated = {replaced[new]: new for new in segment.outputs if new in replaced}
-        # JAX gives each donated buffer to the first output of its shape, so these go first, in order.
+        # JAX gives each donated buffer to the first output of its shape, so these go first.
         self._outputs = list(dict.fromkeys([*self.donated.values(), *segment.outputs]))
         self._kept = [node for node in free if node in target.stable and node not in self.donated]
         self._varying = [node for node in free if node not in target.stable]
@@ -135,7 +135,7 @@ class XlaSegment:
             return self._run(env, context)
 
     def _run(self, env: Environment, context: Context) -> Callable[[], None] | None:
-        varying = [env.get(node) for node in self._varying]
+        varying: list[Any] = [env.get(node) for node in self._varying]
         if self._rows:
             varying = list(map(self._pad_if_rows_vary, self._varying, varying))
         ragged = {i: x.trimmed() for i, x in enumerate(varying) if _is_host_ragged(x)}
@@ -213,7 +213,9 @@ class XlaSegment:
         keyed = zip([*self._varying, *self.segment.pinned], key, self._last_key, strict=False)
         culprit = next((node for node, now, before in keyed if now != before), None)
         self._last_key = key
-        op = next((op for op in self.segment.ops if culprit in op.reads()), self.segment.ops[0])
+        op = next(
+            (op for op in self.segment.ops if culprit in list(op.reads())), self.segment.ops[0]
+        )
         what = "value" if culprit in self.segment.pinned else "shape"
         subject = repr(culprit.name) if culprit else "its inputs"
         self._churn.note(self._count, op, f"the {what} of {subject} keeps changing")

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from fluidjax.values.arrays import is_traced, namespace, resize_rows
 from fluidjax.values.ragged import Ragged, values_of

@@ -27,7 +27,7 @@ def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
     """Link, in place, each gradient op that has no rule of its own and whose forward is there."""
     mentions: dict[tuple[str, str], list[OpNode]] = collections.defaultdict(list)
     linked: set[OpNode] = set()
-    ops = []
+    ops: list[OpNode] = []
     for op in graph.ops:
         type = None if has_own_rule(op.type) else forward_type(op.type)
         if type and (forward := _find_forward(op, type, mentions, linked)):

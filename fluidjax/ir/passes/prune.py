@@ -56,7 +56,7 @@ def prune(
 
 
 def prune_program(program: Program, feeds: Sequence[str], fetches: Sequence[str]) -> Program:
-    """A copy of `program` with these feeds and fetches, and no op or variable that they don't need."""
+    """A copy of `program` with these feeds and fetches, and only what they need."""
     graph = Graph(program.global_block())
     prune(graph, feeds, fetches)
     pruned = graph.to_program()

@@ -52,7 +52,7 @@ def read_from_array(array: Any, index: Any, like: Any = None) -> Any:
 @op("lod_array_length")
 def lod_array_length(array: Any) -> Array:
     length = (array or ListArray()).length
-    return namespace(length).asarray(length, int).reshape(1)  # type: ignore[no-any-return]
+    return namespace(length).asarray(length, int).reshape(1)
 
 
 @op("tensor_array_to_tensor", outputs="Out OutIndex")

@@ -32,12 +32,12 @@ def beam_search(
     end_id: int,
     is_accumulated: bool = True,
 ) -> tuple[Ragged, Ragged, Any]:
-    """Keep the best `beam_size` continuations for each source, grouped by the prefix they extend."""
+    """Keep the best `beam_size` continuations for each source, grouped by their prefix."""
     sources = np.asarray(scores.offsets[level])
     for inner in scores.offsets[level + 1 :]:
         sources = np.asarray(inner)[sources]
     prefixes = scores.capacity
-    totals = np.array(scores.values).reshape(prefixes, -1 if prefixes else 1)
+    totals: Any = np.array(scores.values).reshape(prefixes, -1 if prefixes else 1)
     words = np.broadcast_to(np.arange(totals.shape[1]), totals.shape) if ids is None else ids
     words, before = np.array(words, np.int64).reshape(totals.shape), np.ravel(last_scores)
     if not is_accumulated:
@@ -89,7 +89,7 @@ def beam_search_decode(
         for last in reversed(range(len(steps))):
             sources, prefixes = steps[last].offsets
             if rows := range(prefixes[sources[source]], prefixes[sources[source + 1]]):
-                ranked = sorted(rows, key=lambda row, last=last: -scores[last][row])
+                ranked = sorted(rows, key=(-scores[last]).__getitem__)
                 return [walk_back(last, row) for row in ranked] + [[]] * (beam_size - len(rows))
         return [[]] * beam_size
 

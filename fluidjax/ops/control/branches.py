@@ -33,7 +33,7 @@ def conditional_block(
 ) -> dict[str, Any]:
     """Run the block if the condition holds or, for IfElse, if no condition is empty."""
     if is_scalar_condition:
-        taken = values_of(untag(conditions[0])).reshape(())
+        taken: Any = values_of(untag(conditions[0])).reshape(())
     else:
         filled = [x.num_rows > 0 if isinstance(x, Ragged) else x.size > 0 for x in conditions]
         taken = functools.reduce(namespace(filled).logical_and, filled, True)

@@ -93,12 +93,12 @@ def _xla_loop(name: str, values: Named, block: SubBlock, trips: Trips | None) ->
         # After a failed check the values are garbage, and the loop might never end.
         return _holds(carry[0][name]) & (carry[1][0] == 0)
 
-    state = {key: values[key] for key in (*block.writes, name)}
+    state: Named = {key: values[key] for key in (*block.writes, name)}
     if trips is None:
         start = jax.tree.map(jnp.asarray, state), checks.passed(), jnp.uint32(0)
-        state, status, _ = lax.while_loop(running, lambda c: (*body(c)[:2], c[2] + 1), start)
-        checks.report(status)
-        return state
+        end: Carry = lax.while_loop(running, lambda c: (*body(c)[:2], c[2] + 1), start)
+        checks.report(end[1])
+        return end[0]
 
     windows = find_windows(values, block, trips)
     state |= {key: values[key] for key in windows}
@@ -192,7 +192,7 @@ def _fitted(before: Any, after: Any, name: str, is_read: bool) -> Any:
 
 
 def _like(new: Named, old: Named) -> Named:
-    new = jax.tree.map(jnp.asarray, {key: untag(value) for key, value in new.items()})
+    new = {key: jax.tree.map(jnp.asarray, untag(value)) for key, value in new.items()}
     for key, value in new.items():
         if form_of(value) != form_of(old[key]):
             raise Irregular(f"{key!r} changes shape from one turn to the next")

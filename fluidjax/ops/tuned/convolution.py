@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ def relayout(x: Array, *, axis: Sequence[int]) -> Array:
     """A transpose that, unlike Fluid's, keeps the LoD."""
     if x.ndim != len(axis):
         raise ValueError(f"a convolution needs {len(axis)} dimensions here, not {x.ndim}")
-    return namespace(x).transpose(x, axis)  # type: ignore[no-any-return]
+    return namespace(x).transpose(x, axis)
 
 
 @op(
@@ -52,7 +52,8 @@ def conv2d_channels_last(
     height, width, inputs, outputs = kernel.shape
     if x.shape[-1] != inputs * groups:
         raise ValueError(
-            f"the input has {x.shape[-1]} channels, but the filter takes {groups} group(s) of {inputs}"
+            f"the input has {x.shape[-1]} channels, "
+            f"but the filter takes {groups} group(s) of {inputs}"
         )
     padding = resolve_padding(paddings, padding_algorithm, x.shape[1:3], (height, width), strides)
     dilations = (1, 1) if padding_algorithm == "SAME" else dilations
@@ -64,7 +65,8 @@ def conv2d_channels_last(
         return (pixels.reshape(-1, inputs) @ matrix).reshape(*pixels.shape[:3], outputs)
     if inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS:
         taps = _taps(x, (height, width), strides, padding, dilations)
-        return functools.reduce(operator.add, map(operator.mul, taps, kernel.reshape(-1, outputs)))
+        products: Iterator[Array] = map(operator.mul, taps, kernel.reshape(-1, outputs))
+        return functools.reduce(operator.add, products)
     layouts = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, kernel, strides, padding, None, dilations, layouts, groups)
 
