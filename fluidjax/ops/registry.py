@@ -150,7 +150,9 @@ def op(
     input_slots, output_slots = Slot.parse_all(inputs), Slot.parse_all(outputs)
     if lod is None:
         lod = output_slots[0].name if rows else ""
-    heirs = dict.fromkeys(lod.split(), input_slots[0].name) if isinstance(lod, str) else lod
+    if isinstance(lod, str):
+        lod = dict.fromkeys(lod.split(), input_slots[0].name) if lod else {}  # some have no input
+    heirs = lod
     replacements = {name: Slot.parse_all(slots) for name, slots in (overrides or {}).items()}
 
     def register(function: Function) -> Function:
