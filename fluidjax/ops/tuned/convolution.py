@@ -46,7 +46,7 @@ def conv2d_channels_last(
     fuse_relu_before_depthwise_conv: bool = False,
     filter_format: Literal["HWIO", "OIHW"] = "HWIO",
 ) -> Array:
-    kernel = kernel if filter_format == "HWIO" else kernel.transpose(2, 3, 1, 0)
+    stored, kernel = kernel, jnp.einsum(f"{filter_format}->HWIO", kernel)
     if fuse_relu_before_depthwise_conv:
         x = jnp.where(x <= 0, 0, x)
     height, width, inputs, outputs = kernel.shape
@@ -61,7 +61,7 @@ def conv2d_channels_last(
 
     if groups == height == width == 1:
         (pixels,) = _taps(x, (1, 1), strides, padding, dilations)
-        matrix = kernel.reshape(inputs, outputs)
+        matrix = stored.reshape(outputs, inputs).T if filter_format == "OIHW" else kernel[0, 0]
         return (pixels.reshape(-1, inputs) @ matrix).reshape(*pixels.shape[:3], outputs)
     if inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS:
         taps = _taps(x, (height, width), strides, padding, dilations)
