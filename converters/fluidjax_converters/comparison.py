@@ -72,7 +72,8 @@ def _compare(
         gaps = abs(got[unequal].astype(object) - expected[unequal].astype(object))
         return Difference(name, float(max(gaps, default=0)), not unequal.any())
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    tolerance = max(tolerance, 4 * float(jnp.finfo(expected.dtype).eps)) if tolerance else 0
+    epsilon = float(jnp.finfo(expected.dtype).eps)  # type: ignore[no-untyped-call]
+    tolerance = max(tolerance, 4 * epsilon) if tolerance else 0
     got, expected = got.astype(wide), expected.astype(wide)
     unequal = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
     gaps = np.nan_to_num(abs(got[unequal] - expected[unequal]), nan=math.inf, posinf=math.inf)

@@ -107,7 +107,7 @@ def convert(
                 job.write_stablehlo(ready, max_length, x64, mlir is not None)
         elif isinstance(source, Program) or weights or feeds or fetches or has_program(source):
             program, params = read_source(source, weights, needs_params=True)
-            job.write_program(fluid_model.pruned(program, feeds, fetches), params, layout)
+            job.write_program(program, fluid_model.pruned(program, feeds, fetches), params, layout)
         else:
             job.write_weights(read_weights(Path(source)), layout)
         job.require_agreement()

@@ -18,7 +18,7 @@ from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
 from fluidjax_converters.checking import in_fresh_process, plain
 from fluidjax_converters.comparison import Difference, Value, compare, worst
 from fluidjax_converters.samples import Sample, Shapes, run_sample, shape_of
-from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source
+from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source, is_training
 
 
 @dataclasses.dataclass
@@ -63,7 +63,10 @@ class Job:
             samples += [run_sample(source, {}, {}, batch_size=3)]
         self._compare_fetches(source, samples)
 
-    def write_program(self, program: Program, params: Mapping[str, Any], layout: Layout) -> None:
+    def write_program(
+        self, whole: Program, program: Program, params: Mapping[str, Any], layout: Layout
+    ) -> None:
+        """Write `program`, which is `whole` or a part of it."""
         declared = saved_variables(program.to_proto())
         params = {name: value for name, value in params.items() if name in declared}
         if self.to != "fluid":
@@ -73,7 +76,10 @@ class Job:
         if not self.check:
             return
         try:
-            source = Source(program, params)
+            if is_training(whole):
+                source = Source(program, params)
+            else:
+                source = Source(whole, params, program.feed_names, program.fetch_names)
         except FluidError as error:
             self.notes.append(f"Only the files were compared, since it cannot run here: {error}")
             saved = read_model(self.draft)

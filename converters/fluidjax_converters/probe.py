@@ -43,7 +43,7 @@ def run_jax(output: Path, feeds: list[Any], steps: int) -> Any:
 
 
 def run_stablehlo(output: Path, feeds: list[Any], steps: int) -> Any:
-    exported = jax.export.deserialize(bytearray(output.read_bytes()))
+    exported: Any = jax.export.deserialize(bytearray(output.read_bytes()))
     x64 = any(aval.dtype.itemsize > 4 for aval in (*exported.in_avals, *exported.out_avals))
 
     def pairs_of(result: Any) -> list[tuple[Any, Any]]:

@@ -34,7 +34,8 @@ class Signature:
 
         def spec(dims: Sequence[str], dtype: Any) -> Any:
             shape = jax.export.symbolic_shape(", ".join(dims), scope=scope)
-            return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
+            dtype = jax.dtypes.canonicalize_dtype(dtype)
+            return jax.ShapeDtypeStruct(shape, dtype)  # type: ignore[no-untyped-call]
 
         specs = {}
         for name, dims in self.dims.items():

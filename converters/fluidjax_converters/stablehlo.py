@@ -120,7 +120,7 @@ def _result(value: Any, status: Any) -> Any:
     value = jnp.asarray(value)
     if status is None or value.dtype == bool:
         return value
-    spoilt = jnp.nan if is_inexact(value) else jnp.iinfo(value.dtype).min
+    spoilt = jnp.nan if is_inexact(value) else np.iinfo(value.dtype).min
     return jnp.where(status[0] == 0, value, jnp.asarray(spoilt, value.dtype))
 
 

@@ -78,12 +78,16 @@ def verify(
     everything = Source(watched, params, list(feed), shared).run(feed) if shared else []
     for name, ours in zip(shared, everything, strict=True):
         index, variable, type, description = watches[name]
-        # Kernels differ in the LoD that they leave on values where nothing reads it.
-        without_lod = ([(array, []) for array, _ in x] for x in (ours, theirs[name]))
-        if not (difference := compare(variable, *without_lod, tolerance=tolerance)).passed:
+        difference = compare(variable, _without_lod(ours), _without_lod(theirs[name]), tolerance)
+        if not difference.passed:
             divergence = Divergence(index, type, description, difference)
             return Verification(version, len(shared), finals, divergence)
     return Verification(version, len(shared), finals, None)
+
+
+def _without_lod(value: Value) -> Value:
+    """Kernels differ in the LoD that they leave on values where nothing reads it."""
+    return [(array, []) for array, _ in value]
 
 
 def _watching(program: Program) -> tuple[Program, dict[str, tuple[int, str, str, str]]]:

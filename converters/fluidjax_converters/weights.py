@@ -87,7 +87,7 @@ def _flatten(values: Mapping[str, Any], zipped: bool) -> tuple[dict[str, Any], d
 
 def unflatten(arrays: Mapping[str, Any], manifest: str | None) -> dict[str, Any]:
     values, restored = dict(arrays), dict[str, Any]()
-    described = json.loads(manifest) if manifest else {"version": _VERSION, "variables": {}}
+    described: Any = json.loads(manifest) if manifest else {"version": _VERSION, "variables": {}}
     if described["version"] != _VERSION:
         raise FormatError(f"its manifest has version {described['version']}; upgrade fluidjax")
     for name, entry in described["variables"].items():

@@ -56,7 +56,7 @@ class Kinds(dict[VarNode, Kind]):
         definition, given = definition_of(op), self.of_inputs(op)
         passes_on = Kind.KNOWN in given and any(Any in types for types in definition.input_types)
         known = passes_on and not definition.folds
-        known = known or Kind.ARRAY not in given or op.type in _MEASURES or definition.host
+        known = known or Kind.ARRAY not in given or op.type in _MEASURES or bool(definition.host)
         passes_rows = definition.rows or definition.lod
         for slot, types in zip(definition.outputs, _result_types(definition), strict=True):
             only_dense = set(types) <= {Array, np.ndarray, list, type(None)}
