@@ -132,3 +132,13 @@ def test_second_gradient_of_instance_norm_matches_finite_differences():
 def test_bad_geometry_is_an_error(function, message):
     with pytest.raises(ValueError, match=message):
         function(floats(1, 3, 4, 4))
+
+
+@pytest.mark.parametrize(
+    ("kind", "exclusive", "in_fluid"),
+    [("max", True, [3, -2]), ("avg", True, [2, -4]), ("avg", False, [1, -2])],
+)
+def test_a_lone_pooling_window_may_overhang(kind, exclusive, in_fluid):
+    row = jax.numpy.float32([[[[1, 3, -2, -6]]]])
+    pooled = pool(row, pooling_type=kind, ksize=(2, 2), strides=(2, 2), exclusive=exclusive)
+    assert pooled.tolist() == [[[in_fluid]]]
