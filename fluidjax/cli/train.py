@@ -135,11 +135,12 @@ def train(
         stepper = Stepper(job, metrics or (), device, precision)
     trainer = Trainer(job, data, stepper, folder_type(out, settings, keep), seed, metrics or ())
     trainer.start(resume=resume, learning_rate=learning_rate)
-    if resume:
+    is_first = processes.job().index == 0
+    if resume and is_first:
         output.remark(f"Resuming from {trainer.checkpoint or 'the start: no checkpoint yet'}")
 
     schedule = Schedule(epochs or (None if steps else 1), steps, checkpoint_every)
-    display, is_first = Display(), processes.job().index == 0
+    display = Display()
     with display.showing(trainer.progress.step, schedule.total(data.batches_per_epoch)):
         stopped_by = trainer.train(schedule, display.update if is_first else lambda _: None)
     if is_first:

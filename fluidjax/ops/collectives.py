@@ -39,7 +39,7 @@ def _require_ranks(nranks: int, axis_name: str) -> None:
 
 
 def _from_all(x: Array, axis_name: str) -> Array:
-    return _all_gather(x, axis_name) if axis_name else x[None]  # type: ignore[no-any-return]
+    return _all_gather(x, axis_name) if axis_name else x[None]
 
 
 @collective("c_allreduce_sum")

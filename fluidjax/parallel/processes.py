@@ -1,13 +1,14 @@
 """The processes of a job: joining them, and what they tell each other besides tensors."""
 
 import atexit
+import contextlib
 import dataclasses
 import functools
 import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -89,7 +90,8 @@ def join(wanted: Job) -> Job:
     _job = wanted
     if wanted.size > 1:
         # The first collective gives latecomers little time, so make it while all are here.
-        gather(None)
+        with _stdout_to_stderr():
+            gather(None)
         atexit.register(_leave)
     return wanted
 
@@ -100,7 +102,7 @@ def _connect(wanted: Job) -> None:
         raise FluidError(f"a trainer's endpoint is HOST:PORT, not {coordinator!r}")
     request_cpu_devices()
     # That service would swallow SIGTERM.
-    jax.config.update("jax_enable_preemption_service", False)
+    jax.config.update("jax_enable_preemption_service", False)  # type: ignore[no-untyped-call]
     try:
         if not jax.distributed.is_initialized():
             jax.distributed.initialize(
@@ -118,6 +120,19 @@ def _connect(wanted: Job) -> None:
             "was already in use, call fleet.init or make an Executor earlier in the script."
         ) from None
     os.environ[JOINED] = "1"
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Gloo reports its connections on standard output, which belongs to the user's results."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _leave() -> None:
@@ -149,7 +164,7 @@ def _all_gather() -> Callable[[np.ndarray], np.ndarray]:
         raise FluidError("every process of a job needs the same CPU_NUM")
     everyone = sorted(everyone, key=lambda device: device.process_index)
     gathered = Replicas(tuple(local), tuple(everyone)).compile(
-        lambda part: jax.lax.all_gather(part, AXIS)  # type: ignore[no-untyped-call]
+        lambda part: jax.lax.all_gather(part, AXIS)
     )
 
     def all_gather(data: np.ndarray) -> np.ndarray:

@@ -38,9 +38,9 @@ class Replicas:
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
-        return NamedSharding(Mesh(np.array(self.local), (AXIS,)), PartitionSpec(AXIS))
+        return NamedSharding(Mesh(np.array(self.local), (AXIS,)), PartitionSpec(AXIS))  # type: ignore[no-untyped-call]
 
-    def pmap(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    def pmap(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.pmap(function, AXIS, devices=self.everyone, **options)
 
     def compile(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> Any:
@@ -95,7 +95,7 @@ class Spread:
     devices: tuple[Any, ...]
     rows: int | None = None
 
-    def _part(self, array: jax.Array, device: Any) -> jax.Array:
+    def _part(self, array: jax.Array, device: Any) -> Any:
         return next(shard.data for shard in array.addressable_shards if shard.device == device)
 
     def on(self, device: Any) -> Any:

@@ -12,6 +12,7 @@ from fluidjax.ir.program import GRAD
 from fluidjax.runtime.feeds import Expected
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import Ragged
+from fluidjax.values.ragged import values_of
 
 Share: TypeAlias = dict[str, Any]
 
@@ -49,8 +50,9 @@ class Dealer:
                 "that share this batch. To give each the same value, pass a list of feeds."
             )
         for one in self._expected:
-            if one.check_dims:
-                pieces[one.name] = list(map(one.convert, pieces[one.name]))
+            for piece in pieces[one.name] if one.check_dims else ():
+                if not one.fits(getattr(values_of(piece), "shape", ())):
+                    one.convert(piece)  # which says what is wrong
         return [{name: p[index] for name, p in pieces.items()} for index in range(used)]
 
     def _pieces(self, one: Expected, value: Any, count: int) -> list[Any]:
@@ -109,7 +111,7 @@ def take(value: Any, start: int, stop: int) -> Any:
 
 def to_bytes(share: Share) -> bytes:
     """A share, to lend to a process that has none."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for index, value in enumerate(share.values()):
         parts = (value.values, *value.offsets) if isinstance(value, Ragged) else (value,)
         arrays |= {f"{index}.{level}": part for level, part in enumerate(parts)}

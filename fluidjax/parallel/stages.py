@@ -23,12 +23,12 @@ from fluidjax.ir import OpNode, VarNode
 from fluidjax.ops import checks
 from fluidjax.parallel import processes
 from fluidjax.parallel.builder import ACTIVE, OPTIMIZE
+from fluidjax.parallel.packing import Packed, can_pack
 from fluidjax.parallel.padding import Padder, Unalike
 from fluidjax.parallel.replicas import AXIS, Replicas, Spread
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.plan import Plan
 from fluidjax.runtime.segments import Churn, Target
-from fluidjax.values import Ragged
 from fluidjax.values.tagged import untag
 
 # Each value is stacked on the devices, or is a list with a share for each.
@@ -80,11 +80,13 @@ class Together:
         # JAX pairs each donated input with the first free output of its shape.
         self._outputs = list(dict.fromkeys([*self.donated.values(), *segment.outputs]))
         self._padder, self._churn, self._traces = Padder(setting.gather), Churn(), 0
-        self._cuts: dict[tuple[bool, ...], Cut] = {}
+        self._cuts: dict[int, Cut] = {}
         self.function = setting.replicas.compile(self._step, donate=[0])
 
-    def _step(self, donated: list[Any], kept: list[Any], seeds: Any) -> Any:
-        env = dict(zip([*self.donated, *self._kept], [*donated, *kept], strict=True))
+    def _step(self, donated: list[Any], kept: list[Any], packed: Packed, seeds: Any) -> Any:
+        nodes = [*self.donated, *self._kept]
+        env = dict(zip(nodes, [*donated, *kept], strict=True))
+        env |= {nodes[position]: value for position, value in packed.unpack().items()}
         with self._setting.options.tracing(), checks.collect() as collector:
             evaluate(self.segment.ops, env, self._setting.context(*seeds))
             checks.share(AXIS, env[self._active])
@@ -97,31 +99,39 @@ class Together:
         outputs = [env.get(node) for node in self._outputs]
         return outputs, collector.status, _Messages(collector.messages)
 
-    def arguments(self, env: Values) -> tuple[list[Any], list[Any]]:
-        """The stacked inputs: those to donate, and the rest."""
+    def arguments(self, env: Values) -> tuple[list[Any], list[Any], Packed]:
+        """The stacked inputs to donate, those to keep, and by position those still on the host."""
         nodes = [*self.donated, *self._kept]
-        loose = {node: value for node in nodes if isinstance(value := env[node], list)}
+        loose = {i: value for i, node in enumerate(nodes) if isinstance(value := env[node], list)}
         try:
             padded = dict(zip(loose, self._padder.pad(list(loose.values())), strict=True))
         except Unalike as unalike:
-            name = list(loose)[unalike.position].name
-            reader = next(op for op in self.segment.ops if name in (n.name for n in op.reads()))
-            raise Cut(reader, f"{name!r} has other dimensions on each place") from None
-        stack = self._setting.replicas.stack
-        values = [x.stacked if isinstance(x := env[n], Spread) else stack(padded[n]) for n in nodes]
-        return values[: len(self.donated)], values[len(self.donated) :]
+            node = nodes[list(loose)[unalike.position]]
+            reader = next(op for op in self.segment.ops if node in op.reads())
+            raise Cut(reader, f"{node.name!r} has other dimensions on each place") from None
+        replicas, split = self._setting.replicas, len(self.donated)
+        values = [x.stacked if isinstance(x := env[node], Spread) else None for node in nodes]
+        on_host: list[dict[int, Any]] = [{} for _ in replicas.local]
+        for position, shares in padded.items():
+            if position >= split and can_pack(shares):
+                for parcel, share in zip(on_host, shares, strict=True):
+                    parcel[position] = share
+            else:
+                values[position] = replicas.stack(shares)
+        return values[:split], values[split:], Packed.of(on_host)
 
     def run(self, env: Values, seeds: np.ndarray) -> Callable[[], None] | None:
         """Start the computation. The function returned, if any, raises if a check failed."""
-        donated, kept = self.arguments(env)
+        donated, kept, packed = self.arguments(env)
         # An op that cannot take padding may well take the next batch, if that has none.
-        padded = tuple(isinstance(x, Ragged) and x.count is not None for x in kept)
-        if padded in self._cuts:
-            raise self._cuts[padded].with_traceback(None)
+        # Padding adds a count of the real rows, so the number of arrays tells the two apart.
+        arrays = len(packed.leaves) + len(jax.tree.leaves(kept))
+        if arrays in self._cuts:
+            raise self._cuts[arrays].with_traceback(None)
         try:
-            outputs, status, messages = self.function(donated, kept, seeds)
+            outputs, status, messages = self.function(donated, kept, packed, seeds)
         except Cut as cut:
-            self._cuts[padded] = cut
+            self._cuts[arrays] = cut
             raise
         devices = self._setting.replicas.local
         env.update((n, Spread(x, devices)) for n, x in zip(self._outputs, outputs, strict=True))

@@ -79,7 +79,7 @@ class DataParallelStep(TrainStep):
 
     def init(self, *sources: Source, seed: int | None = None) -> TrainState:
         """As for a `TrainStep`, with a copy on each device."""
-        everywhere = NamedSharding(self._replicas.sharding.mesh, PartitionSpec())
+        everywhere = NamedSharding(self._replicas.sharding.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
         state: TrainState = jax.device_put(super().init(*sources, seed=seed), everywhere)
         return state
 
