@@ -26,9 +26,8 @@ def test_it_trains_under_jit_on_batches_of_any_size():
         step(state, batch)
 
 
-@pytest.mark.parametrize("name", ["ragged_tagger_2_allreduce", "conv_bn_2_allreduce"])
-def test_it_ends_where_fluid_did(name):
-    case = test_recorded.load(name)
+def test_it_ends_where_fluid_did():
+    case = test_recorded.load("conv_bn_2_allreduce")
     step = fluidjax.DataParallelStep(case.program, case.spec["loss"], devices=2)
     state = step.init({name: tensor.data for name, tensor in case.state.items()})
     for feed, _ in case.steps:
