@@ -195,10 +195,7 @@ def refuse(types: str, reason: str) -> None:
 def _load_families() -> None:
     package = importlib.import_module("fluidjax.ops")
     for module in pkgutil.walk_packages(package.__path__, "fluidjax.ops."):
-        try:  # SCAFFOLD
-            importlib.import_module(module.name)
-        except Exception as error:  # SCAFFOLD
-            print(f"skipping broken {module.name}: {error!r}")  # SCAFFOLD
+        importlib.import_module(module.name)
 
 
 def definitions() -> Mapping[str, OpDef]:

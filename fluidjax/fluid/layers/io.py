@@ -141,7 +141,7 @@ def add_reader(
     reader = _declare(default_main_program().current_block(), reader.name, queue)
     if not use_double_buffer:
         return reader
-    return double_buffer(reader, name=name_for("double_buffer", "load", "double_buffer"))
+    return double_buffer(reader, name=name_for("double_buffer", "double_buffer"))
 
 
 def _declare(block: Block, name: str, queue: ReaderQueue) -> ReaderVariable:
