@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Many tests start a process, and each would compile the whole package's bytecode again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 

@@ -167,7 +167,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", nargs="*", help="by default, all")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2, help="for each contender in a round")
     parser.add_argument(
         "--public", type=Path, help="a folder with NAME/model for each public model"

@@ -8,7 +8,7 @@ import networks
 import numpy as np
 import paddle.fluid as fluid
 
-BATCHES = 20
+DENSE_BATCHES, RAGGED_BATCHES = 3, 10
 
 
 def main(name, folder):
@@ -16,7 +16,9 @@ def main(name, folder):
     startup.random_seed = 1
     target, draw = {**networks.INFERENCE, **networks.PROGRAMS}[name]()
     rng = np.random.RandomState(0)
-    batches = [draw(rng) for _ in range(1 if name in networks.INFERENCE else BATCHES)]
+    ragged = any(variable.lod_level for variable in main_program.list_vars() if variable.is_data)
+    count = 1 if name in networks.INFERENCE else RAGGED_BATCHES if ragged else DENSE_BATCHES
+    batches = [draw(rng) for _ in range(count)]
     executor = fluid.Executor(fluid.CPUPlace())
     executor.run(startup)
     folder.mkdir(parents=True, exist_ok=True)

@@ -271,3 +271,9 @@ def _unique(op: Query) -> Answer:
     x, integers = op["X"], DTYPES[op.attrs["dtype"]]
     distinct = {"Out": Spec((-1,), x.dtype), "Count": Spec((-1,), integers)}
     return distinct | {"Index": Spec(x.shape, integers)}
+
+
+@rule("accuracy")
+def _without_lod(op: Query) -> Answer:
+    """Fluid gives the result a LoD at run time, but declares none."""
+    return {slot: x.with_lod(0) for slot, x in probe(op).items() if isinstance(x, Spec)}

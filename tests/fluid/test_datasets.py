@@ -173,7 +173,7 @@ def test_training_is_plain_sgd_for_any_number_of_threads(tmp_path, kind, threads
     loss = fluid.layers.mean(
         fluid.layers.square(fluid.layers.fc(x, 1, param_attr=attr, bias_attr=False))
     )
-    fluid.optimizer.SGD(0.01).minimize(loss)
+    fluid.optimizer.SGD(0.002).minimize(loss)  # Slow enough that no weight cancels to near zero.
     executor, seen = fluid.Executor(fluid.CPUPlace()), []
     executor.run(fluid.default_startup_program())
     dataset.set_thread(threads)
@@ -187,7 +187,7 @@ def test_training_is_plain_sgd_for_any_number_of_threads(tmp_path, kind, threads
     for start, values in zip(range(0, 15, 2), seen, strict=True):
         batch = rows[start : start + 2]
         np.testing.assert_allclose(values["loss"], np.mean((batch @ weights) ** 2), rtol=1e-5)
-        weights = weights - 0.01 * 2 * batch.T @ batch @ weights / len(batch)
+        weights = weights - 0.002 * 2 * batch.T @ batch @ weights / len(batch)
         np.testing.assert_allclose(values["weights"], weights, rtol=1e-5)
 
 

@@ -13,7 +13,9 @@ from fluidjax.ops import checks, cross_entropy, embedding, metrics, sampled_loss
 from fluidjax.ops.optimizers.adagrad import adagrad, ftrl
 from fluidjax.ops.optimizers.adam import adam
 from fluidjax.ops.optimizers.descent import sgd
+from fluidjax.runtime.executor import Executor
 from fluidjax.values import Ragged, SparseRows
+from tests.programs import program
 
 TABLE, RATE = np.full((3, 4), 0.25, np.float32), np.array([0.5], np.float32)
 
@@ -126,3 +128,10 @@ def test_sample_logits_draws_as_rejection_sampling_does():
     shares = [np.bincount(np.ravel(each)) / trials for each in (drawn[:, 0, 1:], samples)]
     np.testing.assert_allclose(*shares, atol=0.04)
     np.testing.assert_allclose(probabilities[:, 0, 0].mean(), np.mean(corrections), atol=0.015)
+
+
+def test_fake_quantize_dequantize_grad_passes_the_gradient_straight_through():
+    source = program(("fake_quantize_dequantize_grad", "Out@GRAD=y@GRAD", "X@GRAD=x@GRAD"))
+    gradient = np.float32([[0.3, -7.0]])
+    (passed,) = Executor().run(source, {"y@GRAD": gradient}, ["x@GRAD"])
+    np.testing.assert_array_equal(passed, gradient)

@@ -21,7 +21,7 @@ def direct(x, kernel, stride, pad, dilation, groups):
     ("size", "channels", "window", "stride", "pad", "dilation", "groups", "written"),
     [
         (23, 64, 3, 1, 1, 1, 1, "conv2d_winograd"),
-        (15, 64, 3, 1, 0, 1, 1, "conv2d_winograd"),
+        (26, 64, 3, 1, 0, 1, 1, "conv2d_winograd"),
         (9, 6, 1, 2, 1, 1, 1, "conv2d_channels_last"),
         (9, 6, 3, 2, 2, 2, 6, "conv2d_channels_last"),
         (9, 6, 3, 1, 1, 1, 2, "conv2d_channels_last"),

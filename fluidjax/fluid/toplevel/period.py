@@ -17,7 +17,7 @@ from fluidjax.fluid.executor import Executor
 _ABCS = """
     Callable Container Generator Hashable Iterable Iterator Mapping MutableMapping MutableSequence
     MutableSet Sequence Set Sized
-""".split()  # noqa: SIM905
+""".split()
 _NUMPY = {
     "int": int, "float": float, "complex": complex, "object": object, "str": str, "unicode": str,
     "float_": np.float64, "string_": np.bytes_, "unicode_": np.str_, "bool8": np.bool_,

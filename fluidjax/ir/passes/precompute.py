@@ -64,23 +64,22 @@ def _winograd(op: OpNode, constants: Collection[VarNode]) -> Iterator[OpNode]:
     shape = kernel.variable.shape if kernel and kernel.variable else ()
     suits = shape[2:] == (3, 3) and min(shape[:2]) >= _FEWEST_CHANNELS and set(steps) == {1}
     plain = not attrs.get("fuse_relu_before_depthwise_conv")
-    if not (kernel and suits and plain and _is_float32(kernel, constants) and (tile := _tile(op))):
+    if not (
+        kernel and suits and plain and _is_float32(kernel, constants) and _has_enough_tiles(op)
+    ):
         yield op
         return
     cells = VarNode(f"{kernel.name}@winograd")
-    yield OpNode("winograd_filter", {"X": op.inputs["Filter"]}, {"Out": [cells]}, {"tile": tile})
+    yield OpNode("winograd_filter", {"X": op.inputs["Filter"]}, {"Out": [cells]})
     kept = {name: attrs[name] for name in ("paddings", "padding_algorithm") if name in attrs}
     inputs = {"Input": op.inputs["Input"], "Filter": [cells]}
-    yield OpNode("conv2d_winograd", inputs, op.outputs, kept | {"tile": tile}, op.index)  # type: ignore[arg-type]
+    yield OpNode("conv2d_winograd", inputs, op.outputs, kept, op.index)  # type: ignore[arg-type]
 
 
-def _tile(op: OpNode) -> int | None:
-    """The largest tile of which the declared image has enough. A size left open counts as large."""
+def _has_enough_tiles(op: OpNode) -> bool:
+    """Whether the declared image has enough 4x4 tiles. A size left open counts as large."""
     names = op.source.outputs["Output"] if op.source else ()
     variable = op.source.block.find_var(names[0]) if op.source else None
     shape = variable.shape if variable else ()
     sizes = shape[1:3] if op.attrs.get("data_format") == "NHWC" else shape[2:]
-    for tile in (4, 2):
-        if min(sizes, default=-1) < 0 or math.prod(-(-n // tile) for n in sizes) >= _FEWEST_TILES:
-            return tile
-    return None
+    return min(sizes, default=-1) < 0 or math.prod(-(-n // 4) for n in sizes) >= _FEWEST_TILES

@@ -1,6 +1,6 @@
 """3x3 convolution by Winograd's minimal filtering (Lavin and Gray, 2015).
 
-A tile of m x m outputs takes (m + 2)^2 products per pair of channels instead of 9 m^2.
+A tile of 4x4 outputs takes 36 products per pair of channels instead of 144.
 """
 
 import functools
@@ -18,26 +18,27 @@ from fluidjax.ops.windows import PaddingAlgorithm, require_fit, resolve_padding
 from fluidjax.values.arrays import namespace
 
 # Where the polynomials are evaluated, besides infinity. These keep rounding errors small.
-_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+_POINTS = (0, 1, -1, 0.5, -2)
+_TILE = 4
 
 
 @functools.cache
-def _transforms(tile: int) -> tuple[Any, Any, Any]:
+def _transforms() -> tuple[Any, Any, Any]:
     """The Toom-Cook matrices for the input, the filter and the output."""
 
     def evaluation(terms: int) -> Any:
-        return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
-    interpolation = np.linalg.inv(evaluation(tile + 2)).T
+    interpolation = np.linalg.inv(evaluation(_TILE + 2)).T
     # Scaling each row to a largest entry of 1 leaves the inexact factors with the filter.
     scale = np.abs(interpolation).max(axis=1, keepdims=True)
-    return (interpolation / scale).round(12), evaluation(3) * scale, evaluation(tile).T
+    return (interpolation / scale).round(12), evaluation(3) * scale, evaluation(_TILE).T
 
 
 @op("winograd_filter", folds=True)
-def winograd_filter(kernel: Array, *, tile: int) -> Array:
+def winograd_filter(kernel: Array) -> Array:
     """An HWIO filter as one matrix for each cell of the transformed tile."""
-    transform = _transforms(tile)[1]
+    transform = _transforms()[1]
     both_axes = np.kron(transform, transform).astype(kernel.dtype)
     cells: Array = namespace(kernel).matmul(both_axes, kernel.reshape(9, -1))
     return cells.reshape(-1, *kernel.shape[2:])
@@ -54,12 +55,11 @@ def conv2d_winograd(
     x: Array,
     cells: Array,
     *,
-    tile: int,
     paddings: Sequence[int] = (0, 0),
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
 ) -> Array:
     """Convolve NHWC images at stride 1 with the result of `winograd_filter`."""
-    (batch, *sizes, channels), span = x.shape, tile + 2
+    (batch, *sizes, channels), tile, span = x.shape, _TILE, _TILE + 2
     if channels != cells.shape[1]:
         raise ValueError(
             f"the input has {channels} channels, but the filter takes {cells.shape[1]}"
@@ -72,7 +72,7 @@ def conv2d_winograd(
     margins = (top, bottom + down * tile - height), (left, right + across * tile - width)
     x = jnp.pad(x, ((0, 0), *margins, (0, 0)))
 
-    into, _, back = _transforms(tile)
+    into, _, back = _transforms()
     x = _mix(into, [x[:, :, j : j + (across - 1) * tile + 1 : tile] for j in range(span)])
     x = _mix(into, [x[:, :, i : i + (down - 1) * tile + 1 : tile] for i in range(span)])
     y = x.reshape(span * span, -1, channels) @ cells
