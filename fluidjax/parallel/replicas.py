@@ -54,7 +54,7 @@ class Replicas:
             donate_argnums=donate,
             in_shardings=self.sharding,
             out_shardings=self.sharding,
-            compiler_options=compiler_options(self.local[0].platform),
+            compiler_options=compiler_options(self.local[0].platform, training=True),
         )
 
     def stack(self, shares: Sequence[Any]) -> Any:

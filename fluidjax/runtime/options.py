@@ -45,12 +45,13 @@ class Options:
 
 
 @functools.cache
-def compiler_options(platform: str) -> dict[str, Any]:
+def compiler_options(platform: str, *, training: bool = False) -> dict[str, Any]:
     """XLA options that are known to help, less those that this version of XLA lacks."""
     if platform != "cpu" or jax.__version_info__ >= (0, 11):
         return {}
     # Left to itself, YNNPACK takes over the ops around a product too, and is slower at them.
-    kinds = "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    # Its reductions pay off only over a training batch.
+    kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" + ",LIBRARY_FUSION_TYPE_REDUCE" * training
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": kinds}
     try:
         jax.jit(lambda: 0).lower().compile(options)

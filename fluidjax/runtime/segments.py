@@ -199,12 +199,12 @@ class XlaSegment:
             self._note(key)
             return [env.get(node) for node in self._outputs], collector.status
 
-        device = self._target.device
+        device, training = self._target.device, any(op.forward for op in segment.ops)
         function = jax.jit(
             step,
             donate_argnums=0,
             out_shardings=jax.sharding.SingleDeviceSharding(device),
-            compiler_options=compiler_options(device.platform),
+            compiler_options=compiler_options(device.platform, training=training),
         )
         return _Compiled(function, messages)
 
