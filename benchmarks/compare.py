@@ -134,6 +134,8 @@ def measure(case, options):
         for contender in contenders:
             if result := run_once(contender, folder, int(places or 1), options.seconds):
                 best[contender] = min(best.get(contender, result), result, key=lambda r: r["ms"])
+        if not best.keys() & rivals:
+            sys.exit(f"{case}: no version of Paddle could run it")
         fastest = min((c for c in rivals if c in best), key=lambda c: best[c]["ms"])
         # A rival far behind cannot become the baseline.
         behind = [c for c in rivals if c in best and best[c]["ms"] > 1.3 * best[fastest]["ms"]]

@@ -21,7 +21,7 @@ THREADS = len(os.sched_getaffinity(0))
 def model_files(folder):
     """The program, and the combined parameters if there are any."""
     files = sorted((folder / "model").iterdir())
-    program = next(f for f in files if "model" in f.name)
+    program = next(f for f in files if f.name.endswith(("model", "model__")))
     params = [f for f in files if f.name.endswith(("params", "params__"))]
     return str(program), str(params[0]) if params else None
 
