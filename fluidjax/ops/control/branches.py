@@ -1,6 +1,7 @@
 """Conditional blocks, and the ops that choose between their results."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from fluidjax.ops import checks
 from fluidjax.ops.blocks import SubBlock
 from fluidjax.ops.registry import op
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import form_of, is_inexact, is_traced, namespace
+from fluidjax.values.arrays import form_of, is_inexact, is_traced
 from fluidjax.values.ragged import values_of
 from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import Irregular
@@ -36,7 +37,7 @@ def conditional_block(
         taken: Any = values_of(untag(conditions[0])).reshape(())
     else:
         filled = [x.num_rows > 0 if isinstance(x, Ragged) else x.size > 0 for x in conditions]
-        taken = functools.reduce(namespace(filled).logical_and, filled, True)
+        taken = functools.reduce(operator.and_, filled, True)
     if sub_block.on_host or not is_traced(taken):
         return sub_block.run(captured, sub_block.writes, 0) if taken else dict(captured)
 
