@@ -1,19 +1,22 @@
 """Run the same saved models on fluidjax and on real Paddle, in turn, and print the ratios.
 
-    python benchmarks/compare.py [CASE ...] [--rounds N] [--json FILE] [--chart FILE.svg]
+    python benchmarks/compare.py [CASE ...] [--turns N] [--json FILE] [--chart FILE.svg]
 
 The first run installs each contender into its own environment under benchmarks/.work. Fluid 1.8.5
 needs a Python 3.7, and the others one from 3.9 to 3.12: on the PATH, or known to pyenv.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import pickle
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import chart
@@ -110,50 +113,81 @@ def plain_value(value):
     return [value.tolist(), str(value.dtype)]
 
 
-def run_once(contender, folder, places, seconds):
-    environment, kind = contender
-    command = [python_of(environment), HERE / "contender.py", kind, folder]
-    command += ["--seconds", str(seconds), "--places", str(places)]
-    settings = os.environ | TUNING | {"CPU_NUM": str(places)}
-    done = subprocess.run(command, env=settings, capture_output=True, text=True)
-    if done.returncode == 0:
-        return json.loads(done.stdout.splitlines()[-1])
-    if contender == OURS:
-        sys.exit(done.stderr)
-    print(f"{folder.name}: {environment} ({kind}) failed: {done.stderr[-200:]}", file=sys.stderr)
-    return None
+class Contender:
+    """A warm process, frozen between its turns so that its threads cannot spin during another's."""
+
+    def __init__(self, command, settings):
+        self.errors, self.times, self.figures = tempfile.TemporaryFile("w+"), [], {}  # noqa: SIM115
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
+        self.process = subprocess.Popen(command, env=os.environ | settings, text=True, **pipes)
+        self.listen()
+
+    def listen(self):
+        line = next((line for line in self.process.stdout if line.startswith("{")), None)
+        if line is None:
+            self.errors.seek(0)
+            raise ChildProcessError(self.errors.read()[-2000:])
+        self.process.send_signal(signal.SIGSTOP)
+        self.figures |= json.loads(line)
+
+    def take_turn(self, seconds):
+        self.process.send_signal(signal.SIGCONT)
+        print(seconds, file=self.process.stdin, flush=True)
+        self.listen()
+        self.times.append(self.figures["ms"])
+        self.figures["ms"] = statistics.median(self.times)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def race(names, folder, places, options):
+    """Short turns, so that the changing load of a shared machine falls on all alike."""
+    contenders = {}
+    with contextlib.ExitStack() as stack:
+        for environment, kind in names:
+            command = [python_of(environment), HERE / "contender.py", kind, folder]
+            try:
+                ready = Contender([*command, "--places", places], TUNING | {"CPU_NUM": places})
+            except ChildProcessError as error:
+                print(f"{folder.name}: {environment} ({kind}) failed: {error}", file=sys.stderr)
+            else:
+                contenders[environment, kind] = stack.enter_context(contextlib.closing(ready))
+        for _ in range(options.turns):
+            for contender in contenders.values():
+                contender.take_turn(options.seconds)
+    return contenders
 
 
 def measure(case, options):
-    """For each contender that can run the case, its round with the lowest median time."""
     name, _, places = case.partition(":")
     folder = case_folder(name, options.public)
     rivals = EXECUTORS if (folder / "program").exists() else PREDICTORS
-    contenders, best = [OURS, *rivals, *(ONLOOKERS if rivals is PREDICTORS else [])], {}
-    for _ in range(options.rounds):
-        for contender in contenders:
-            if result := run_once(contender, folder, int(places or 1), options.seconds):
-                best[contender] = min(best.get(contender, result), result, key=lambda r: r["ms"])
-        if not best.keys() & rivals:
-            sys.exit(f"{case}: no version of Paddle could run it")
-        fastest = min((c for c in rivals if c in best), key=lambda c: best[c]["ms"])
-        # A rival far behind cannot become the baseline.
-        behind = [c for c in rivals if c in best and best[c]["ms"] > 1.3 * best[fastest]["ms"]]
-        contenders = [c for c in contenders if c in best and c not in behind]
-    ours, theirs = np.array(best[OURS]["answers"]), np.array(best[fastest]["answers"])
+    names = [OURS, *rivals, *(ONLOOKERS if rivals is PREDICTORS else [])]
+    contenders = race(names, folder, places or "1", options)
+    if OURS not in contenders or not contenders.keys() & rivals:
+        sys.exit(f"{case}: there is nothing to compare")
+    fastest = min(contenders.keys() & rivals, key=lambda c: contenders[c].figures["ms"])
+    ours, theirs = (np.array(contenders[c].figures["answers"]) for c in (OURS, fastest))
     if name == "lstm":  # Fluid's gradient is wrong at this width, so only the first loss can agree.
         ours, theirs = ours[:1], theirs[:1]
     error = float(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-6))
     if not error < 2e-3:
         sys.exit(f"{case}: the outputs differ from {fastest[0]}'s by {error:.1e} of their range")
-    figures = {" ".join(c): {k: v for k, v in r.items() if k != "answers"} for c, r in best.items()}
-    ratio = best[fastest]["ms"] / best[OURS]["ms"]
-    return {"ratio": ratio, "baseline": " ".join(fastest), "error": error, "contenders": figures}
+    ratios = np.divide(contenders[fastest].times, contenders[OURS].times)
+    return {
+        "ratio": np.median(ratios),
+        "quartiles": np.percentile(ratios, [25, 75]).tolist(),
+        "baseline": " ".join(fastest),
+        "error": error,
+        "contenders": {" ".join(n): c.figures | {"answers": None} for n, c in contenders.items()},
+    }
 
 
 COLUMNS = [
-    *("Case", "fluidjax ms", "Fastest Paddle ms", "Ratio", "Paddle 3.3 ms", "ONNX Runtime ms"),
-    *("First answer s", "Peak MB", "Paddle's MB", "Error", "Baseline"),
+    *("Case", "fluidjax ms", "Fastest Paddle ms", "Ratio (quartiles)", "Paddle 3.3 ms"),
+    *("ONNX Runtime ms", "First answer s", "Peak MB", "Paddle's MB", "Error", "Baseline"),
 ]
 
 
@@ -161,7 +195,8 @@ def row(case, result):
     figures = result["contenders"]
     ours, theirs = figures[" ".join(OURS)], figures[result["baseline"]]
     others = [f"{figures[n]['ms']:.3g}" if n in figures else "" for n in map(" ".join, ONLOOKERS)]
-    times = [f"{ours['ms']:.3g}", f"{theirs['ms']:.3g}", f"{result['ratio']:.2f}", *others]
+    ratio = "{:.2f} ({:.2f} to {:.2f})".format(result["ratio"], *result["quartiles"])
+    times = [f"{ours['ms']:.3g}", f"{theirs['ms']:.3g}", ratio, *others]
     costs = [f"{ours['first_answer_s']:.1f}", f"{ours['peak_mb']:.0f}", f"{theirs['peak_mb']:.0f}"]
     return [case, *times, *costs, f"{result['error']:.0e}", result["baseline"]]
 
@@ -171,8 +206,8 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", nargs="*", help="by default, all")
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=2, help="for each contender in a round")
+    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=0.3, help="the least length of a turn")
     parser.add_argument(
         "--public", type=Path, help="a folder with NAME/model for each public model"
     )

@@ -1,15 +1,17 @@
-"""Time one contender on one saved case, and print the result as JSON. Runs on Python 3.7 and later.
+"""One contender on one saved case. Runs on Python 3.7 and later.
 
-contender.py CONTENDER FOLDER [--seconds S] [--places N] [--device D] [--precision P]
+contender.py CONTENDER FOLDER [--places N] [--device D] [--precision P]
+
+It prints a line of JSON once it is warm, and another for each number of seconds that it is sent.
 """
 
 import argparse
-import itertools
 import json
 import os
 import pickle
 import resource
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -149,7 +151,8 @@ def as_arrays(value):
     return np.array(*value) if isinstance(value, list) else value
 
 
-def measure(options):
+def warm_up(options):
+    """A function that times the case for so many seconds, and what the first runs showed."""
     target, batches = pickle.loads((options.folder / "batches.pickle").read_bytes())
     batches = [{name: as_arrays(value) for name, value in batch.items()} for batch in batches]
     if options.contender == "handwritten":
@@ -170,19 +173,19 @@ def measure(options):
     first = time.perf_counter() - start
     answers += [run(batch) for batch in batches[1:]]
 
-    # A pass is every batch once, so that all contenders do the same work.
-    passes, deadline = [], time.perf_counter() + options.seconds
-    for count in itertools.count():
-        if count >= 2 and time.perf_counter() > deadline:
-            break
-        start = time.perf_counter()
-        for batch in batches:
-            run(batch)
-        passes.append((time.perf_counter() - start) / len(batches))
-    return {
-        "ms": 1000 * statistics.median(passes),
+    def milliseconds(seconds):
+        # A pass is every batch once, so that all contenders do the same work.
+        run(batches[0])
+        passes, deadline = [], time.perf_counter() + seconds
+        while not passes or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            for batch in batches:
+                run(batch)
+            passes.append((time.perf_counter() - start) / len(batches))
+        return 1000 * statistics.median(passes)
+
+    return milliseconds, {
         "first_answer_s": first,
-        "peak_mb": peak_megabytes(),
         "library_mb": library,
         "answers": np.concatenate([np.ravel(a) for a in answers[:3]])[:4096].tolist(),
     }
@@ -192,12 +195,19 @@ def parse_options(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contender")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--places", type=int, default=1)
     parser.add_argument("--device")
     parser.add_argument("--precision")
     return parser.parse_args(arguments)
 
 
+def main():
+    milliseconds, first = warm_up(parse_options())
+    print(json.dumps(first), flush=True)
+    for seconds in sys.stdin:
+        turn = {"ms": milliseconds(float(seconds)), "peak_mb": peak_megabytes()}
+        print(json.dumps(turn), flush=True)
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(parse_options())))
+    main()

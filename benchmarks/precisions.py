@@ -21,9 +21,10 @@ CASES = ["resnet50", "mobilenet_v2", "bert", "mlp", "resnet20", "transformer", "
 
 
 def timed(name, folder, precision):
-    arguments = [name, str(folder), "--seconds", "1", "--precision", precision]
+    arguments = [name, str(folder), "--precision", precision]
     with fluid.scope_guard(fluid.Scope()):
-        return contender.measure(contender.parse_options(arguments))
+        milliseconds, first = contender.warm_up(contender.parse_options(arguments))
+        return first | {"ms": milliseconds(2)}
 
 
 def main(cases):
