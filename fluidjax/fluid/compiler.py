@@ -29,6 +29,7 @@ class CompiledProgram:
         self._parallel: DataParallel | None = None
         self._share_vars_from: CompiledProgram | None = None
         self._place: Any = None
+        self._places: Any = None
 
     def with_data_parallel(
         self,
@@ -57,15 +58,23 @@ class CompiledProgram:
             if value is not None and not isinstance(value, kind):
                 raise BuildTypeError(f"{name} is a {kind.__name__}, not a {type(value).__name__}")
 
-        def devices() -> tuple[Any, ...]:
-            if places is not None:
-                return devices_of(places if isinstance(places, Sequence) else [places])
-            on_cpu = device_of(self._place).platform == "cpu"
-            return devices_of(cpu_places() if on_cpu else cuda_places())
-
-        self._share_vars_from = share_vars_from
-        self._parallel = DataParallel(self._program, devices, loss_name, self._build_strategy)
+        self._share_vars_from, self._places = share_vars_from, places
+        self._parallel = DataParallel(self._program, self._devices, loss_name, self._build_strategy)
         return self
+
+    def _devices(self) -> tuple[Any, ...]:
+        if (places := self._places) is not None:
+            return devices_of(places if isinstance(places, Sequence) else [places])
+        on_cpu = device_of(self._place).platform == "cpu"
+        return devices_of(cpu_places() if on_cpu else cuda_places())
+
+    def _with_program(self, program: ir.Program) -> "CompiledProgram":
+        """A part of this program, spread as the whole is."""
+        twin = CompiledProgram(program, self._build_strategy)
+        if self._parallel is None:
+            return twin
+        loss_name = self._parallel.loss_name
+        return twin.with_data_parallel(loss_name, None, None, self._share_vars_from, self._places)
 
     def _run(
         self,

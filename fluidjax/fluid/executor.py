@@ -1,13 +1,16 @@
 """Executor, with the default program, and the scope that it runs in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fluidjax import ir
+from fluidjax.fluid.compiler import CompiledProgram
 from fluidjax.fluid.framework import Operator, Program, default_main_program
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
+from fluidjax.fluid.framework.operator import listed
+from fluidjax.fluid.io.variables import program_of
 from fluidjax.fluid.trainer import FetchHandler, run_from_dataset
 from fluidjax.parallel.executor import across_processes
 from fluidjax.runtime import executor
@@ -17,6 +20,7 @@ from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 __all__ = ["Executor", "FetchHandler", "as_numpy", "global_scope", "scope_guard"]
 
 _PRUNED_PROGRAMS_KEPT = 8
+_OP_OR_NEST = Operator, list, tuple
 
 
 class Executor(executor.Executor):
@@ -24,7 +28,7 @@ class Executor(executor.Executor):
 
     def __init__(self, place: Any = None, *, precision: str | None = None) -> None:
         super().__init__(place, precision=precision)
-        self._pruned: Cache[Program] = Cache(_PRUNED_PROGRAMS_KEPT)
+        self._pruned: Cache[Program | CompiledProgram] = Cache(_PRUNED_PROGRAMS_KEPT)
 
     def run(
         self,
@@ -41,43 +45,50 @@ class Executor(executor.Executor):
     ) -> list[Any]:
         """Run a program, by default the main one, and return the values of `fetch_list`.
 
-        With `use_prune`, only what the fetches need runs. The optimizer's ops then run only if
-        they are in `fetch_list` too.
+        With `use_prune`, only the optimizers and what the fetches need run. To run some optimizers
+        alone, put what their `minimize` returned in `fetch_list`, which implies `use_prune`.
         """
         if program is None:
             program = default_main_program()
-        elif not isinstance(program, ir.Program):
-            if not hasattr(program, "_run"):
-                raise BuildTypeError(
-                    f"Executor.run takes a Program, not a {type(program).__name__}"
-                )
-            fetched: list[Any] = program._run(
-                self, feed, fetch_list, scope, return_numpy, return_merged
-            )
-            return fetched
+        elif not isinstance(program, ir.Program | CompiledProgram):
+            raise BuildTypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
+        if use_prune or _may_hold_ops(fetch_list):
+            program, feed, fetch_list = self._prune(program, feed, fetch_list, use_prune)
+        if isinstance(program, CompiledProgram):
+            return program._run(self, feed, fetch_list, scope, return_numpy, return_merged)
         if parallel := across_processes(program, self._device):
             parallel.options = self._options
             return parallel.run(feed, fetch_list, scope, return_numpy)
         if isinstance(feed, list | tuple) and len(feed) == 1:  # A loader's step, for one place.
             (feed,) = feed
-        if use_prune and fetch_list:
-            program, feed, fetch_list = self._prune(program, feed or {}, fetch_list)
         return super().run(program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
 
     train_from_dataset = infer_from_dataset = run_from_dataset
 
     def _prune(
-        self, program: Program, feed: Mapping[str, Any], fetch_list: Any
-    ) -> tuple[Program, dict[str, Any], tuple[str, ...]]:
+        self, program: Any, feed: Any, fetch_list: Any, use_prune: bool
+    ) -> tuple[Any, Any, tuple[str, ...]]:
         items = list(_fetch_items(fetch_list))
         ops = tuple(item for item in items if isinstance(item, Operator))
         names = executor.fetch_names([item for item in items if not isinstance(item, Operator)])
-        pruned = self._pruned.get(
-            (program, program.revision, tuple(feed), names, ops),
-            lambda: program._prune_with_input(list(feed), [*names, *ops]),
-        )
-        dropped = program.global_block().vars.keys() - pruned.global_block().vars.keys()
-        return pruned, {name: x for name, x in feed.items() if name not in dropped}, names
+        if not (ops or (use_prune and names)):
+            return program, feed, names
+        source, feeds = program_of(program), listed(feed or {})
+
+        def prune() -> Any:
+            updates = ops or filter(Operator._is_optimize_op, source.global_block().ops)
+            pruned = source._prune_with_input(list(feeds[0]), [*names, *updates])
+            return pruned if program is source else program._with_program(pruned)
+
+        pruned = self._pruned.get((program, source.revision, tuple(feeds[0]), names, ops), prune)
+        dropped = source.global_block().vars.keys() - program_of(pruned).global_block().vars.keys()
+        kept = [{name: x for name, x in one.items() if name not in dropped} for one in feeds]
+        return pruned, kept if isinstance(feed, list | tuple) else kept[0], names
+
+
+def _may_hold_ops(fetch_list: Any) -> bool:
+    """A quick test, since every step makes it."""
+    return any(isinstance(item, _OP_OR_NEST) for item in listed(fetch_list))
 
 
 def _is_list_of_ops(item: Any) -> bool:

@@ -12,10 +12,10 @@ from fluidjax.fluid.framework.descs import ProgramDesc
 from fluidjax.fluid.framework.enums import OpRole, VarType
 from fluidjax.fluid.framework.errors import BuildTypeError
 from fluidjax.fluid.framework.operator import Operator, listed
+from fluidjax.fluid.framework.pruning import prune_block
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.fluid.framework.variable import Parameter, Variable
 from fluidjax.formats import framework_pb2 as pb
-from fluidjax.ir.passes.prune import feed_node, fetch_node, needed_ops
 
 
 class Program(ir.Program):
@@ -133,28 +133,13 @@ class Program(ir.Program):
         return self._prune_with_input([], targets)
 
     def _prune_with_input(self, feeded_var_names: Any, targets: Any) -> Self:
-        graph = ir.Graph(self.global_block())
         feeds, targets = listed(feeded_var_names), listed(targets)
-        wanted_ops = {target for target in targets if isinstance(target, Operator)}
         names = [getattr(x, "name", x) for x in targets if not isinstance(x, Operator)]
-        # Asking for a parameter does not ask for its update.
-        last = {
-            node.name: node
-            for op in graph.ops
-            if not op.attrs.get("op_role", 0) & OpRole.Optimize
-            for node in op.writes()
-        }
-        for name in names:
-            fetch_node(graph, name)
-        needed = needed_ops(
-            graph.ops,
-            [last[name] for name in names if name in last],
-            {feed_node(graph, name) for name in feeds if name in graph.latest},
-            keep=lambda op: op.source in wanted_ops,
-        )
+        asked = {target for target in targets if isinstance(target, Operator)}
         program = self.copy()
         main = program.global_block()
-        main.ops = [main.ops[op.index] for op in needed]
+        twins = zip(self.global_block().ops, main.ops, strict=True)
+        prune_block(main, feeds, names, {twin for op, twin in twins if op in asked})
         program._drop_unused(keep=names)
         return program
 
