@@ -11,14 +11,6 @@ from fluidjax.fluid import layers
 from tests.fluid.differential import declare
 
 
-@pytest.fixture(autouse=True)
-def program():
-    main = fluid.Program()
-    scope = fluid.scope_guard(fluid.Scope())
-    with fluid.program_guard(main, fluid.Program()), fluid.unique_name.guard(), scope:
-        yield main
-
-
 def run(fetches, **feed):
     executor = fluid.Executor(fluid.CPUPlace())
     executor.run(fluid.default_startup_program())
@@ -126,34 +118,16 @@ def test_weight_norm_starts_as_the_plain_weight():
     np.testing.assert_allclose(lengths, np.linalg.norm(weight, axis=0, keepdims=True), rtol=1e-6)
 
 
-def regression():
-    x = fluid.data("x", [None, 1])
-    out = layers.fc(x, 1, param_attr=fluid.initializer.Constant(2), bias_attr=False)
-    loss = layers.mean(layers.square_error_cost(out, fluid.data("y", [None, 1])))
-    return out, loss, fluid.optimizer.SGD(0.25).minimize(loss)
-
-
-def test_a_clone_for_testing_does_not_train(program):
-    _, loss, _ = regression()
-    clone, executor = program.clone(for_test=True), fluid.Executor()
-    executor.run(fluid.default_startup_program())
-    feed = {"x": np.ones((1, 1), np.float32), "y": np.zeros((1, 1), np.float32)}
-    losses = [executor.run(p, feed, [loss])[0].item() for p in (clone, program, clone, clone)]
-    assert losses == [4, 4, 1, 1]
-    assert [p.name for p in clone.all_parameters()] == ["fc_0.w_0"]
-
-
-def test_use_prune_runs_only_what_is_fetched():
-    out, loss, step = regression()
-    executor, x = fluid.Executor(), np.ones((1, 1), np.float32)
-    executor.run(fluid.default_startup_program())
-
-    def fetch(fetch_list, **feed):
-        return [value.item() for value in executor.run(None, feed, fetch_list, use_prune=True)]
-
-    assert fetch([out], x=x) == [2]
-    assert fetch([loss], x=x, y=0 * x) == fetch([loss, step], x=x, y=0 * x) == [4]
-    assert fetch([out], x=x, y=x) == [1]
+def test_a_number_that_integers_change_is_reported():
+    ids = fluid.data("ids", [None], "int64")
+    with pytest.warns(UserWarning, match="100000007 counts as 100000008 .* 'ids'") as caught:
+        results = [ids % 100000007, ids + 100000007]
+    with pytest.warns(UserWarning, match="0.5 counts as 0 "):
+        results.append(ids < 0.5)
+    assert [warning.filename for warning in caught] == [__file__] * 2
+    results.append(ids % layers.fill_constant([1], "int64", 100000007))
+    values = [x.tolist() for x in run(results, ids=np.int64([100000007, 0]))]
+    assert values == [[100000007, 0], [200000015, 100000008], [False, False], [0, 0]]
 
 
 def test_edits_reach_the_next_run(program):

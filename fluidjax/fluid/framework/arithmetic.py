@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,18 @@ def _constant(like: Variable, value: float, shape: tuple[int, ...]) -> Variable:
     return out
 
 
+def _check_beside_integers(x: Variable, number: float, must_be_whole: bool) -> None:
+    """Fluid keeps the number as a float32 and then truncates it, and models were trained so."""
+    if must_be_whole and not number.is_integer():
+        raise BuildTypeError(f"{x.name!r} holds integers; cast it to use it with {number}")
+    if (used := float(np.trunc(np.float32(number)))) != number:
+        warnings.warn(
+            f"as in Fluid, {number:.16g} counts as {used:.0f} beside the integers of {x.name!r}. "
+            "Cast them for a fraction, or make a large number with layers.fill_constant",
+            stacklevel=3,
+        )
+
+
 def method(
     type: str,
     *,
@@ -62,11 +75,9 @@ def method(
         if isinstance(other, numbers.Real):
             floating = dtype_is_floating(x.dtype)
             scalable = isinstance(other, int | float) and (floating or type != "elementwise_div")
+            if not floating:
+                _check_beside_integers(x, float(other), must_be_whole=bool(as_affine and scalable))
             if as_affine and scalable:
-                if not (floating or float(other).is_integer()):
-                    raise BuildTypeError(
-                        f"{x.name!r} holds integers; cast it to use it with {other}"
-                    )
                 return affine(x, *as_affine(float(other)))
             other = _constant(x, float(other), x.shape if reflected else (1,))
         elif not isinstance(other, ir.Variable):

@@ -23,7 +23,10 @@ def generate_layer_fn(op_type: str) -> Callable[..., Variable]:
         arguments = {slots.get(key, key): value for key, value in others.items()}
         if unknown := arguments.keys() - {*schema.inputs, *schema.attribute_types, "out"}:
             raise TypeError(f"{op_type} has no input or attribute {min(unknown)!r}")
-        arguments |= zip([s for s in schema.inputs if s not in arguments], inputs, strict=False)
+        unfilled = [slot for slot in schema.inputs if slot not in arguments]
+        if len(inputs) > len(unfilled):
+            raise TypeError(f"{op_type} takes only {unfilled} by position; name its attributes")
+        arguments |= zip(unfilled, inputs, strict=False)
         arguments[outputs[0]] = arguments.pop("out", None)
         helper = Layer(op_type, name, act=act)
         return helper.append_activation(helper.op(op_type, " ".join(outputs), **arguments))

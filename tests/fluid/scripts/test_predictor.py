@@ -98,3 +98,5 @@ def test_generated_layers_and_load(tmp_path):
         out = generate_layer_fn("scale")(x=x, scale=-1.0, bias=3.0, act="relu")
     (result,) = fluid.Executor(fluid.CPUPlace()).run(program, {}, [out])
     assert result.tolist() == [[2, 1], [0, 0], [0, 0]]
+    with pytest.raises(TypeError, match=r"only \['X'\] by position"):
+        generate_layer_fn("leaky_relu")(x, 0.5)
