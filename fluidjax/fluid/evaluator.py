@@ -9,13 +9,14 @@ from fluidjax.fluid import layers, metrics
 from fluidjax.fluid.framework import Program, Variable
 from fluidjax.fluid.io.variables import values_of
 from fluidjax.fluid.layer_helper import LayerHelper
-from fluidjax.fluid.metrics import DetectionMAP
+from fluidjax.fluid.metric_states import DetectionMAP, state_variable, zero
 
 __all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 
 
 class Evaluator:
-    """
+    """A metric whose totals the program adds to at each run.
+
     Attributes:
         metrics: The variables that describe one batch, for fetching.
         states: The running totals.
@@ -29,7 +30,7 @@ class Evaluator:
         self.states: list[Variable] = []
 
     def _create_state(self, suffix: str, dtype: str, shape: Sequence[int] = (1,)) -> Variable:
-        self.states.append(metrics.state_variable(self.helper, suffix, dtype, shape))
+        self.states.append(state_variable(self.helper, suffix, dtype, shape))
         return self.states[-1]
 
     def _accumulate(self, amounts: Sequence[Variable]) -> None:
@@ -37,7 +38,7 @@ class Evaluator:
             layers.sums([state, amount], out=state)
 
     def reset(self, executor: Any, reset_program: Program | None = None) -> None:
-        metrics.zero(self.states, executor, reset_program)
+        zero(self.states, executor, reset_program)
 
     def eval(self, executor: Any, eval_program: Program | None = None) -> tuple[np.ndarray, ...]:
         """The values over all batches since `reset`."""

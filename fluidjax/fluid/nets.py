@@ -6,6 +6,7 @@ from typing import Any
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.errors import BuildError
+from fluidjax.fluid.layers.utils import Sizes
 
 __all__ = [
     "glu",
@@ -14,8 +15,6 @@ __all__ = [
     "sequence_conv_pool",
     "simple_img_conv_pool",
 ]
-
-Sizes = int | Sequence[int]
 
 
 def simple_img_conv_pool(

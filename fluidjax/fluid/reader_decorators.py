@@ -10,40 +10,33 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 from fluidjax.data.background import Background, closing
+from fluidjax.fluid.data_feeder import Reader, in_groups
 
 __all__ = [
     "ComposeNotAligned", "batch", "buffered", "cache", "chain", "compose", "firstn", "map_readers",
     "multiprocess_reader", "shuffle", "xmap_readers",
 ]  # fmt: skip
 
-Reader: TypeAlias = Callable[[], Iterable[Any]]
-
 
 class ComposeNotAligned(ValueError):
     """Readers that are read side by side have different lengths."""
-
-
-def _chunks(samples: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    with closing(samples) as remaining:
-        while chunk := list(itertools.islice(remaining, size)):
-            yield chunk
 
 
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
     """Lists of `batch_size` samples. The last may be shorter, unless it is dropped."""
     if (size := int(batch_size)) <= 0:
         raise ValueError(f"batch_size must be positive, not {batch_size}")
-    return lambda: (x for x in _chunks(reader(), size) if len(x) == size or not drop_last)
+    return lambda: in_groups(reader(), size, drop_last)
 
 
 def shuffle(reader: Reader, buf_size: int) -> Reader:
     """The samples, shuffled `buf_size` at a time by Python's `random`."""
 
     def shuffled() -> Iterator[Any]:
-        for chunk in _chunks(reader(), max(int(buf_size), 1)):
+        for chunk in in_groups(reader(), max(int(buf_size), 1), drop_last=False):
             random.shuffle(chunk)
             yield from chunk
 

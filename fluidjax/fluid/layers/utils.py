@@ -17,6 +17,8 @@ __all__ = [
     "pack_sequence_as",
 ]
 
+Sizes = int | Sequence[int]
+
 
 def convert_to_list(value: Any, n: int, name: str, dtype: Any = int) -> list[Any]:
     """A list of `n` numbers, from such a list or from one number."""

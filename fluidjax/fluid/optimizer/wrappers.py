@@ -72,7 +72,7 @@ class RecomputeOptimizer(Optimizer):
         self._learning_rate_map = optimizer._learning_rate_map
 
     def _set_checkpoints(self, checkpoints: Sequence[Variable]) -> None:
-        self._checkpoints = checkpoints
+        """Has no effect."""
 
     def backward(self, *args: Any, **kwargs: Any) -> Pairs:
         return self._optimizer.backward(*args, **kwargs)

@@ -41,6 +41,7 @@ def test_modules_are_ours_and_imported_once(paddle):
         assert sys.modules[module.__name__] is module and module.__name__.startswith("fluidjax.")
     assert paddle.fluid is fluid and paddle.__version__ == "1.8.5"
     assert all(map(callable, [paddle.batch, fluid.data, fluid.layers.rnn]))
+    assert fluid.contrib.layers.index_sample is fluid.layers.index_sample
 
 
 def test_the_real_paddle_is_not_replaced(monkeypatch):

@@ -1,7 +1,6 @@
 """Layers that slide a window over images: convolution and pooling."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Normal
 from fluidjax.fluid.layers.builder import Layer, apply, one_of
-from fluidjax.fluid.layers.utils import convert_to_list
+from fluidjax.fluid.layers.utils import Sizes, convert_to_list
 
 __all__ = [
     "adaptive_pool2d", "adaptive_pool3d", "conv2d", "conv2d_transpose", "conv3d",
     "conv3d_transpose", "deformable_conv", "pool2d", "pool3d",
 ]  # fmt: skip
 
-Sizes = int | Sequence[int]
 _FORMATS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 

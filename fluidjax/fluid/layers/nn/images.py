@@ -6,7 +6,7 @@ from typing import Any
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import Layer, apply, frozen, one_of, scalar
-from fluidjax.fluid.layers.utils import convert_to_list
+from fluidjax.fluid.layers.utils import Sizes, convert_to_list
 
 __all__ = [
     "affine_grid", "fsp_matrix", "grid_sampler", "im2sequence", "image_resize",
@@ -14,8 +14,6 @@ __all__ = [
     "resize_nearest", "resize_trilinear", "shuffle_channel", "similarity_focus", "space_to_depth",
     "temporal_shift", "unfold",
 ]  # fmt: skip
-
-Sizes = int | Sequence[int]
 
 
 def image_resize(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidjax.fluid.reader_decorators import Reader
+from fluidjax.fluid.data_feeder import Reader
 from fluidjax.fluid.toplevel.dataset import common
 from fluidjax.formats.unpickler import unpickle
 

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fluidjax.errors import FluidError
-from fluidjax.fluid.reader_decorators import Reader, map_readers, xmap_readers
+from fluidjax.fluid.data_feeder import Reader
+from fluidjax.fluid.reader_decorators import map_readers, xmap_readers
 from fluidjax.fluid.toplevel.dataset import common
 
 __all__ = ["test", "train", "valid"]

@@ -6,7 +6,7 @@ import string
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fluidjax.fluid.reader_decorators import Reader
+from fluidjax.fluid.data_feeder import Reader
 from fluidjax.fluid.toplevel.dataset import common
 
 __all__ = ["build_dict", "test", "train", "word_dict"]

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fluidjax.fluid.reader_decorators import Reader
+from fluidjax.fluid.data_feeder import Reader
 from fluidjax.fluid.toplevel.dataset import common
 
 __all__ = ["DataType", "build_dict", "test", "train"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.errors import FormatError
-from fluidjax.fluid.reader_decorators import Reader
+from fluidjax.fluid.data_feeder import Reader
 from fluidjax.fluid.toplevel.dataset import common
 
 __all__ = ["test", "train"]

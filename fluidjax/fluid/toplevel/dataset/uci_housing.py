@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fluidjax.fluid.reader_decorators import Reader
+from fluidjax.fluid.data_feeder import Reader
 from fluidjax.fluid.toplevel.dataset import common
 
 __all__ = ["test", "train"]
