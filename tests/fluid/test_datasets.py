@@ -1,8 +1,8 @@
+import functools
 import json
 import pathlib
 import re
 import runpy
-import shlex
 import sys
 
 import numpy as np
@@ -11,6 +11,8 @@ import pytest
 from fluidjax import FluidError, data, fluid
 from fluidjax.fluid.trainer import FetchHandler
 from tests.data.helpers import reader_threads, write
+
+pytestmark = pytest.mark.usefixtures("no_reader_outlives_the_test")
 
 ROOT = pathlib.Path(__file__).parents[2]
 CASES = ROOT / "tests/fixtures/feeds"
@@ -25,17 +27,6 @@ OTHERWISE = [
     "queue_blank_line",
     "queue_unused_middle",
 ]
-
-
-@pytest.fixture(autouse=True)
-def fresh_programs():
-    with (
-        fluid.program_guard(fluid.Program(), fluid.Program()),
-        fluid.scope_guard(fluid.Scope()),
-        fluid.unique_name.guard(),
-    ):
-        yield
-    assert not reader_threads()
 
 
 def recorded(name):
@@ -288,24 +279,24 @@ def test_misuse_raises_what_old_scripts_catch():
         fluid.DatasetFactory().create_dataset().set_use_var([fluid.data("n", [-1], "int32")])
 
 
-def test_a_data_generator_as_the_pipe_command(tmp_path):
-    script = """if True:
-        from fluidjax.fluid.incubate.data_generator import MultiSlotDataGenerator
+def test_a_data_generator_writes_what_a_dataset_reads(tmp_path, monkeypatch, capsys):
+    class Words(fluid.data_generator.MultiSlotDataGenerator):
+        def generate_sample(self, line):
+            return lambda: [None, [("x", [0.5, 1e-7]), ("i", [len(w) for w in line.split()])]]
 
-        class Words(MultiSlotDataGenerator):
-            def generate_sample(self, line):
-                return lambda: [None, [("x", [0.5, 1e-7]), ("i", [len(w) for w in line.split()])]]
-
-        Words().run_from_stdin()
-    """
+    monkeypatch.setattr(sys, "stdin", ["to be\n", "or not so\n"])
+    Words().run_from_stdin()
     dataset, _, _ = numbers(tmp_path)
-    dataset.set_pipe_command(shlex.join([sys.executable, "-c", script]))
-    dataset.set_filelist([write(tmp_path, "to be\nor not so\n")])
+    dataset.set_filelist([write(tmp_path, capsys.readouterr().out)])
     (batch,) = read(dataset)
     assert (batch["i"]["values"], batch["i"]["lod"]) == ([2, 2, 2, 3, 2], [[0, 2, 5]])
     assert batch["x"]["values"] == np.float32([0.5, 1e-7] * 2).tolist()
 
 
-def test_the_example_learns(capsys):
-    runpy.run_path(str(ROOT / "examples/ctr_from_files.py"), run_name="__main__")
+def test_the_example_learns(tmp_path, capsys):
+    main = runpy.run_path(str(ROOT / "examples/ctr_from_files.py"))["main"]
+    # A tenth of the ids need far fewer clicks, and a file in one batch compiles once.
+    write_clicks = functools.partial(main.__globals__["write_clicks"], lines=512)
+    main.__globals__.update(IDS=20, BATCH_SIZE=512, EPOCHS=20, write_clicks=write_clicks)
+    main(tmp_path)
     assert float(re.findall(r"AUC (\S+)", capsys.readouterr().out)[-1]) > 0.8

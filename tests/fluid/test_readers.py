@@ -7,18 +7,13 @@ from fluidjax import FluidError, fluid, load
 from fluidjax.fluid.incubate import data_generator
 from tests.data.helpers import reader_threads
 
+pytestmark = pytest.mark.usefixtures("no_reader_outlives_the_test")
+
 SAMPLES = [([n, n + 0.5], list(range(n + 1))) for n in range(5)]
 SAMPLE_LISTS = [SAMPLES[:2], SAMPLES[2:4], SAMPLES[4:]]
 TOTALS = [
     [sum(sum(field) for field in fields) for fields in zip(*s, strict=True)] for s in SAMPLE_LISTS
 ]
-
-
-@pytest.fixture(autouse=True)
-def fresh_programs():
-    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.scope_guard(fluid.Scope()):
-        yield
-    assert not reader_threads()
 
 
 def inputs():

@@ -7,8 +7,6 @@ import sys
 import numpy as np
 import pytest
 
-from fluidjax import fluid
-
 ROOT = pathlib.Path(__file__).parents[3]
 BOOK = ROOT / "examples" / "book"
 
@@ -21,9 +19,7 @@ def numbers(text):
 def test_chapter(paddle, name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(BOOK)
     monkeypatch.setattr(sys, "argv", [name])
-    programs = fluid.program_guard(fluid.Program(), fluid.Program())
-    with programs, fluid.unique_name.guard(), fluid.scope_guard(fluid.Scope()):
-        runpy.run_path(str(BOOK / f"{name}.py"))
+    runpy.run_path(str(BOOK / f"{name}.py"))
     del sys.modules["common"]
     expected = (ROOT / "tests" / "fixtures" / "book" / f"{name}.txt").read_text()
     np.testing.assert_allclose(numbers(capsys.readouterr().out), numbers(expected), rtol=1e-5)

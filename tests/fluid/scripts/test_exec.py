@@ -3,6 +3,12 @@ import pathlib
 import subprocess
 import sys
 
+import pytest
+
+from fluidjax.cli.exec import exec_script
+from fluidjax.fluid.toplevel import period
+from fluidjax.runtime import places
+
 OLD_SCRIPT = """\
 # -*- coding: gbk -*-
 import collections, os, pickle, sys
@@ -41,8 +47,17 @@ def test_arguments_status_and_old_idioms(tmp_path):
     assert result.returncode == 7
 
 
-def test_the_traceback_starts_in_the_script(tmp_path):
+def test_the_traceback_starts_in_the_script(paddle, tmp_path, monkeypatch, capsys):
+    # What `exec` changes for good is put back, or left to the test above.
+    monkeypatch.setattr(period, "restore", lambda: None)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    for name, value in ("argv", []), ("path", [*sys.path]), ("excepthook", sys.__excepthook__):
+        monkeypatch.setattr(sys, name, value)
+    monkeypatch.setattr(places, "gpus", tuple)
+    monkeypatch.delenv(places.CUDA_ON_CPU, raising=False)
     (script := tmp_path / "train.py").write_text("from paddle import fluid\nfluid.CUDAPlace(0)\n")
-    result = execute(tmp_path, "train.py")
-    assert f'call last):\n  File "{script.resolve()}", line 2, in <module>' in result.stderr
-    assert "--cuda-on-cpu" in result.stderr.splitlines()[-1] and result.returncode == 1
+    with pytest.raises(SystemExit, match="1"):
+        exec_script(script)
+    report = capsys.readouterr().err
+    assert f'call last):\n  File "{script}", line 2, in <module>' in report
+    assert "--cuda-on-cpu" in report.splitlines()[-1]
