@@ -19,9 +19,9 @@ def positive_axis(axis: int, rank: int) -> int:
     return axis % max(rank, 1)
 
 
-def spares_rows(x: Array, *, axis: int, **_: Any) -> bool:
+def spares_rows(x: Array, *, axis: int, flatten: bool = False, **_: Any) -> bool:
     """Whether an op that works along `axis` leaves the rows independent."""
-    return positive_axis(axis, x.ndim) != 0
+    return not flatten and positive_axis(axis, x.ndim) != 0
 
 
 def versioned_rank(x: Array, paddle_version: int) -> Array:

@@ -6,7 +6,7 @@ from jax import Array
 from fluidjax.ops.axes import broadcast_at, versioned_rank
 from fluidjax.ops.elementwise import binary_op
 from fluidjax.ops.registry import FLUID, op
-from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.rows import ROW_WISE, RowWise, masked_rows
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, namespace
 
@@ -90,23 +90,19 @@ def allclose(
     return versioned_rank(close.all(), paddle_version)
 
 
-def _real_values(x: Ragged | Array) -> Array:
-    return x.masked() if isinstance(x, Ragged) else x
-
-
 @op("isfinite")
 def all_finite(x: Ragged | Array) -> Array:
-    return jnp.isfinite(_real_values(x)).all().reshape(1)
+    return jnp.isfinite(masked_rows(x)).all().reshape(1)
 
 
 @op("isinf")
 def any_inf(x: Ragged | Array) -> Array:
-    return jnp.isinf(_real_values(x)).any().reshape(1)
+    return jnp.isinf(masked_rows(x)).any().reshape(1)
 
 
 @op("isnan")
 def any_nan(x: Ragged | Array) -> Array:
-    return jnp.isnan(_real_values(x)).any().reshape(1)
+    return jnp.isnan(masked_rows(x)).any().reshape(1)
 
 
 @binary_op("logical_and")

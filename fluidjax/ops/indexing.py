@@ -12,7 +12,7 @@ from fluidjax.ops.axes import checked_index, positive_axis, versioned_rank
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.reductions import value_range
 from fluidjax.ops.registry import FLUID, PADDLE_2, op
-from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced, namespace, per_row
@@ -29,10 +29,6 @@ def _as_vector(index: Array) -> Array:
 def _take(x: Array, index: Array, axis: int) -> Array:
     index = checked_index(index, x.shape[positive_axis(axis, x.ndim)])
     return namespace(x, index).take(x, index, axis, mode="clip")
-
-
-def _exact(x: Ragged | Array) -> Array:
-    return x.trimmed().values if isinstance(x, Ragged) else x
 
 
 def _last_mentions(rows: Array, size: int) -> Array:
@@ -53,7 +49,7 @@ def gather(
     """In Fluid, `overwrite` gives a row that is read twice the gradient of its last reading."""
     table, rows = values_of(x), _as_vector(values_of(index))
     if positive_axis(axis, table.ndim):
-        return _take(_exact(x), _as_vector(_exact(index)), axis)
+        return _take(exact_rows(x), _as_vector(exact_rows(index)), axis)
     size = x.num_rows if isinstance(x, Ragged) else len(table)
     inside = (rows >= 0) & (rows < size)
     if isinstance(index, Ragged):

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from fluidjax.ops.axes import positive_axis, spares_rows
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import ROW_WISE, RowWise, align
+from fluidjax.ops.rows import ROW_WISE, RowWise, align, as_ragged
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace
 from fluidjax.values.ragged import values_of
@@ -28,7 +28,7 @@ def concat(xs: list[Ragged | Array], *, axis: int = 0) -> Ragged | Array:
     if lead is None:
         return namespace(xs).concatenate(xs, axis)
     if axis == 0:
-        return _append_rows([x if isinstance(x, Ragged) else Ragged(x, (), ()) for x in xs])
+        return _append_rows([as_ragged(x) for x in xs])
     joined = jnp.concatenate([align(x, lead) for x in xs], axis)
     return (lead if lead is xs[0] else lead.without_lod()).with_values(joined)
 

@@ -1,20 +1,16 @@
 """Losses of regression, margins and ranking."""
 
-import math
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fluidjax.ops.axes import as_matrix
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.cross_entropy import as_scalar, require_same_shape
 from fluidjax.ops.registry import FLUID, op
 from fluidjax.ops.rows import RowWise
-
-
-def _as_rows(x: Array) -> Array:
-    return x.reshape(x.shape[0], math.prod(x.shape[1:]))
 
 
 def _huber(residual: Array, delta: float) -> Array:
@@ -60,7 +56,7 @@ def smooth_l1_loss(
     errors = sigma**2 * _huber(difference, sigma**-2)
     if inside is not None and outside is not None:
         errors *= outside
-    return _as_rows(errors).sum(1, keepdims=True), difference
+    return as_matrix(errors, 1).sum(1, keepdims=True), difference
 
 
 @op(
@@ -70,7 +66,7 @@ def smooth_l1_loss(
     rows=RowWise("X Y", broadcast=True),
 )
 def squared_l2_distance(x: Array, y: Array) -> tuple[Array, Array]:
-    x, y = _as_rows(x), _as_rows(y)
+    x, y = as_matrix(x, 1), as_matrix(y, 1)
     if y.shape not in (x.shape, (1, x.shape[1])):
         raise ValueError("Y must have the shape of X, or of one of its rows")
     return jnp.square(x - y).sum(1, keepdims=True), x - y
@@ -124,7 +120,7 @@ def center_loss(
     """Half the squared distance to the label's centre, which moves towards its samples."""
     label, centers = label.reshape(x.shape[0]), jnp.asarray(lax.stop_gradient(centers))
     check_index(label, centers.shape[0], "label")
-    difference = _as_rows(x) - centers[label]
+    difference = as_matrix(x, 1) - centers[label]
     if need_update:
         counts = jnp.ones(centers.shape[0], x.dtype).at[label].add(1)
         steps = rate.reshape(()) * lax.stop_gradient(difference) / counts[label, None]

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from fluidjax.ops.checks import check_index
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.rows import ROW_WISE, masked_rows
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.windows import along
 from fluidjax.values import Ragged
@@ -35,7 +35,7 @@ def _top_level(bits: int) -> int:
 
 def _abs_max(x: Ragged | Array, axis: int | None = None) -> Array:
     """The largest magnitude, overall or at each index of `axis`, as a vector."""
-    values = lax.stop_gradient(x.masked() if isinstance(x, Ragged) else x)
+    values = lax.stop_gradient(masked_rows(x))
     others = tuple(index for index in range(values.ndim) if index != axis)
     return jnp.abs(values).max(others, initial=0).reshape(-1)
 

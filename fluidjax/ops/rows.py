@@ -36,6 +36,20 @@ class RowWise:
 ROW_WISE = RowWise()
 
 
+def as_ragged(x: Ragged | Array) -> Ragged:
+    return x if isinstance(x, Ragged) else Ragged(x, (), ())
+
+
+def exact_rows(x: Ragged | Array) -> Array:
+    """The real rows alone. Their number must be known, so the op compiles once per LoD."""
+    return x.trimmed().values if isinstance(x, Ragged) else x
+
+
+def masked_rows(x: Ragged | Array) -> Array:
+    """All the rows, with zeros for any padding."""
+    return x.masked() if isinstance(x, Ragged) else x
+
+
 def align(x: Ragged | Array, lead: Ragged) -> Array:
     """The rows of `x` at the capacity of `lead`, which must have as many real ones."""
     values, rows = (x.values, x.num_rows) if isinstance(x, Ragged) else (x, x.shape[0])

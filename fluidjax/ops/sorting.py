@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,10 +57,6 @@ def argsort(x: Array, *, axis: int = -1, descending: bool = False) -> tuple[Arra
     return _pick(x, jnp.argsort(jnp.atleast_1d(x), axis, descending=descending), axis)
 
 
-def _searches_within_rows(x: Array, *, axis: int, flatten: bool, **_: Any) -> bool:
-    return not flatten and spares_rows(x, axis=axis)
-
-
 def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
     def position(
         x: Array,
@@ -79,8 +74,8 @@ def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
     return position
 
 
-arg_max = op("arg_max", rows=RowWise(when=_searches_within_rows), lod="")(_position_of(jnp.argmax))
-arg_min = op("arg_min", rows=RowWise(when=_searches_within_rows), lod="")(_position_of(jnp.argmin))
+arg_max = op("arg_max", rows=RowWise(when=spares_rows), lod="")(_position_of(jnp.argmax))
+arg_min = op("arg_min", rows=RowWise(when=spares_rows), lod="")(_position_of(jnp.argmin))
 
 
 def _pick_one(

@@ -1,56 +1,19 @@
-"""Complex numbers, Fourier transforms, and the framing of signals."""
+"""Fourier transforms, and the framing of signals."""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from fluidjax.ops.complex_numbers import CONJUGATED
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import ROW_WISE
 
 Normalization: TypeAlias = Literal["forward", "backward", "ortho"]
 
-_CONJUGATED = "the gradient of a complex variable is the conjugate of Paddle's"
 
-
-@op("complex", inputs="X Y", limits=_CONJUGATED)
-def complex_from_parts(real: Array, imaginary: Array) -> Array:
-    return lax.complex(*jnp.broadcast_arrays(real, imaginary))
-
-
-@op("as_complex", limits=_CONJUGATED)
-def as_complex(x: Array) -> Array:
-    return complex_from_parts(*jnp.unstack(x, axis=-1))
-
-
-@op("as_real", rows=ROW_WISE, limits=_CONJUGATED)
-def as_real(x: Array) -> Array:
-    return jnp.stack([x.real, x.imag], -1)
-
-
-@op("real", rows=ROW_WISE, limits=_CONJUGATED)
-def real(x: Array) -> Array:
-    return jnp.real(x)
-
-
-@op("imag", rows=ROW_WISE, limits=_CONJUGATED)
-def imag(x: Array) -> Array:
-    return jnp.imag(x)
-
-
-@op("conj", rows=ROW_WISE, limits=_CONJUGATED)
-def conj(x: Array) -> Array:
-    return jnp.conj(x)
-
-
-@op("angle", rows=ROW_WISE, limits=_CONJUGATED)
-def angle(x: Array) -> Array:
-    return jnp.angle(x)
-
-
-@op("fft_c2c", limits=_CONJUGATED)
+@op("fft_c2c", limits=CONJUGATED)
 def fft_c2c(x: Array, *, axes: Sequence[int], normalization: Normalization, forward: bool) -> Array:
     return (jnp.fft.fftn if forward else jnp.fft.ifftn)(x, axes=axes, norm=normalization)
 
@@ -60,7 +23,7 @@ def _opposite(normalization: Normalization) -> str:
     return {"forward": "backward", "backward": "forward", "ortho": "ortho"}[normalization]
 
 
-@op("fft_r2c", limits=_CONJUGATED)
+@op("fft_r2c", limits=CONJUGATED)
 def fft_r2c(
     x: Array, *, axes: Sequence[int], normalization: Normalization, forward: bool, onesided: bool
 ) -> Array:
@@ -70,7 +33,7 @@ def fft_r2c(
     return transform(x, axes=axes, norm=_opposite(normalization)).conj()
 
 
-@op("fft_c2r", limits=_CONJUGATED)
+@op("fft_c2r", limits=CONJUGATED)
 def fft_c2r(
     x: Array,
     *,
@@ -109,7 +72,7 @@ def overlap_add(x: Array, *, hop_length: int, axis: Literal[0, -1] = -1) -> Arra
     return jnp.zeros((*x.shape[:-2], length), x.dtype).at[..., places.T].add(x)
 
 
-@op("stft", inputs="X Window", limits=_CONJUGATED)
+@op("stft", inputs="X Window", limits=CONJUGATED)
 def stft(
     x: Array, window: Array, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool
 ) -> Array:

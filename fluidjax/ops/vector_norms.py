@@ -18,7 +18,7 @@ from fluidjax.ops.reductions import (
     total,
 )
 from fluidjax.ops.registry import FLUID, op
-from fluidjax.ops.rows import RowWise
+from fluidjax.ops.rows import RowWise, masked_rows
 from fluidjax.ops.unary import absolute, power
 from fluidjax.values import Ragged, SparseRows
 
@@ -81,15 +81,14 @@ def l2_normalize(x: Array, *, axis: int, epsilon: float = 1e-10) -> tuple[Array,
 
 @op("l1_norm")
 def l1_norm(x: Ragged | Array, *, paddle_version: int = FLUID) -> Array:
-    values = x.masked() if isinstance(x, Ragged) else x
-    return versioned_rank(absolute(values).sum(), paddle_version)
+    return versioned_rank(absolute(masked_rows(x)).sum(), paddle_version)
 
 
 @op("squared_l2_norm")
 def squared_l2_norm(x: Ragged | SparseRows | Array) -> Array:
     if isinstance(x, SparseRows):
         x = x.summed().values
-    return jnp.square(x.masked() if isinstance(x, Ragged) else x).sum().reshape(1)
+    return jnp.square(masked_rows(x)).sum().reshape(1)
 
 
 def _shrinkage(length: Array, max_norm: float) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fluidjax.ops import random
+from fluidjax.ops import dropout, random
 
 KEY, N = jax.random.key(0), 20_000
 # The keys are fixed, so a test passes or fails for good. This is how unlikely a failure would be.
@@ -70,7 +70,7 @@ def test_random_crop_takes_a_window_from_anywhere_in_each_instance():
 @pytest.mark.parametrize(("mode", "kept"), [("upscale_in_train", 1.25), ("downgrade_in_infer", 1)])
 def test_dropout_and_its_gradient_follow_the_mask(mode, kept):
     def drop(x):
-        return random.dropout(x, rng=KEY, dropout_prob=0.2, dropout_implementation=mode)
+        return dropout.dropout(x, rng=KEY, dropout_prob=0.2, dropout_implementation=mode)
 
     out, pull_back, mask = jax.vjp(drop, jnp.ones(N), has_aux=True)
     assert stats.binomtest(int(mask.sum()), N, 0.8).pvalue > SIGNIFICANCE
@@ -79,7 +79,7 @@ def test_dropout_and_its_gradient_follow_the_mask(mode, kept):
 
 
 def test_dropout_masks_are_independent_between_places_and_between_keys():
-    masks = np.stack([random.keep_mask(key, 0.5, [2**14]) for key in jax.random.split(KEY, 8)])
+    masks = np.stack([dropout.keep_mask(key, 0.5, [2**14]) for key in jax.random.split(KEY, 8)])
     shifted = [np.roll(masks[0], lag) for lag in (1, 2, 3, 64, 256, 1024)]
     correlations = np.corrcoef([*masks, *shifted])[np.triu_indices(14, 1)]
     assert np.abs(correlations).max() < 5 / np.sqrt(2**14)

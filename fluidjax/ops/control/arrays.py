@@ -9,6 +9,7 @@ from jax import Array
 
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
+from fluidjax.ops.rows import exact_rows
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced, namespace
 from fluidjax.values.tagged import untag
@@ -66,7 +67,7 @@ def tensor_array_to_tensor(
         joined = jnp.moveaxis(stack, 0, axis) if use_stack else jnp.concatenate(stack, axis)
         shapes = [stack.shape[1:]] * stack.shape[0]
     else:
-        items = [x.trimmed().values if isinstance(x, Ragged) else x for x in array.unstacked()]
+        items = [exact_rows(x) for x in array.unstacked()]
         joined = jnp.stack(items, axis) if use_stack else jnp.concatenate(items, axis)
         shapes = [item.shape for item in items]
     return joined, np.array([(*shape, 1)[axis % max(len(shape), 1)] for shape in shapes], np.int32)

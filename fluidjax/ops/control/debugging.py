@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from fluidjax.ops.registry import op
+from fluidjax.ops.rows import exact_rows
 from fluidjax.values import Ragged
 from fluidjax.values.tagged import untag
 
@@ -37,7 +38,7 @@ def print_(
             return
         value = jax.device_get(value)
         lod = value.lod() if isinstance(value, Ragged) else []
-        array = np.asarray(value.trimmed().values if isinstance(value, Ragged) else value)
+        array = np.asarray(exact_rows(value))
         lines = [message] if message else []
         lines += [f"  - lod: {lod}"] * print_tensor_lod
         lines += [f"  - shape: {list(array.shape)}"] * print_tensor_shape

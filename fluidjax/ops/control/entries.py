@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fluidjax.ops.rows import as_ragged
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import per_row
 
@@ -52,10 +53,6 @@ class Entries:
             rows = jnp.zeros((index.size, *self.values.shape[1:]), self.values.dtype)
         values = jnp.where(per_row(real, rows), rows, jnp.zeros((), rows.dtype))
         return Ragged(values, tuple(offsets), self.bounds, count)
-
-
-def as_ragged(x: Ragged | Array) -> Ragged:
-    return x if isinstance(x, Ragged) else Ragged(x, (), ())
 
 
 def num_entries(x: Ragged) -> Array:

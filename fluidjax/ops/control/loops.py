@@ -1,8 +1,8 @@
-"""`while` and `recurrent` as XLA loops."""
+"""`while` as an XLA loop."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -15,9 +15,8 @@ from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
 from fluidjax.ops.control.trips import Trips, count_trips
 from fluidjax.ops.control.windows import Window, find_windows
 from fluidjax.ops.registry import op
-from fluidjax.values import Ragged
 from fluidjax.values.arrays import form_of, is_traced
-from fluidjax.values.cotangents import cotangent_like
+from fluidjax.values.ragged import values_of
 from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import Irregular, ListArray, StackedArray
 
@@ -54,7 +53,7 @@ def while_(condition: Any, captured: Any, *, sub_block: SubBlock) -> Named:
 
 
 def _holds(condition: Any) -> Any:
-    return (condition.values if isinstance(condition, Ragged) else untag(condition)).reshape(())
+    return values_of(untag(condition)).reshape(())
 
 
 def _needs_count(name: str, values: Named, block: SubBlock) -> NeedsKnownValues:
@@ -197,62 +196,3 @@ def _like(new: Named, old: Named) -> Named:
         if form_of(value) != form_of(old[key]):
             raise Irregular(f"{key!r} changes shape from one turn to the next")
     return new
-
-
-@op(
-    "recurrent",
-    inputs="inputs* initial_states* @Reads*?",
-    outputs="outputs* @Writes*",
-    ignores="parameters has_states is_train",
-)
-def recurrent(
-    inputs: Sequence[Array],
-    initial_states: Sequence[Array],
-    captured: Any,
-    *,
-    sub_block: SubBlock,
-    ex_states: Sequence[str] = (),
-    states: Sequence[str] = (),
-    reverse: bool = False,
-) -> tuple[list[Array], Named]:
-    """StaticRNN: the block runs once for each slice of the inputs along their first axis."""
-    outputs = list(sub_block.slots.get("outputs", ()))
-    written = {key: captured[key] for key in sub_block.writes if captured[key] is not None}
-
-    def step(carry: Any, slices: Any) -> tuple[Any, list[Array]]:
-        (memories, written, status), (turn, xs) = carry, slices
-        given = zip([*sub_block.slots["inputs"], *ex_states], [*xs, *memories], strict=True)
-        with checks.collect() as collector:
-            checks.report(status)
-            new = sub_block.run(
-                captured | written | dict(given), [*outputs, *states, *written], turn
-            )
-        carry = [new[key] for key in states], {key: new[key] for key in written}, collector.result()
-        return carry, [new[key] for key in outputs]
-
-    scan: Callable[..., Any] = _python_scan if sub_block.on_host else lax.scan
-    slices = np.arange(inputs[0].shape[0], dtype=np.uint32), list(inputs)
-    carry = list(initial_states), written, checks.passed()
-    (_, written, status), stacked = scan(step, carry, slices, reverse=reverse)
-    checks.report(status)
-    return stacked, captured | written
-
-
-def _python_scan(
-    step: Callable[..., Any], carry: Any, xs: Any, *, reverse: bool
-) -> tuple[Any, Any]:
-    turns = range(len(xs[0]))
-    results: dict[int, Any] = {}
-    for turn in reversed(turns) if reverse else turns:
-        carry, results[turn] = step(carry, jax.tree.map(lambda x, t=turn: x[t], xs))
-    return carry, jax.tree.map(lambda *ys: jnp.stack(ys), *(results[turn] for turn in turns))
-
-
-@op("rnn_memory_helper", ignores="dtype")
-def rnn_memory_helper(x: Any) -> Any:
-    return x
-
-
-@op("rnn_memory_helper_grad", inputs="X Out@GRAD?", outputs="X@GRAD", ignores="Out dtype")
-def rnn_memory_helper_grad(x: Any, gradient: Any = None) -> Any:
-    return cotangent_like(gradient, x)

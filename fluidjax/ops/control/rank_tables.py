@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array
 
 from fluidjax.ops.checks import check
-from fluidjax.ops.control.entries import Entries, as_ragged, below_level, num_entries, simplest
+from fluidjax.ops.control.entries import Entries, below_level, num_entries, simplest
 from fluidjax.ops.registry import op
+from fluidjax.ops.rows import as_ragged
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import resize_rows
 from fluidjax.values.tagged import Bounded

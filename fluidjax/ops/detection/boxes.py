@@ -11,12 +11,8 @@ from fluidjax.ops.detection.anchors import cell_grid
 from fluidjax.ops.detection.geometry import clip, decode, encode, iou, original_size, size
 from fluidjax.ops.detection.images import locate, per_box
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import ROW_WISE, RowWise, map_rows
+from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows, map_rows
 from fluidjax.values import Ragged
-
-
-def _exact(x: Ragged | Array) -> Array:
-    return x.trimmed().values if isinstance(x, Ragged) else x
 
 
 def _by_row(function: Callable[..., Array], *rows: Ragged | Array) -> Ragged | Array:
@@ -62,7 +58,10 @@ def box_coder(
 
     if code_type == "decode_center_size" and axis == 1:
         return _by_row(decode_rows, priors, targets, *([] if variances is None else [variances]))
-    shared, shared_variances = _exact(priors), None if variances is None else _exact(variances)
+    shared, shared_variances = (
+        exact_rows(priors),
+        None if variances is None else exact_rows(variances),
+    )
     return _by_row(encode_all if code_type == "encode_center_size" else decode_columns, targets)
 
 

@@ -10,6 +10,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from fluidjax.ops.checks import check
+from fluidjax.ops.rows import as_ragged
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
@@ -27,7 +28,7 @@ def locate(
     boxes: Ragged | Array, images: int, counts: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """The boxes with zeros for padding, the image of each, and whether each is real."""
-    rows = boxes if isinstance(boxes, Ragged) else Ragged(boxes, (), ())
+    rows = as_ragged(boxes)
     if counts is not None:
         if counts.size != images:
             raise ValueError(

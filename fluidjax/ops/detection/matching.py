@@ -11,13 +11,9 @@ from jax import Array, lax
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.detection.images import check_images, locate
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import RowWise
+from fluidjax.ops.rows import RowWise, as_ragged
+from fluidjax.ops.sequence.segments import pad, take
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import resize_rows
-
-
-def _rows_or_zero(x: Array, index: Array, wanted: Array) -> Array:
-    return jnp.asarray(resize_rows(x, len(x) + 1))[jnp.where(wanted, index, len(x))]
 
 
 def _match_greedily(similarity: Array) -> Array:
@@ -42,13 +38,10 @@ def bipartite_match(
     match_type: Literal["bipartite", "per_prediction"] = "bipartite",
     dist_threshold: float = 0.5,
 ) -> tuple[Ragged | Array, Ragged | Array]:
-    rows = similarity if isinstance(similarity, Ragged) else Ragged(similarity, (), ())
+    rows = as_ragged(similarity)
     if not rows.offsets:
         rows = Ragged(rows.values, (jnp.stack([np.int32(0), rows.num_rows]),), (rows.capacity,))
-    position = jnp.arange(max(rows.bounds[-1], 1))
-    dense = _rows_or_zero(
-        rows.values, rows.starts[:, None] + position, position < rows.lengths[:, None]
-    )
+    dense = pad(rows, max(rows.bounds[-1], 1))
     dense = lax.stop_gradient(jnp.where(dense >= 1e-6, dense, 0))
 
     matches = jax.vmap(_match_greedily)(dense)
@@ -81,7 +74,7 @@ def target_assign(
 
     columns = x.values.shape[1]
     flat = (x.starts[:images, None] + matches) * columns + jnp.arange(priors) % columns
-    targets = _rows_or_zero(lax.collapse(x.values, 0, 2), flat, matched)
+    targets = take(lax.collapse(x.values, 0, 2), flat, matched)
     weights = jnp.asarray(counted, np.float32)[..., None]
     return jnp.where(matched[..., None], targets, mismatch_value), weights
 

@@ -37,8 +37,9 @@ def _average_precision(verdicts: Host, truths: int, ap_type: str) -> float:
 
 @op(
     "detection_map",
-    inputs="DetectRes Label HasState? PosCount? TruePos? FalsePos?",
+    inputs="DetectRes Label HasState? PosCount? TruePos?",
     outputs="MAP AccumPosCount AccumTruePos AccumFalsePos",
+    ignores="FalsePos",
     host="the state grows with the number of detections",
 )
 def detection_map(
@@ -47,7 +48,6 @@ def detection_map(
     has_state: Host | None = None,
     past_counts: Host | None = None,
     past_hits: Ragged | Host | None = None,
-    past_misses: Ragged | Host | None = None,
     *,
     class_num: int,
     background_label: int = 0,

@@ -1,0 +1,75 @@
+"""The ops that the multi-device graph builder inserts. No saved program holds them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fluidjax.ops import checks
+from fluidjax.ops.collectives import all_gather, c_allreduce_sum, num_devices, psum
+from fluidjax.ops.registry import op
+from fluidjax.values import SparseRows
+from fluidjax.values.arrays import resize_rows
+
+
+@op("divide_by_devices", inputs="X Count")
+def divide_by_devices(x: Array, count: Array) -> Array:
+    return x / count.astype(x.dtype)
+
+
+@op("unless_idle", inputs="X Old Active")
+def unless_idle(new: Any, old: Any, active: Array) -> Any:
+    """A device that had no share of the batch keeps its statistics."""
+    is_array = hasattr(new, "shape") and new.shape == getattr(old, "shape", None)
+    return jnp.where(active, new, old) if is_array else new
+
+
+@op("sum_gradients", inputs="X*? Active", outputs="Out*")
+def sum_gradients(
+    gradients: list[SparseRows | Array | None], active: Array, *, axis_name: str = ""
+) -> list[Any]:
+    """Sum over the devices that had a share of the batch. Dense gradients travel as one array."""
+    # Tables are updated in place, so a failure anywhere must be known everywhere by then.
+    share_checks(active, axis_name=axis_name)
+    sums: list[Any] = list(gradients)
+    by_dtype: dict[Any, dict[int, Array]] = {}
+    for index, x in enumerate(gradients):
+        if isinstance(x, SparseRows):
+            rows, values = jnp.where(active, x.rows, x.height), jnp.where(active, x.values, 0)
+            sums[index] = c_allreduce_sum(SparseRows(rows, values, x.height), axis_name=axis_name)
+        elif x is not None:
+            by_dtype.setdefault(x.dtype, {})[index] = x
+    for dense in by_dtype.values():
+        packed = jnp.where(active, jnp.concatenate([x.ravel() for x in dense.values()]), 0)
+        ends = np.cumsum([x.size for x in dense.values()])
+        pieces = jnp.split(psum(packed, axis_name) if axis_name else packed, ends[:-1])
+        for (index, x), piece in zip(dense.items(), pieces, strict=True):
+            sums[index] = piece.reshape(x.shape)
+    return sums
+
+
+@op("share_checks", inputs="Active", outputs="", effects=True)
+def share_checks(active: Array, *, axis_name: str = "") -> None:
+    """Make a failure on one device a failure on all."""
+    if axis_name:
+        checks.share(axis_name, active)
+
+
+@op("take_shard")
+def take_shard(x: SparseRows | Array, *, shards: int, axis_name: str = "") -> SparseRows | Array:
+    """This device's rows of `x`, of which each run of `shards` devices holds one whole."""
+    size = -(-(x.height if isinstance(x, SparseRows) else len(x)) // shards)
+    start = lax.axis_index(axis_name) % shards * size
+    if not isinstance(x, SparseRows):
+        return lax.dynamic_slice_in_dim(resize_rows(x, size * shards), start, size)
+    mine = x.mask & (x.rows >= start) & (x.rows < start + size)
+    return SparseRows(jnp.where(mine, x.rows - start, size), x.values, size)
+
+
+@op("gather_shards")
+def gather_shards(x: Array, *, shards: int, rows: int, axis_name: str = "") -> Array:
+    """The inverse of `take_shard`."""
+    groups: Sequence[Any] = np.arange(num_devices(axis_name)).reshape(-1, shards).tolist()
+    return resize_rows(all_gather(x, axis_name, axis_index_groups=groups, tiled=True), rows)
