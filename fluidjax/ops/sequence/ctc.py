@@ -1,9 +1,11 @@
 """Connectionist temporal classification: the loss, and the decoding of an alignment."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from fluidjax.ops.checks import check_index
@@ -83,12 +85,20 @@ def warpctc(
     return dense_like(entries(x), keep(x.lengths > 0, loss)[:, None])
 
 
-@op(
-    "ctc_align",
-    inputs="Input InputLength?",
-    outputs="Output OutputLength",
-    limits="If every sequence comes out empty the result has no row; Fluid's has one, holding -1.",
-)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Decoded(Ragged):
+    """Tokens. If there are none, Fluid shows one row of -1, which no sequence owns."""
+
+    def trimmed(self) -> Ragged:
+        exact = super().trimmed()
+        if exact.capacity:
+            return exact
+        row: Any = np.full((1, *self.values.shape[1:]), -1).astype(self.values.dtype)
+        return exact.with_values(row)
+
+
+@op("ctc_align", inputs="Input InputLength?", outputs="Output OutputLength")
 def ctc_align(
     path: Ragged | Array,
     length: Ragged | Array | None = None,
@@ -104,7 +114,7 @@ def ctc_align(
         chosen &= x.values != shifted(x, -1, blank)
     out = select_rows(x, chosen)
     if length is None:
-        return out.with_values(out.values[:, None]), None
+        return Decoded(out.values[:, None], out.offsets, out.bounds, out.count), None
     shape = values_of(path).shape
     lengths = out.lengths.astype(out.values.dtype)[:, None]
     padded = pad(out, shape[1], padding_value).reshape(shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.recorder import Op, case
+from tests.recorder import Op, Steps, case
 
 
 def tokens(draw, lengths, **options):
@@ -52,6 +52,20 @@ def ctc_align(draw):
         padding_value=9,
         outputs="Output OutputLength",
     )
+
+
+@case
+def nothing_decoded(draw):
+    def build(fluid):
+        path, label = (fluid.data(name, [None, 1], "int64", lod_level=1) for name in "xy")
+        scores = fluid.layers.one_hot(path, 3)
+        decoded = fluid.layers.ctc_greedy_decoder(scores, blank=0)
+        distance, _ = fluid.layers.edit_distance(decoded, label)
+        return [decoded, fluid.layers.scale(decoded, 1.0), distance]
+
+    label = tokens(draw, [2, 1], low=1, high=3)
+    paths = [draw.ragged(np.full((5, 1), token, "int64"), [2, 3]) for token in (0, 1, 0)]
+    yield Steps(build, [{"x": path, "y": label} for path in paths])
 
 
 @case
