@@ -23,7 +23,10 @@ def _pad(x: Array, widths: Sequence[tuple[int, int]], mode: str, value: float | 
         max(w) >= size > 0 for w, size in zip(widths, x.shape, strict=True)
     ):
         raise ValueError("a reflected border must be narrower than the input")
-    return jnp.pad(x, widths, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
+    added = [(max(before, 0), max(after, 0)) for before, after in widths]
+    x = jnp.pad(x, added, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
+    # A negative width crops, but the opposite border is still made from the whole input.
+    return x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)]
 
 
 @op(

@@ -169,8 +169,11 @@ def _is_row_wise(
 def _call_row_wise(
     definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, Any], lead: Ragged
 ) -> list[Any]:
+    row_wise = definition.rows
+    assert row_wise is not None
+
     def has_rows(x: Any) -> bool:
-        if definition.rows and definition.rows.broadcast and isinstance(x, Array | np.ndarray):
+        if row_wise.broadcast and isinstance(x, Array | np.ndarray):
             lowest_rank = 1 if attributes.get("axis") == 0 else lead.values.ndim
             return x.ndim >= lowest_rank and x.shape[0] != 1
         return x is not None
@@ -187,8 +190,10 @@ def _call_row_wise(
             definition, [given.get(i, x) for i, x in enumerate(shared)], attributes
         )
 
-    shares = any(map(is_inexact, jax.tree.leaves(shared)))
-    results: list[Any] = map_rows(function, lead, list(rows.values()), shares=shares)
+    # An attribute that an input overrides is shared too, and `jax.grad` can reach it.
+    shares = any(map(is_inexact, jax.tree.leaves([shared, *attributes.values()])))
+    guarded = shares or row_wise.checks_floats
+    results: list[Any] = map_rows(function, lead, list(rows.values()), guarded=guarded)
     return results
 
 

@@ -78,7 +78,13 @@ def hinge_loss(x: Array, label: Array) -> Array:
     return jax.nn.relu(1 - x * (2 * label - 1))
 
 
-@op("modified_huber_loss", inputs="X Y", outputs="Out IntermediateVal", rows=RowWise("X Y"), lod="")
+@op(
+    "modified_huber_loss",
+    inputs="X Y",
+    outputs="Out IntermediateVal",
+    rows=RowWise("X Y", checks_floats=True),
+    lod="",
+)
 def modified_huber_loss(x: Array, label: Array) -> tuple[Array, Array]:
     require_same_shape(X=x, Y=label)
     check((label == 0) | (label == 1), "each label in Y must be 0 or 1")

@@ -25,12 +25,14 @@ class RowWise:
         broadcast: Whether a dense input of lower rank, or of one row, is shared by all rows.
             With an `axis` attribute of 0, one of lower rank has rows too.
         lod_otherwise: Whether the outputs inherit LoD even when the call is not row-wise.
+        checks_floats: Whether the op checks floating-point rows, which padding might then fail.
     """
 
     slots: str = ""
     when: Callable[..., bool] | None = None
     broadcast: bool = False
     lod_otherwise: bool = True
+    checks_floats: bool = False
 
 
 ROW_WISE = RowWise()
@@ -78,20 +80,21 @@ def harmless(values: Array, lead: Ragged) -> Array:
 
 
 def map_rows(
-    function: Callable[..., Any], lead: Ragged, rows: Sequence[Any], *, shares: bool = True
+    function: Callable[..., Any], lead: Ragged, rows: Sequence[Any], *, guarded: bool = True
 ) -> Any:
     """Apply a row-wise `function` to `rows`, each aligned with `lead`, and return its arrays.
 
-    If the function `shares` no floating-point operand between rows, what the padding holds stays
-    in the padding, forward and backward, and only indices need care.
+    Indices are always kept from the padding's contents. Floats need not be `guarded` unless the
+    function checks them, or shares a floating-point operand between rows: otherwise what the
+    padding holds stays in the padding, forward and backward.
     """
 
     def enter(x: Ragged | Array) -> Array:
         values = align(x, lead)
-        return harmless(values, lead) if shares or not is_inexact(values) else values
+        return harmless(values, lead) if guarded or not is_inexact(values) else values
 
     def leave(y: Array) -> Array:
-        return lead.with_values(y).masked() if shares and is_inexact(y) else y
+        return lead.with_values(y).masked() if guarded and is_inexact(y) else y
 
     inputs = jax.tree.map(enter, list(rows), is_leaf=lambda x: isinstance(x, Ragged))
     return jax.tree.map(leave, function(*inputs))

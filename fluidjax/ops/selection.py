@@ -72,7 +72,8 @@ def bincount(x: np.ndarray, weights: np.ndarray | None = None, *, minlength: int
     check(x >= 0, "cannot count the negative value {}", x)
     if weights is None:
         return np.bincount(x, minlength=minlength).astype(dtype_of(INT64))
-    totals = np.zeros(max(minlength, x.max(initial=-1) + 1), weights.dtype)
+    dtype = np.float32 if weights.dtype == np.float32 else np.float64
+    totals = np.zeros(max(minlength, x.max(initial=-1) + 1), dtype)
     np.add.at(totals, x, weights)
     return totals
 

@@ -34,6 +34,14 @@ def _slice_tensor_array(array: TensorArray, start: Any, end: Any, step: int, one
     return array.read(index)
 
 
+def _require_one_entry(start: Any, end: Any, size: int) -> None:
+    """Only the start of a dropped axis is read. Paddle 2 writes `x[-1]` as a slice from -1 to 0."""
+    if all(isinstance(n, int) for n in (start, end, size)) and (start, end) != (-1, 0):
+        length = len(range(size)[start:end])
+        if length != 1:
+            raise ValueError(f"an axis cannot be dropped from a slice that has {length} entries")
+
+
 def _block(
     x: Array,
     axes: Sequence[int],
@@ -52,6 +60,7 @@ def _block(
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if axis in dropped and step == 1:
             index = checked_index(namespace(start).asarray(start), x.shape[axis], from_end=True)
+            _require_one_entry(start, end, x.shape[axis])
             block[axis] = index if is_traced(index) else slice(int(index), int(index) + 1)
         else:
             block[axis] = _python_slice(start, end, step)

@@ -83,3 +83,9 @@ def test_dropout_masks_are_independent_between_places_and_between_keys():
     shifted = [np.roll(masks[0], lag) for lag in (1, 2, 3, 64, 256, 1024)]
     correlations = np.corrcoef([*masks, *shifted])[np.triu_indices(14, 1)]
     assert np.abs(correlations).max() < 5 / np.sqrt(2**14)
+
+
+def test_dropout_nd_drops_whole_slices():
+    out, mask = dropout.dropout_nd(jnp.ones((3, N, 2)), rng=KEY, axis=[1], dropout_prob=0.2)
+    assert stats.binomtest(int(mask.sum()), N, 0.8).pvalue > SIGNIFICANCE
+    np.testing.assert_array_equal(out, np.broadcast_to(mask, out.shape))

@@ -79,6 +79,7 @@ PADDED_CASES = [
     ("softmax", [X], {}),
     ("dropout", [X], {"rng": jax.random.key(0)}),
     ("top_k", [X], {"k": 2}),
+    ("modified_huber_loss", [X, X.with_values(np.float32(X.values > 0))], {}),
     ("reshape2", [X], {"shape": [-1, 5]}),
     ("flatten2", [X], {}),
     ("unsqueeze2", [X], {"axes": [1]}),
@@ -103,6 +104,14 @@ def test_padded_rows_compile_and_give_what_exact_rows_give(type, inputs, attribu
         np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, equal_nan=False, strict=True)
 
 
+def test_padding_does_not_reach_the_gradient_of_a_scale_given_as_a_tensor():
+    def total(factor, x):
+        return run("scale", [x], {"scale": factor}).masked().sum()
+
+    gradient = jax.jit(jax.grad(total))(jnp.float32(2), dirty(X))
+    np.testing.assert_allclose(gradient, X.values.sum(), rtol=1e-5)
+
+
 TABLE, BAD = floats(3, 3), np.int32([0, 1, 3])
 ITEM = {"axes": [0], "ends": [0], "decrease_axis": [0]}
 
@@ -125,6 +134,7 @@ ITEM = {"axes": [0], "ends": [0], "decrease_axis": [0]}
         ("one_hot_v2", [BAD], {"depth": 3}, "class 3 is outside"),
         ("elementwise_floordiv", [BAD, BAD], {}, "division by zero"),
         ("reshape2", [dirty(X)], {"shape": [-1, 4]}, "30 elements do not make whole rows of 4"),
+        ("dropout", [TABLE], {"rng": jax.random.key(0), "dropout_prob": 1.5}, "between 0 and 1"),
         ("inverse", [np.zeros((2, 2), np.float32)], {}, "singular"),
         ("cholesky", [-np.eye(2, dtype=np.float32)], {}, "not positive definite"),
     ],
@@ -154,11 +164,19 @@ def test_bad_values_are_reported_under_jit(type, inputs, attributes, message):
         ("reduce_sum", [TABLE], {"dim": [2]}, "axis 2 is out of range"),
         ("top_k", [TABLE], {"k": 4}, "top 4 of 3"),
         ("fill_constant", [], {"shape": [-1, 2]}, "negative size"),
+        ("slice", [TABLE], {**ITEM, "starts": [1], "ends": [3]}, "has 2 entries"),
+        ("segment_pool", [TABLE, BAD[:2]], {}, "one id for each of 3 rows"),
     ],
 )
 def test_bad_shapes_raise(type, inputs, attributes, message):
     with pytest.raises(ValueError, match=message):
         run(type, inputs, attributes)
+
+
+@pytest.mark.parametrize(("ids", "message"), [([0, 2, 1], "from 2 to 1"), ([-1, 0, 0], "negative")])
+def test_segment_ids_must_be_sorted_and_not_negative(ids, message):
+    with pytest.raises(OpError, match=message):
+        run("segment_pool", [TABLE, np.int32(ids)], {})
 
 
 def test_shape_arithmetic_stays_known_under_jit():

@@ -123,6 +123,7 @@ def selecting(draw):
     yield Op2("bincount", X=ints, Weights=draw.choice(None, draw.floats(9)), minlength=6)
     yield Op2("histogram", X=x, bins=3)
     yield Op2("histogram", X=ints, bins=2, min=1, max=3)
+    yield Op2("bincount", X=ints, Weights=draw.ints(9, dtype="int32"))
 
 
 @case
@@ -149,3 +150,6 @@ def random(draw):
     upscale = {"X": x.array, "dropout_implementation": "upscale_in_train", "grad": "X"}
     yield Op("dropout", dropout_prob=1.0, **upscale)
     yield Op2("dropout", dropout_prob=np.float32([0]), **upscale)
+    yield Op2("dropout_nd", axis=[1], outputs="Out Mask", random="Out Mask X@GRAD", **upscale)
+    yield Op2("dropout_nd", axis=[0], dropout_prob=0.0, outputs="Out Mask", **upscale)
+    yield Op2("dropout_nd", X=x.array, axis=[0], dropout_prob=0.3, is_test=True)

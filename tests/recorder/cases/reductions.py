@@ -90,3 +90,13 @@ def sparse_clipping(draw):
     for clip in ["GradientClipByValue", "GradientClipByNorm", "GradientClipByGlobalNorm"]:
         feeds = [{"ids": draw.ragged(draw.ints(n + 2, 1, high=4), [2, n])} for n in (3, 4, 1)]
         yield Steps(functools.partial(build, clip=clip), feeds)
+
+
+@case
+def segment_pool(draw):
+    """Segments 0 and 2 are empty, and rows tie for both extremes."""
+    x, ids = np.float32([[1, 2], [1, 5], [0, 2], [-7, 7]]), np.int64([1, 1, 1, 3])
+    for pooltype in ["SUM", "MEAN", "MAX", "MIN"]:
+        yield Op("segment_pool", X=x, SegmentIds=ids, pooltype=pooltype, grad="X", paddle=PADDLE_2)
+    whole, column = np.int32([[1], [2], [-7], [2]]), np.int32([[0], [0], [2], [2]])
+    yield Op("segment_pool", X=whole, SegmentIds=column, pooltype="MEAN", paddle=PADDLE_2)

@@ -124,3 +124,10 @@ def borders(draw):
         options = {"mode": mode, "value": 0.5, "data_format": draw.choice("NCDHW", "NDHWC")}
         volume = draw.floats(1, 2, 2, 2, 2)
         yield Op2("pad3d", X=volume, paddings=[1, 0, 0, 1, 1, 1], grad="X", **options)
+
+
+@case
+def negative_borders(draw):
+    volume = draw.floats(1, 1, 1, 3, 4)
+    for mode in ["constant", "reflect", "replicate", "circular"]:
+        yield Op2("pad3d", X=volume, paddings=[-1, 2, 1, -1, 0, 0], mode=mode, grad="X")
