@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fluidjax.errors import FluidError
-from fluidjax.formats.files import reporting
+from fluidjax.formats.files import PathLike, reporting
 from fluidjax.formats.models import Layout
 from fluidjax.ir import Program
 from fluidjax_converters import fluid_model
 from fluidjax_converters.comparison import TOLERANCE, Difference
 from fluidjax_converters.destination import publish, require_free
 from fluidjax_converters.job import Job
-from fluidjax_converters.sources import PathLike, Source, has_program, read_source, read_startup
+from fluidjax_converters.reading import has_program, read_source, read_startup
+from fluidjax_converters.sources import Source
 from fluidjax_converters.weights import read_weights
 
 Format = Literal["jax", "stablehlo", "safetensors", "npz", "fluid"]
@@ -66,7 +67,7 @@ def convert(
         startup: The startup program, for the variables of a training program that are not saved.
         inputs: A feed for the check. What it lacks is generated.
         input_shapes: The shapes of generated inputs, and of those that StableHLO has to fix.
-        check: Whether to run the output in a fresh process, and compare it with the source.
+        check: Whether to run or read the output, and compare it with the source.
         tolerance: The largest error allowed, as a fraction of the fetch's largest value.
         force: Whether to replace files that exist.
         layout: For "fluid": "separate", "combined" or "pdmodel".
@@ -83,9 +84,9 @@ def convert(
         raise FluidError("only --to stablehlo has MLIR to write")
     if max_length < 1 or not tolerance >= 0:
         raise FluidError("--max-length must be positive, and --tolerance must not be negative")
-    paths = {"output": Path(output).expanduser()} | (
-        {"mlir": Path(mlir).expanduser()} if mlir else {}
-    )
+    paths = {"output": Path(output).expanduser()}
+    if mlir:
+        paths["mlir"] = Path(mlir).expanduser()
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise FluidError(f"{output} cannot hold both the artifact and its MLIR")
 
@@ -98,7 +99,7 @@ def convert(
         job = Job(to, Path(folder, "output"), inputs or {}, input_shapes or {}, check, tolerance)
         feeds, fetches = ([x] if isinstance(x, str) else x for x in (feeds, fetches))
         if to in ("jax", "stablehlo"):
-            program, params = read_source(source, weights, needs_params=startup is None)
+            program, params = read_source(source, weights, partial=startup is not None)
             start = None if startup is None else read_startup(startup)
             ready = Source(program, params, feeds, fetches, start, optimized=to == "jax")
             if to == "jax":
@@ -106,15 +107,13 @@ def convert(
             else:
                 job.write_stablehlo(ready, max_length, x64, mlir is not None)
         elif isinstance(source, Program) or weights or feeds or fetches or has_program(source):
-            program, params = read_source(source, weights, needs_params=True)
+            program, params = read_source(source, weights)
             job.write_program(program, fluid_model.pruned(program, feeds, fetches), params, layout)
         else:
             job.write_weights(read_weights(Path(source)), layout)
         job.require_agreement()
         require_room()
         if to == "fluid":
-            fluid_model.check_no_other_model(paths["output"], [x.name for x in job.draft.iterdir()])
-        files = [
-            file for name in reversed(paths) for file in publish(Path(folder, name), paths[name])
-        ]
+            fluid_model.check_no_other_model(paths["output"], job.draft)
+        files = publish({Path(folder, name): path for name, path in paths.items()})
     return Conversion(to, paths["output"], files, job.differences, job.notes)

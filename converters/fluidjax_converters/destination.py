@@ -1,7 +1,9 @@
 """Putting an output in place: whole or not at all, and over nothing unless that was asked for."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from fluidjax.errors import FormatError
@@ -20,12 +22,25 @@ def require_free(path: Path, *, is_folder: bool, force: bool) -> None:
         raise FormatError(f"{path} already exists. Choose another path, or pass --force")
 
 
-def publish(draft: Path, path: Path) -> list[Path]:
-    """Copy a file or a folder to `path`, and list the files. Others in that folder stay."""
-    if not draft.is_dir():
-        with atomic_file(path) as target, draft.open("rb") as content:
-            shutil.copyfileobj(content, target)
-        return [path]
-    with atomic_folder(path) as folder:
-        shutil.copytree(draft, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    return sorted(path / file.relative_to(draft) for file in draft.rglob("*") if file.is_file())
+def publish(paths: Mapping[Path, Path]) -> list[Path]:
+    """Copy each draft, a file or a folder, to its path, and list the files. Others there stay.
+
+    All are copied before any is committed, so a full disk cannot replace only some.
+    """
+    files = []
+    with contextlib.ExitStack() as commits:
+        for draft, path in paths.items():
+            if draft.is_dir():
+                folder = commits.enter_context(atomic_folder(path))
+                for file in sorted(filter(Path.is_file, draft.rglob("*"))):
+                    name = file.relative_to(draft)
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, folder / name)
+                    files.append(path / name)
+            else:
+                target = commits.enter_context(atomic_file(path))
+                with draft.open("rb") as content:
+                    shutil.copyfileobj(content, target)
+                target.flush()
+                files.append(path)
+    return files

@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fluidjax.errors import FluidError, FormatError
+from fluidjax.formats.files import has_file
 from fluidjax.formats.models import Layout, write_model
+from fluidjax.formats.programs import read_program
+from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Graph, Program
 from fluidjax.ir.graph import free_variables
 from fluidjax.ir.passes.prune import prune, prune_program
@@ -56,9 +59,13 @@ def export(program: Program, params: Mapping[str, Any], folder: Path, layout: La
     write_model(path, program.to_proto(), params, layout=layout)
 
 
-def check_no_other_model(output: Path, written: Sequence[str]) -> None:
+def check_no_other_model(output: Path, draft: Path) -> None:
     """Files of another layout that stayed behind could be loaded in place of the new ones."""
-    for path in output.iterdir() if output.is_dir() else ():
-        telling = path.name in ("__model__", "__params__") or path.suffix == ".pdmodel"
-        if telling and path.name not in written:
-            raise FormatError(f"{path} is of another layout. Remove it, or choose another folder")
+    rivals = ["__model__", "__params__", *(path.name for path in output.glob("*.pdmodel"))]
+    if has_file(draft, "__params__"):
+        rivals += saved_variables(read_program(draft / "__model__"))
+    for name in rivals:
+        if has_file(output, name) and not has_file(draft, name):
+            raise FormatError(
+                f"{output / name} is of another layout. Remove it, or choose another folder"
+            )

@@ -12,11 +12,12 @@ import numpy as np
 from fluidjax.errors import FeedError, FluidError, UnsupportedError
 from fluidjax.formats.checkpoints import save_variables
 from fluidjax.formats.models import Layout, read_model
-from fluidjax.formats.variables import saved_variables
+from fluidjax.formats.variables import missing_error, needed_names, saved_variables
 from fluidjax.ir import OpNode, Program
 from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
 from fluidjax_converters.checking import in_fresh_process, plain
 from fluidjax_converters.comparison import Difference, Value, compare, worst
+from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Sample, Shapes, run_sample, shape_of
 from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source, is_training
 
@@ -67,7 +68,10 @@ class Job:
         self, whole: Program, program: Program, params: Mapping[str, Any], layout: Layout
     ) -> None:
         """Write `program`, which is `whole` or a part of it."""
-        declared = saved_variables(program.to_proto())
+        desc = program.to_proto()
+        declared = saved_variables(desc)
+        if missing := sorted((needed_names(desc) & declared.keys()) - params.keys()):
+            raise missing_error("the source", missing)
         params = {name: value for name, value in params.items() if name in declared}
         if self.to != "fluid":
             self.write_weights(params, layout)
@@ -94,14 +98,12 @@ class Job:
             if layout != "separate":
                 raise FluidError(f"the layout {layout} stores no names, so it needs a program")
             save_variables(self.draft, values)
+        elif self.to == "npz":
+            weights.write_npz(self.draft, values)
         else:
-            (weights.write_npz if self.to == "npz" else weights.write_safetensors)(
-                self.draft, values
-            )
-        if self.check and self.to == "fluid":
+            weights.write_safetensors(self.draft, values)
+        if self.check:
             self._compare_weights(weights.read_weights(self.draft), values)
-        elif self.check:
-            self._compare_weights(weights.unflatten(*in_fresh_process(self.to, self.draft)), values)
 
     def require_agreement(self) -> None:
         if failed := [difference for difference in self.differences if not difference.passed]:
@@ -133,8 +135,12 @@ class Job:
     def _compare_fetches(self, source: Source, samples: Sequence[Sample]) -> None:
         if not self.check:
             return
-        feeds = [plain(feed) for feed, _ in samples]
-        answers = in_fresh_process(self.to, self.draft, feeds=feeds, steps=CHECKED_STEPS)
+        if self.to == "fluid":
+            written = Source(*read_source(self.draft))
+            answers = [written.run(feed) for feed, _ in samples]
+        else:
+            feeds = [plain(feed) for feed, _ in samples]
+            answers = in_fresh_process(self.to, self.draft, feeds=feeds, steps=CHECKED_STEPS)
         got = [value for answer in answers for value in answer]
         expected = [value for _, results in samples for value in results]
         for index, name in enumerate(source.fetch_names):

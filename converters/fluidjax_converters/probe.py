@@ -1,19 +1,16 @@
 """A script that uses a conversion's output as its owner will: `probe.py FORMAT OUTPUT EXCHANGE`.
 
-EXCHANGE holds the pickled request, and gets the answer. Unless the format is Fluid's own, the
-process cannot import fluidjax.
+EXCHANGE holds the pickled request, and gets the answer. The process cannot import fluidjax.
 """
 
 import importlib
 import pickle
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 
 
 def as_pairs(result: Any) -> list[tuple[Any, Any]]:
@@ -65,39 +62,11 @@ def run_stablehlo(output: Path, feeds: list[Any], steps: int) -> Any:
     return answers
 
 
-def run_fluid(output: Path, feeds: list[Any], steps: int) -> Any:
-    from fluidjax import Ragged
-    from fluidjax_converters.sources import Source, read_source
-
-    source = Source(*read_source(output, None, needs_params=True))
-    return [
-        source.run({n: Ragged.from_offsets(x, lod) if lod else x for n, (x, lod) in pairs.items()})
-        for pairs in feeds
-    ]
-
-
-def read_safetensors(output: Path) -> Any:
-    with safetensors.safe_open(output, "numpy") as file:
-        manifest = (file.metadata() or {}).get("fluidjax")
-    return safetensors.numpy.load_file(output), manifest
-
-
-def read_npz(output: Path) -> Any:
-    with zipfile.ZipFile(output) as archive, np.load(output) as arrays:
-        return dict(arrays), archive.comment.decode()
-
-
 def main(to: str, output: str, exchange: str) -> None:
-    hidden: Any = dict.fromkeys(["paddle"] + ["fluidjax", "fluidjax_converters"] * (to != "fluid"))
+    hidden: Any = dict.fromkeys(["paddle", "fluidjax", "fluidjax_converters"])
     sys.modules.update(hidden)
-    probes: dict[str, Any] = {
-        "jax": run_jax,
-        "stablehlo": run_stablehlo,
-        "fluid": run_fluid,
-        "safetensors": read_safetensors,
-        "npz": read_npz,
-    }
-    answer = probes[to](Path(output), **pickle.loads(Path(exchange).read_bytes()))
+    run = run_jax if to == "jax" else run_stablehlo
+    answer = run(Path(output), **pickle.loads(Path(exchange).read_bytes()))
     Path(exchange).write_bytes(pickle.dumps(answer))
 
 

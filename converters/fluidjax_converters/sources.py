@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
@@ -17,12 +14,7 @@ from fluidjax.bridge.interpreter import definition_of
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import Stream
 from fluidjax.errors import FeedError, FluidError, FormatError
-from fluidjax.formats.archives import is_archive, unpacked
-from fluidjax.formats.discovery import find_combined, find_program
-from fluidjax.formats.files import Content, content_of, has_file, listing
-from fluidjax.formats.models import read_model
-from fluidjax.formats.programs import read_program
-from fluidjax.formats.variables import check_variables, needed_names, saved_variables
+from fluidjax.formats.files import listing
 from fluidjax.ir import Graph, OpNode, Program
 from fluidjax.ir.program import GRAD
 from fluidjax.ops.registry import OpDef
@@ -32,80 +24,14 @@ from fluidjax.runtime.model import Model
 from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.runner import Runner
-from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.training import TrainStep
 from fluidjax.values import Ragged
 from fluidjax_converters.comparison import Value, as_values
-from fluidjax_converters.weights import format_of, read_weights
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Feed: TypeAlias = Mapping[str, Any]
 
 # Steps of a training program that a check runs. The later ones show the earlier ones' updates.
 CHECKED_STEPS = 3
-
-
-def read_source(
-    source: PathLike | Program, weights: PathLike | Feed | None, needs_params: bool
-) -> tuple[Program, dict[str, Any]]:
-    """The program, and its variables with `weights` in place of those that it was saved with."""
-    params: dict[str, Any] = {}
-    if isinstance(source, Program):
-        program = Program(source.to_proto())
-        program.random_seed = source.random_seed
-    elif (weights is not None or not needs_params) and (bare := _without_params(source)):
-        program = bare
-    else:
-        saved = read_model(source)
-        program, params = Program(saved.desc), dict(saved.params)
-    if weights is not None:
-        desc, origin = (
-            program.to_proto(),
-            "the weights" if isinstance(weights, Mapping) else weights,
-        )
-        given = weights if isinstance(weights, Mapping) else read_weights(Path(weights), desc)
-        declared = saved_variables(desc)
-        known = as_declared(program, {name: x for name, x in given.items() if name in declared})
-        lacking = (needed_names(desc) & declared.keys()) - known.keys()
-        # With names on both sides that do not match, some weights would be left out by mistake.
-        if not known or (lacking and len(known) < len(given)):
-            unknown = listing(repr(name) for name in given if name not in declared) or "nothing"
-            raise FormatError(
-                f"{origin} does not suit the program: it has {unknown}, "
-                f"but lacks {listing(map(repr, sorted(lacking or declared)))}"
-            )
-        check_variables(desc, known, origin)
-        params |= known
-    return program, params
-
-
-def read_startup(startup: PathLike | Program) -> Program:
-    if isinstance(startup, Program):
-        return startup
-    return Program(read_program(find_program(Path(startup).expanduser())))
-
-
-def has_program(path: PathLike) -> bool:
-    """Whether `path` is a model, rather than weights alone."""
-    path = Path(path).expanduser()
-    if format_of(path) or path.suffix in (".pdparams", ".pdopt"):
-        return False
-    try:
-        with unpacked(path) if is_archive(path) else contextlib.nullcontext(path) as folder:
-            return content_of(find_program(folder)) not in (Content.TENSORS, Content.PICKLE)
-    except FormatError as error:
-        return "several programs" in str(error)
-
-
-def _without_params(path: PathLike) -> Program | None:
-    """The program at `path`, if no file of parameters is beside it."""
-    try:
-        file = find_program(Path(path).expanduser())
-        desc = read_program(file)
-    except FormatError:
-        return None
-    separate = any(has_file(file.parent, name) for name in saved_variables(desc))
-    return None if separate or find_combined(file, set()) else Program(desc)
 
 
 def is_training(program: Program) -> bool:

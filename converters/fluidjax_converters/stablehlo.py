@@ -24,6 +24,8 @@ from fluidjax_converters.signatures import Signature, candidates
 from fluidjax_converters.sources import Feed, Source
 
 PLATFORMS = ("cpu", "cuda")
+# The artifact's `fun_name`, which versions how it takes feeds and returns fetches.
+_NAME = "fluidjax_v1"
 
 
 def obstacles(source: Source) -> Iterator[tuple[OpNode, str]]:
@@ -101,10 +103,12 @@ def _function(source: Source, max_length: int) -> Any:
         with Options().tracing(), checks.collect() as collector:
             feed = {name: ragged(*x) if isinstance(x, tuple) else x for name, x in feed.items()}
             env = computation.bind(source.params, feed)
-            version = source.program.paddle_version
-            evaluate(computation.ops, env, Context(version, Stream(0, (0,)), sizes=Sizes()))
+            stream = Stream(0, (0,), source.program.random_seed)
+            context = Context(source.program.paddle_version, stream, sizes=Sizes())
+            evaluate(computation.ops, env, context)
         return [_result(untag(value), collector.status) for value in computation.fetch(env)]
 
+    model.__name__ = _NAME
     return model
 
 

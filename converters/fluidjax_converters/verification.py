@@ -1,31 +1,19 @@
-"""Running a model in real Paddle too, and finding the first op at which the two differ."""
+"""Finding the first op at which fluidjax and real Paddle differ."""
 
-import contextlib
 import dataclasses
-import json
-import os
-import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from fluidjax.errors import FluidError
-from fluidjax.formats.archives import is_archive, unpacked
-from fluidjax.formats.checkpoints import save_variables
-from fluidjax.formats.discovery import find_combined, find_program
-from fluidjax.formats.files import Content, content_of, has_file
+from fluidjax.formats.files import PathLike
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Program
 from fluidjax.ir.passes.prune import prune_program
-from fluidjax_converters.checking import plain
 from fluidjax_converters.comparison import TOLERANCE, Difference, Value, compare
+from fluidjax_converters.paddle_process import run_in_paddle
+from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Shapes, run_sample
-from fluidjax_converters.sources import Feed, PathLike, Source, is_training, read_source
-
-_SCRIPT = Path(__file__).with_name("paddle_side.py")
+from fluidjax_converters.sources import Feed, Source, is_training
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +48,7 @@ def verify(
     tolerance: float = TOLERANCE,
 ) -> Verification:
     """Compare every value of the model's first block with what the given Python's Paddle gives."""
-    program, params = read_source(path, None, needs_params=True)
+    program, params = read_source(path)
     if is_training(program):
         raise FluidError(
             f"{path} is a training program. Make a model of it with convert --to fluid"
@@ -69,7 +57,7 @@ def verify(
     feed, results = run_sample(source, inputs or {}, input_shapes or {})
     watched, watches = _watching(prune_program(program, list(feed), source.fetch_names))
     names = list(dict.fromkeys([*watches, *source.fetch_names]))
-    version, theirs = _run_in_paddle(Path(path), watched, params, feed, names, paddle_python)
+    version, theirs = run_in_paddle(Path(path), watched, params, feed, names, paddle_python)
     finals = [
         compare(name, ours, theirs.get(name, []), tolerance)
         for name, ours in zip(source.fetch_names, results, strict=True)
@@ -116,69 +104,3 @@ def _watching(program: Program) -> tuple[Program, dict[str, tuple[int, str, str,
                 block.add_op("assign", {"X": [name]}, {"Out": [copy]})
             watches[copy] = index, name, op.type, repr(op)
     return watched, watches
-
-
-@contextlib.contextmanager
-def _parameter_files(
-    path: Path, params: Mapping[str, Any], scratch: Path
-) -> Iterator[tuple[Path, str | None]]:
-    """The folder and the combined file that Paddle should read: the user's own, where it can."""
-    with unpacked(path) if is_archive(path) else contextlib.nullcontext(path) as root:
-        program = find_program(root)
-        combined = [
-            x for x in find_combined(program, set(params)) if content_of(x) is Content.TENSORS
-        ]
-        if not combined and all(has_file(program.parent, name) for name in params):
-            yield program.parent, None
-        elif len(combined) == 1:
-            yield program.parent, combined[0].name
-        else:
-            save_variables(scratch, params, "params")
-            yield scratch, "params"
-
-
-def _run_in_paddle(
-    path: Path,
-    program: Program,
-    params: Mapping[str, Any],
-    feed: Feed,
-    names: Sequence[str],
-    python: PathLike,
-) -> tuple[str, dict[str, Value]]:
-    block, pairs = program.global_block(), plain(feed)
-    for name, value in params.items():  # a combined file loads only as a whole
-        if not any(name in other.vars for other in program.blocks):
-            block.add_var(name, value.shape, value.dtype, persistable=True)
-    with tempfile.TemporaryDirectory(prefix="fluidjax-") as name:
-        folder = Path(name)
-        (folder / "program").write_bytes(program.serialize_to_string())
-        np.savez(folder / "feed.npz", *(array for array, _ in pairs.values()))
-        with _parameter_files(path.expanduser(), params, folder / "saved") as (saved, combined):
-            request = {
-                "folder": str(saved.resolve()),
-                "combined": combined,
-                "params": list(params),
-                "feed": [(name, lod) for name, (_, lod) in pairs.items()],
-                "fetches": names,
-            }
-            (folder / "request.json").write_text(json.dumps(request))
-            _call(python, folder)
-        answer = json.loads((folder / "answer.json").read_text())
-        return answer["version"], {
-            name: [(np.load(folder / f"{index}.npy"), lod)]
-            for index, (name, lod) in enumerate(zip(names, answer["lods"], strict=True))
-            if lod is not None
-        }
-
-
-def _call(python: PathLike, folder: Path) -> None:
-    command = [os.path.expanduser(python), str(_SCRIPT), str(folder)]
-    try:
-        finished = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise FluidError(f"cannot run {python}: {error.strerror}") from None
-    if finished.returncode or not (folder / "answer.json").exists():
-        ending = "\n".join(finished.stderr.strip().splitlines()[-12:])
-        if "No module named" in ending:
-            raise FluidError(f"{python} has no working Paddle: {ending.splitlines()[-1]}")
-        raise FluidError(f"Paddle, in {python}, failed to run the model:\n{ending}")

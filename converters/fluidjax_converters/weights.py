@@ -1,10 +1,11 @@
 """`--to safetensors` and `--to npz`: weights alone, and reading them back.
 
 Both hold one array per variable, under its name. What does not fit that (a LoD, sparse rows, a
-name or a dtype that the format cannot take) is described by a manifest, which is JSON in the
-metadata of a safetensors file or in the comment of a zip file.
+name or a dtype that the format cannot take) is described by a versioned manifest, which is JSON
+in the metadata of a safetensors file or in the comment of a zip file.
 """
 
+import contextlib
 import json
 import re
 import zipfile
@@ -18,6 +19,7 @@ import safetensors
 import safetensors.numpy
 
 from fluidjax.errors import FluidError, FormatError, UnsupportedError
+from fluidjax.formats.arrays import read_arrays, write_archive
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.files import opened, stays_inside
 from fluidjax.formats.framework_pb2 import ProgramDesc
@@ -25,31 +27,27 @@ from fluidjax.values import Ragged, SparseRows
 
 _MANIFEST, _VERSION = "fluidjax", 1
 _LONGEST_COMMENT = 0xFFFF
-_DAMAGE = (safetensors.SafetensorError, zipfile.BadZipFile, EOFError, OSError, MemoryError)
+_DAMAGE = (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError)
 
 
 def write_safetensors(path: Path, values: Mapping[str, Any], *, plain: bool = False) -> None:
-    """With `plain`, refuse what would need a manifest."""
+    """With `plain`, refuse what only the manifest could restore."""
     arrays, manifest = _flatten(values, zipped=False)
     if manifest and plain:
         raise UnsupportedError(f"safetensors cannot hold {next(iter(manifest))!r} as it is")
-    metadata = {_MANIFEST: _serialized(manifest)} if manifest else None
     try:
-        path.write_bytes(safetensors.numpy.save(arrays, metadata))
+        path.write_bytes(safetensors.numpy.save(arrays, {_MANIFEST: _serialized(manifest)}))
     except safetensors.SafetensorError as error:
         raise UnsupportedError(f"safetensors cannot hold these weights: {error}") from None
 
 
 def write_npz(path: Path, values: Mapping[str, Any]) -> None:
     arrays, manifest = _flatten(values, zipped=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for key, array in arrays.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-        comment = _serialized(manifest).encode() if manifest else b""
-        if len(comment) > _LONGEST_COMMENT:
-            raise UnsupportedError("npz cannot describe so many unusual variables; use safetensors")
-        archive.comment = comment
+    comment = _serialized(manifest).encode()
+    if len(comment) > _LONGEST_COMMENT:
+        raise UnsupportedError("npz cannot describe so many unusual variables; use safetensors")
+    with path.open("wb") as file:
+        write_archive(file, arrays, comment)
 
 
 def _serialized(manifest: Mapping[str, Any]) -> str:
@@ -85,7 +83,7 @@ def _flatten(values: Mapping[str, Any], zipped: bool) -> tuple[dict[str, Any], d
     return arrays, manifest
 
 
-def unflatten(arrays: Mapping[str, Any], manifest: str | None) -> dict[str, Any]:
+def _unflatten(arrays: Mapping[str, Any], manifest: str | None) -> dict[str, Any]:
     values, restored = dict(arrays), dict[str, Any]()
     described: Any = json.loads(manifest) if manifest else {"version": _VERSION, "variables": {}}
     if described["version"] != _VERSION:
@@ -102,7 +100,7 @@ def unflatten(arrays: Mapping[str, Any], manifest: str | None) -> dict[str, Any]
 
 
 def format_of(path: Path) -> str | None:
-    """ "safetensors" or "npz", if that is what `path` holds or is named as."""
+    """The name of the format, if safetensors or npz is what `path` holds or is named as."""
     if not path.is_file():
         return None
     if path.suffix in (".safetensors", ".npz"):
@@ -111,8 +109,12 @@ def format_of(path: Path) -> str | None:
         head = file.read(9)
     if head[8:] == b"{" and 0 < int.from_bytes(head[:8], "little") < path.stat().st_size:
         return "safetensors"
-    if head.startswith(b"PK") and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
+    if head.startswith(b"PK"):
+        # Whoever reads a damaged zip next will say what is wrong with it.
+        with (
+            contextlib.suppress(zipfile.BadZipFile, ValueError, RuntimeError),
+            zipfile.ZipFile(path) as archive,
+        ):
             return "npz" if all(name.endswith(".npy") for name in archive.namelist()) else None
     return None
 
@@ -122,13 +124,14 @@ def read_weights(path: Path, desc: ProgramDesc | None = None) -> dict[str, Any]:
     path = path.expanduser()
     if (kind := format_of(path)) is None:
         return dict(read_checkpoint(path, desc).values)
+    arrays = read_arrays(path) if kind == "npz" else {}
     try:
         if kind == "npz":
-            with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
+            with zipfile.ZipFile(path) as archive:
                 ours = archive.comment.startswith(b'{"version"')
-                return unflatten(arrays, archive.comment.decode() if ours else None)
+                return _unflatten(arrays, archive.comment.decode() if ours else None)
         with safetensors.safe_open(path, "numpy") as file:
             manifest = (file.metadata() or {}).get(_MANIFEST)
-        return unflatten(safetensors.numpy.load_file(path), manifest)
-    except (*_DAMAGE, FluidError, ValueError, KeyError, TypeError, AttributeError) as error:
+        return _unflatten(safetensors.numpy.load_file(path), manifest)
+    except (*_DAMAGE, zipfile.BadZipFile, FluidError) as error:
         raise FormatError(f"cannot read {path} as {kind}: {error}") from None

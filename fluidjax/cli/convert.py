@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fluidjax.cli import options, output, programs
+from fluidjax.cli.inputs import parse_shapes, read_inputs
 
 if TYPE_CHECKING:
     from fluidjax_converters import Conversion, Difference
@@ -26,12 +27,6 @@ class Layout(enum.StrEnum):
     separate = "separate"
     combined = "combined"
     pdmodel = "pdmodel"
-
-
-Tolerance = Annotated[
-    float,
-    typer.Option(min=0, help="The largest error allowed, as a fraction of the largest value."),
-]
 
 
 def convert(
@@ -63,43 +58,45 @@ def convert(
     ] = 256,
     x64: Annotated[bool, typer.Option("--x64", help="For stablehlo: keep 64-bit types.")] = False,
     check: Annotated[bool, typer.Option(help="Run the output beside the source.")] = True,
-    tolerance: Tolerance = 1e-4,
+    tolerance: options.Tolerance = 1e-4,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Convert a model, a training program or a checkpoint, and check the result."""
     import fluidjax_converters
-    from fluidjax_converters import sources
+    from fluidjax_converters import reading
+    from fluidjax_converters.sources import is_training
 
-    source: Any = model
-    params, names = None, feeds or []
-    # Fluid's own tools for saving a training program use these two names.
-    if (model / "main_program").is_file() and not (model / "__model__").exists():
-        source, beside = model / "main_program", model / "startup_program"
-        startup = startup or (beside if beside.is_file() else None)
+    source: Any
+    source, beside = programs.with_startup(model)
     runs = to in (Format.jax, Format.stablehlo)
-    if runs or weights or feeds or fetches or sources.has_program(source):
-        source, params = sources.read_source(source, weights, needs_params=not (startup and runs))
+    params, start, names = None, None, feeds or []
+    if runs or weights or feeds or fetches or reading.has_program(source):
+        starts_up = runs and bool(startup or beside)
+        source, params = reading.read_source(source, weights, partial=starts_up)
         source = programs.without_readers(source) if runs or feeds or fetches else source
         names = names or programs.input_names(source)
-    result = fluidjax_converters.convert(
-        source,
-        to.value,
-        out,
-        feeds=feeds or None,
-        fetches=fetches or None,
-        weights=params or None,
-        startup=startup,
-        inputs=options.read_inputs(inputs, names),
-        input_shapes=options.parse_shapes(input_shapes),
-        check=check,
-        tolerance=tolerance,
-        force=force,
-        layout=layout.value,
-        mlir=mlir,
-        max_length=max_length,
-        x64=x64,
-    )
+        if runs and (first := startup or (beside if is_training(source) else None)):
+            start = programs.without_readers(reading.read_startup(first))
+    with output.ops_printing_aside():
+        result = fluidjax_converters.convert(
+            source,
+            to.value,
+            out,
+            feeds=feeds or None,
+            fetches=fetches or None,
+            weights=params or None,
+            startup=start,
+            inputs=read_inputs(inputs, names),
+            input_shapes=parse_shapes(input_shapes),
+            check=check,
+            tolerance=tolerance,
+            force=force,
+            layout=layout.value,
+            mlir=mlir,
+            max_length=max_length,
+            x64=x64,
+        )
     if as_json:
         output.print_json(dataclasses.asdict(result) | {"checked": check})
     else:

@@ -1,15 +1,14 @@
 """`fluidjax inspect`: what a saved program holds, and whether and how it runs."""
 
-import contextlib
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fluidjax.cli import options, output, programs
+from fluidjax.cli.inputs import parse_shapes, read_inputs
 from fluidjax.cli.survey import Report, Survey
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.atomic import atomic_file
@@ -35,14 +34,14 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, parameters and ops, and what keeps it from running."""
-    shapes, found = options.parse_shapes(input_shapes), programs.find(path)
+    shapes, found = parse_shapes(input_shapes), programs.find(path)
     survey = Survey(found, fetches)
-    given = options.read_inputs(inputs, survey.feeds)
+    given = read_inputs(inputs, survey.feeds)
     if graph is not None:
         _draw(survey.graph, graph.expanduser())
     report = survey.facts() | {"segments": None, "provisional": None}
     if not report["unsupported"]:
-        with contextlib.redirect_stdout(sys.stderr):  # a `print` op must not spoil the JSON
+        with output.ops_printing_aside():
             report |= survey.segments(given, shapes, run=run)
     if as_json:
         output.print_json(report)

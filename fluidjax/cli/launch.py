@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from fluidjax.cli import output
+from fluidjax.formats.files import reporting
 from fluidjax.parallel.processes import JOINED
 
 # Register the command with these, so that all that follows the script is left for it.
@@ -129,8 +130,9 @@ def _running(
         for index, environment in environments.items():
             log = None
             if log_dir is not None:
-                log_dir.mkdir(parents=True, exist_ok=True)
-                log = stack.enter_context((log_dir / f"workerlog.{index}").open("ab"))
+                with reporting("write the logs in", log_dir):
+                    log_dir.mkdir(parents=True, exist_ok=True)
+                    log = stack.enter_context((log_dir / f"workerlog.{index}").open("ab"))
             trainers[index] = subprocess.Popen(argv, env=environment, stdout=log, stderr=log)
         yield trainers
 

@@ -1,7 +1,9 @@
 """Printing. Names from users' files stay text: never markup, and never terminal codes."""
 
+import contextlib
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +11,8 @@ import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+_REPORT_VERSION = 1
 
 console = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -60,8 +64,13 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(_jsonable(value), indent=indent, default=str, allow_nan=False)
 
 
-def print_json(value: Any) -> None:
-    print(to_json(value, indent=2))
+def print_json(report: Mapping[str, Any]) -> None:
+    print(to_json({"version": _REPORT_VERSION, **report}, indent=2))
+
+
+def ops_printing_aside() -> contextlib.AbstractContextManager[Any]:
+    """Send what `print` ops say to standard error, where it cannot spoil a command's result."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def _jsonable(value: Any) -> Any:
@@ -76,7 +85,7 @@ def _jsonable(value: Any) -> Any:
 
 def format_bytes(size: float) -> str:
     for unit in ("B", "kB", "MB"):
-        if size < 1000:
+        if size < 999.5:  # more would round to 1e+03
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} GB"

@@ -33,14 +33,18 @@ class Found:
         return Program(self.saved.desc)
 
 
-def find(path: Path) -> Found:
-    """The model at `path`, or failing that, its program alone."""
+def with_startup(path: Path) -> tuple[Path, Path | None]:
+    """Fluid's own tools save a training program as `main_program` beside `startup_program`."""
     path = Path(os.path.expanduser(path))
-    # Fluid's own tools for saving a training program use these two names.
     if os.path.isfile(path / "main_program") and not os.path.exists(path / "__model__"):
         path /= "main_program"
     startup = path.parent / "startup_program"
-    beside = startup if path.name == "main_program" and startup.is_file() else None
+    return path, startup if path.name == "main_program" and startup.is_file() else None
+
+
+def find(path: Path) -> Found:
+    """The model at `path`, or failing that, its program alone."""
+    path, beside = with_startup(path)
     try:
         return Found(read_model(path), None, beside)
     except FormatError as error:

@@ -1,8 +1,6 @@
 """`fluidjax run`: a model's answers for some inputs."""
 
-import contextlib
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +10,7 @@ import typer
 
 import fluidjax
 from fluidjax.cli import options, output, prediction
+from fluidjax.cli.inputs import open_slots, parse_shapes, possible_paths, read_inputs
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats import arrays
 from fluidjax.runtime.samples import sample_feed
@@ -46,18 +45,18 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Run a model, and print or save its outputs."""
-    shapes = options.parse_shapes(input_shapes)
+    shapes = parse_shapes(input_shapes)
     model = fluidjax.load(path, fetches=fetches or None, device=device, precision=precision)
     given = [*(files or ()), *(inputs or ())]
     if out is not None:
         _check_destination(out, model.fetch_names, given)
-    if slots := options.open_slots(desc, files, inputs, batch_size, allow_pipe_command):
+    if slots := open_slots(desc, files, inputs, batch_size, allow_pipe_command):
         if random or shapes:
             raise FeedError("slot files give all the inputs, so none can be generated")
         feeds = prediction.slot_feeds(model, slots)
     else:
         # An input that the chosen fetches do not need may still be given.
-        feed = options.read_inputs(given, model.program.feed_names or model.feed_names)
+        feed = read_inputs(given, model.program.feed_names or model.feed_names)
         if random or shapes:
             feed = sample_feed(
                 model.program, model.feed_names, given=feed, shapes=shapes, seed=seed
@@ -66,7 +65,7 @@ def run(
             wanted = " ".join(f"--input {name}=FILE" for name in unfed)
             raise FeedError(f"the model needs {wanted}. To generate inputs, add --random")
         feeds = prediction.in_batches({name: feed[name] for name in model.feed_names}, batch_size)
-    with contextlib.redirect_stdout(sys.stderr):  # a `print` op must not spoil the JSON
+    with output.ops_printing_aside():
         results = prediction.predict(model, feeds)
     if out is not None:
         _save(out, results)
@@ -83,7 +82,7 @@ def _check_destination(out: Path, fetches: list[str], given: list[str]) -> None:
         raise FluidError(f"--output takes a .npz or a .npy file, not {out}")
     if out.suffix == ".npy" and len(set(fetches)) > 1:
         raise FluidError(f"{out} can hold one of {fetches}. Use a .npz, or choose with --fetch")
-    paths = (path for spec in given for path in options.possible_paths(spec))
+    paths = (path for spec in given for path in possible_paths(spec))
     if any(os.path.realpath(path) == os.path.realpath(out.expanduser()) for path in paths):
         raise FluidError(f"{out} is an input, which the outputs would replace")
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fluidjax.cli import options, output, programs
+from fluidjax.cli.inputs import open_slots, read_inputs
 from fluidjax.cli.training import data as sources
 from fluidjax.cli.training import parallel
 from fluidjax.cli.training.display import Display
@@ -110,12 +111,12 @@ def train(
     found = programs.find(model)
     order = seed if shuffle else None
     data: sources.Data
-    if feed := options.open_slots(desc, files, inputs, batch_size, allow_pipe_command):
+    if feed := open_slots(desc, files, inputs, batch_size, allow_pipe_command):
         feed.files = parallel.own_files(feed.files)
         data = sources.Slots(feed, order)
     elif files or inputs:
         wanted = [*programs.input_names(found.program), label]
-        values = options.read_inputs([*(files or ()), *(inputs or ())], wanted)
+        values = read_inputs([*(files or ()), *(inputs or ())], wanted)
         data = sources.Arrays(parallel.own_instances(values), batch_size or _BATCH_SIZE, order)
     else:
         raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
@@ -141,7 +142,8 @@ def train(
 
     schedule = Schedule(epochs or (None if steps else 1), steps, checkpoint_every)
     display = Display()
-    with display.showing(trainer.progress.step, schedule.total(data.batches_per_epoch)):
+    last_step = schedule.total(data.batches_per_epoch)
+    with display.showing(trainer.progress.step, last_step), output.ops_printing_aside():
         stopped_by = trainer.train(schedule, display.update if is_first else lambda _: None)
     if is_first:
         _summarise(trainer, display.loss, finished=stopped_by is None, as_json=as_json)

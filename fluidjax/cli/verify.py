@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from fluidjax.cli import options, output, programs
-from fluidjax.cli.convert import Tolerance, print_differences
+from fluidjax.cli.convert import print_differences
+from fluidjax.cli.inputs import parse_shapes, read_inputs
 
 
 def verify(
@@ -18,21 +19,22 @@ def verify(
     inputs: options.Inputs = None,
     input_shapes: options.InputShapes = None,
     fetches: options.Fetches = None,
-    tolerance: Tolerance = 1e-4,
+    tolerance: options.Tolerance = 1e-4,
     as_json: options.Json = False,
 ) -> None:
     """Run a model in your own Paddle too, and name the first op at which the results differ."""
     from fluidjax_converters import verification
 
     names = programs.input_names(programs.find(model).program) if inputs else ()
-    result = verification.verify(
-        model,
-        paddle_python,
-        fetches=fetches or None,
-        inputs=options.read_inputs(inputs, names),
-        input_shapes=options.parse_shapes(input_shapes),
-        tolerance=tolerance,
-    )
+    with output.ops_printing_aside():
+        result = verification.verify(
+            model,
+            paddle_python,
+            fetches=fetches or None,
+            inputs=read_inputs(inputs, names),
+            input_shapes=parse_shapes(input_shapes),
+            tolerance=tolerance,
+        )
     if as_json:
         output.print_json(dataclasses.asdict(result) | {"passed": result.passed})
     else:

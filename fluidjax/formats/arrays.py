@@ -4,6 +4,7 @@ A ragged value is several arrays: its rows under NAME, and either the length of 
 `NAME.lengths`, or the offsets of each level under `NAME.lod0`, `NAME.lod1` and so on.
 """
 
+import lzma
 import os
 import re
 import zipfile
@@ -21,7 +22,19 @@ from fluidjax.formats.files import HEAD_BYTES, Content, PathLike, identify, open
 from fluidjax.values import Ragged
 
 _STRUCTURE = re.compile(r"\.(lengths|lod\d+)\Z")
-_DAMAGE = (ValueError, EOFError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    ValueError,
+    TypeError,
+    OverflowError,
+    SyntaxError,  # the header of a .npy is a Python literal
+    TokenError,
+    MemoryError,  # NumPy allocates what the header claims
+    RuntimeError,  # an encrypted member, or an unknown method of compression
+)
 
 
 def owner(key: str) -> str:
@@ -42,7 +55,7 @@ def read_arrays(path: PathLike, wanted: Collection[str] = ()) -> dict[str, np.nd
                 return {"": _read_array(file, str(path))}
             if (content := identify(head)) is Content.ZIP:
                 return _read_archive(file, path, wanted)
-        except (*_DAMAGE, MemoryError) as error:
+        except _DAMAGE as error:
             raise FormatError(f"{path} is damaged or cut short: {error}") from None
     telling = content in (Content.EMPTY, Content.LFS_POINTER, Content.WEB_PAGE)
     cause = content.value if telling else "is neither .npy nor .npz. Save it with numpy.save"
@@ -123,8 +136,14 @@ def disassemble(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 def write_npz(path: PathLike, values: Mapping[str, Any]) -> None:
     """Save arrays and ragged values, whole or not at all. Unlike `np.savez`, any name will do."""
-    with atomic_file(os.path.expanduser(path)) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in disassemble(values).items():
+    with atomic_file(os.path.expanduser(path)) as file:
+        write_archive(file, disassemble(values))
+
+
+def write_archive(file: IO[bytes], arrays: Mapping[str, np.ndarray], comment: bytes = b"") -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = comment
+        for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 _write_array(member, array)
 

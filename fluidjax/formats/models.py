@@ -59,19 +59,24 @@ class SavedModel:
 
 
 def read_model(
-    path: PathLike, model_filename: str | None = None, params_filename: str | None = None
+    path: PathLike,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+    *,
+    partial: bool = False,
 ) -> SavedModel:
     """Read the model at `path`: a folder, a program file, a prefix or an archive.
 
     The layout is worked out from the content. Where a folder holds several models, choose with
-    `model_filename` and `params_filename`.
+    `model_filename` and `params_filename`. If `partial`, variables may be missing, but those that
+    are there must be sound.
     """
     path = Path(os.path.expanduser(path))
     with reporting("read", path):
         if not is_archive(path):
-            return _read(path, model_filename, params_filename)
+            return _read(path, model_filename, params_filename, partial)
         with unpacked(path) as folder:
-            model = _read(folder, model_filename, params_filename)
+            model = _read(folder, model_filename, params_filename, partial)
     source = path / Path(model.source).relative_to(folder)
     return SavedModel(model.desc, model.params, f"{model.layout}, in an archive", str(source))
 
@@ -119,21 +124,24 @@ def _as_stored(value: Any) -> Stored:
     return value if isinstance(value, Ragged | SparseRows) else np.asarray(value)
 
 
-def _read(path: Path, model_filename: str | None, params_filename: str | None) -> SavedModel:
+def _read(
+    path: Path, model_filename: str | None, params_filename: str | None, partial: bool
+) -> SavedModel:
     program = find_program(path, model_filename)
     desc = read_program(program)
     if not saved_variables(desc):
         params, held = dict[str, Stored](), "no parameters"
     elif params_filename is not None:
         folder = path if (path / params_filename).exists() else program.parent
-        params, held = _read_combined(desc, program, [folder / params_filename])
+        params, held = _read_combined(desc, program, [folder / params_filename], partial)
     else:
-        params, held = _find_params(desc, program, prefer_separate=model_filename is not None)
+        separate = model_filename is not None
+        params, held = _find_params(desc, program, prefer_separate=separate, partial=partial)
     return SavedModel(desc, params, f"{program.name} and {held}", str(program))
 
 
 def _find_params(
-    desc: ProgramDesc, program: Path, *, prefer_separate: bool
+    desc: ProgramDesc, program: Path, *, prefer_separate: bool, partial: bool
 ) -> tuple[dict[str, Stored], str]:
     folder = program.parent
     present = {name for name in saved_variables(desc) if has_file(folder, name)} - {program.name}
@@ -141,7 +149,7 @@ def _find_params(
     combined = find_combined(program, present)
     named_pair = program.suffix == ".pdmodel" and any(p.stem == program.stem for p in combined)
     if combined and (named_pair or not present):
-        return _read_combined(desc, program, combined)
+        return _read_combined(desc, program, combined, partial)
     if not missing:
         params = read_declared_files(folder, desc)
         if not prefer_separate:
@@ -149,7 +157,9 @@ def _find_params(
         return params, "one file per variable"
     if combined:
         with contextlib.suppress(FormatError):  # then they are stray files
-            return _read_combined(desc, program, combined)
+            return _read_combined(desc, program, combined, partial)
+    if partial:
+        return read_declared_files(folder, desc), "some of its variables"
     for name in missing:
         inside(folder, name)
     if present:
@@ -166,10 +176,10 @@ def _missing(desc: ProgramDesc, present: Iterable[str]) -> list[str]:
 
 
 def _read_combined(
-    desc: ProgramDesc, program: Path, candidates: list[Path]
+    desc: ProgramDesc, program: Path, candidates: list[Path], partial: bool
 ) -> tuple[dict[str, Stored], str]:
     if content_of(candidates[0]) is Content.PICKLE:
-        return _read_pickled(desc, candidates[0]), f"the pickled {candidates[0].name}"
+        return _read_pickled(desc, candidates[0], partial), f"the pickled {candidates[0].name}"
     fitting, errors = {}, []
     for path in candidates:
         try:
@@ -187,9 +197,9 @@ def _read_combined(
     return params, f"the combined file {name}"
 
 
-def _read_pickled(desc: ProgramDesc, path: Path) -> dict[str, Stored]:
+def _read_pickled(desc: ProgramDesc, path: Path, partial: bool) -> dict[str, Stored]:
     """`fluid.save` splits the variables between .pdparams and .pdopt."""
     values = read_checkpoint(str(path).removesuffix(".pdparams"), desc).values
-    if missing := _missing(desc, values):
+    if not partial and (missing := _missing(desc, values)):
         raise missing_error(path, missing)
     return {name: values[name] for name in saved_variables(desc) if name in values}

@@ -1,7 +1,4 @@
-"""Tensor streams: LoDTensor, SelectedRows, and LoDTensors end to end (a combined file).
-
-Readers take a seekable binary file, and leave it just after what they read.
-"""
+"""Tensor streams: LoDTensor, SelectedRows, and LoDTensors end to end (a combined file)."""
 
 import math
 import struct
@@ -26,13 +23,16 @@ _DESC_BYTES = 1024
 _CODES = {np.dtype(dtype): code for code, dtype in DTYPES.items()}
 
 
-def read_tensor(file: BinaryIO, source: str = "the tensor") -> np.ndarray | Ragged:
-    """Read one LoDTensor: an array, or `Ragged` if it has a LoD."""
-    return _Reader(file, source).lod_tensor()
-
-
-def read_selected_rows(file: BinaryIO, source: str = "the tensor") -> SparseRows:
-    return _Reader(file, source).selected_rows()
+def read_variable(file: BinaryIO, source: str = "the tensor", *, sparse: bool = False) -> Stored:
+    """The one variable in `file`: an array, `Ragged` if it has a LoD, or sparse rows."""
+    reader = _Reader(file, source)
+    value = reader.selected_rows() if sparse else reader.lod_tensor()
+    if reader.remaining:
+        raise FormatError(
+            f"{source} should hold one variable, but {reader.remaining:,} bytes follow it. "
+            "Is it a combined parameters file?"
+        )
+    return value
 
 
 def read_combined(file: BinaryIO, source: str = "the parameters") -> list[np.ndarray | Ragged]:
@@ -61,14 +61,7 @@ def read_variable_file(path: Path, *, sparse: bool | None = None) -> Stored:
                 raise error from None
     with opened(path) as file:
         _check_content(file, path)
-        reader = _Reader(file, str(path))
-        value = reader.selected_rows() if sparse else reader.lod_tensor()
-        if reader.remaining:
-            raise FormatError(
-                f"{path} should hold one variable, but {reader.remaining:,} bytes follow it. "
-                "Is it a combined parameters file?"
-            )
-        return value
+        return read_variable(file, str(path), sparse=sparse)
 
 
 def write_tensor(file: BinaryIO, value: Any, name: str = "the tensor") -> None:

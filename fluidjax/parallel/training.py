@@ -65,11 +65,8 @@ class DataParallelStep(TrainStep):
         # There is one state for all, so it takes the first device's statistics.
         for op in graph.ops:
             if op.type == "unless_idle":
-                op.type, op.inputs, op.attrs = (
-                    "broadcast",
-                    {"X": op.inputs["X"]},
-                    {"axis_name": AXIS},
-                )
+                op.type, op.inputs = "broadcast", {"X": op.inputs["X"]}
+                op.attrs = {"axis_name": AXIS}
         active = graph.initial[ACTIVE]
         graph.ops.append(OpNode("share_checks", {"Active": [active]}, {}, {"axis_name": AXIS}))
         return graph

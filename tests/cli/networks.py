@@ -35,6 +35,23 @@ def save_linear(path, act=None):
     write_model(path, main.to_proto(), {"w": WEIGHT})
 
 
+def save_regression(folder, through=lambda y: y):
+    """A training program that reads for itself, starts `w` at zero, and has a momentum."""
+    with building() as (main, startup):
+        x, label = fluid.data("x", [None, 2]), fluid.data("label", [None, 3])
+        fluid.io.DataLoader.from_generator([x, label], capacity=1, iterable=False)
+        zeros = fluid.ParamAttr("w", fluid.initializer.Constant(0))
+        y = through(fluid.layers.fc(x, 3, param_attr=zeros, bias_attr=False))
+        fluid.optimizer.Momentum(0.1, 0.9).minimize(fluid.layers.mse_loss(y, label))
+    save_programs(folder, main, startup)
+
+
+def save_programs(folder, main, startup):
+    Path(folder).mkdir()
+    Path(folder, "main_program").write_bytes(main.serialize_to_string())
+    Path(folder, "startup_program").write_bytes(startup.serialize_to_string())
+
+
 def save_classifier(folder):
     """A training program over sequences of words, with dropout. Returns its scores' name."""
     with building() as (main, startup):
@@ -44,9 +61,7 @@ def save_classifier(folder):
         label = fluid.data("label", [None, 1], "int64")
         loss = fluid.layers.mean(fluid.layers.softmax_with_cross_entropy(scores, label))
         fluid.optimizer.Momentum(0.1, 0.9).minimize(loss)
-    Path(folder).mkdir()
-    Path(folder, "main_program").write_bytes(main.serialize_to_string())
-    Path(folder, "startup_program").write_bytes(startup.serialize_to_string())
+    save_programs(folder, main, startup)
     return scores.name
 
 

@@ -1,15 +1,16 @@
-import subprocess
-import sys
 from pathlib import Path
+
+from fluidjax.ops import registry
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
 
-def test_the_page_of_operators_is_current():
-    # A fresh process, since other tests register ops of their own.
-    command = [sys.executable, "-m", "fluidjax", "--no-cache", "ops", "--markdown"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    is_current = printed == PAGE.read_text()
+def test_the_page_of_operators_is_current(fluidjax, monkeypatch):
+    # Other tests register ops of their own.
+    known = registry.definitions().items()
+    ours = {type: op for type, op in known if op.function.__module__.startswith("fluidjax.")}
+    monkeypatch.setattr(registry, "_definitions", ours)
+    is_current = fluidjax("ops", "--markdown").out == PAGE.read_text()
     assert is_current, "run: fluidjax ops --markdown > docs/operators.md"
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from fluidjax import Ragged
-from fluidjax.cli import instances, options
+from fluidjax.cli import instances
+from fluidjax.cli.inputs import read_inputs
 from tests.cli import networks
 from tests.cli.networks import WEIGHT
 from tests.programs import MODELS, recorded_steps
@@ -67,7 +68,7 @@ def test_the_ways_to_name_an_input(linear, spec):
     np.save("odd.npy", np.asfortranarray(X, ">f8"))
     np.savez("lone.npz", X)
     np.savez("two.npz", a=0 * X, b=X, notes={"pickled": "and never read"})
-    read = options.read_inputs([spec], ["x"])
+    read = read_inputs([spec], ["x"])
     assert list(read) == ["x"] and read["x"].dtype.isnative
     np.testing.assert_array_equal(read["x"], X)
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -90,6 +91,31 @@ def test_a_program_with_a_reader_trains_from_what_fluid_save_left(fluidjax):
     assert logged("run", "metrics") == [{y.name: pytest.approx(Z.mean(), abs=1e-6)}]
     tuned = WEIGHT - 0.1 * X.T @ (Z - ONE_HOT) / 6
     np.testing.assert_allclose(library.load("run/model").run({"x": X})[0], X @ tuned, atol=1e-6)
+
+
+def test_the_startup_program_replaces_only_what_was_not_saved(fluidjax):
+    networks.save_regression("program")
+    save_variables("program", {"w": WEIGHT})  # as `save_params` does, without the optimizer's
+    np.savez("data.npz", x=X, label=ONE_HOT)
+    fluidjax("train", "program", "data.npz", "-o", "run")
+    np.testing.assert_allclose(logged("run"), [np.mean((Z - ONE_HOT) ** 2)], rtol=1e-5)
+    Path("program/w").write_bytes(Path("program/w").read_bytes()[:-1])
+    assert "is truncated" in fluidjax("train", "program", "data.npz", "-o", "other", status=1).err
+
+
+def test_only_a_log_of_ours_is_replaced(fluidjax):
+    networks.save_linear("model")
+    np.savez("data.npz", x=X, label=ONE_HOT)
+    fluidjax(*TUNE, "mse")
+    for name in ("model", "checkpoints"):  # as if it had died before its first checkpoint
+        shutil.rmtree(Path("run", name))
+    fluidjax(*TUNE, "mse")
+    assert logged("run", "version") == [1]
+    Path("log.jsonl").write_text('{"step": 1}\n')
+    Path("model").rename("source")
+    command = "train", "source", "data.npz", "-o", ".", "--loss", "mse"
+    assert "is not the log of a run" in fluidjax(*command, status=1).err
+    assert Path("log.jsonl").read_text() == '{"step": 1}\n'
 
 
 def test_fine_tuning_moves_statistics_and_leaves_what_is_frozen(fluidjax):

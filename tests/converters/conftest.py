@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from fluidjax_converters import convert
+from tests.cli.conftest import fluidjax  # noqa: F401
 
 _numbers = itertools.count()
 

@@ -1,5 +1,7 @@
+import itertools
 import json
 import zipfile
+from typing import get_args
 
 import jax
 import jax.numpy as jnp
@@ -7,10 +9,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-import fluidjax.demo
-from fluidjax import FluidError, Ragged
-from fluidjax.cli import main
+from fluidjax import FluidError, Ragged, demo, load
 from fluidjax.formats.checkpoints import save_state
+from fluidjax.formats.models import Layout
 from fluidjax.values import SparseRows
 from fluidjax_converters import convert, job, weights
 from fluidjax_converters.comparison import compare
@@ -19,12 +20,6 @@ from tests.programs import MODELS, recorded_steps
 from tests.training import recordings
 
 TOWERS = MODELS / "mlp_two_towers" / "model"
-
-
-def run(*arguments):
-    with pytest.raises(SystemExit) as exit:
-        main([str(argument) for argument in arguments])
-    return exit.value.code
 
 
 @pytest.mark.parametrize("write", [weights.write_safetensors, weights.write_npz])
@@ -45,17 +40,31 @@ def test_any_weights_come_back(tmp_path, write):
     if write is weights.write_npz:
         members = zipfile.ZipFile(tmp_path / "weights").namelist()
         assert not [name for name in members if ".." in name or name.startswith("/")]
+        assert np.load(tmp_path / "weights")["a/b"].tolist() == [2, 2]
 
 
-def test_a_checkpoint_goes_out_and_back_into_a_model(tmp_path):
+def test_weights_carry_a_version_and_a_later_one_is_refused(tmp_path):
+    values = {"w": np.ones(2)}
+    weights.write_npz(tmp_path / "w.npz", values)
+    weights.write_safetensors(tmp_path / "w.safetensors", values)
+    with zipfile.ZipFile(tmp_path / "w.npz") as archive:
+        assert json.loads(archive.comment)["version"] == 1
+    with safetensors.safe_open(tmp_path / "w.safetensors", "numpy") as file:
+        assert json.loads(file.metadata()["fluidjax"])["version"] == 1
+    safetensors.numpy.save_file(values, tmp_path / "later", {"fluidjax": '{"version": 2}'})
+    with pytest.raises(FluidError, match="version 2; upgrade fluidjax"):
+        weights.read_weights(tmp_path / "later")
+
+
+def test_a_checkpoint_goes_out_and_back_into_a_model(fluidjax, tmp_path):
     program, given = linear()
     convert(program, "fluid", tmp_path / "old", check=False, **given)
     save_state(tmp_path / "checkpoint", {"w": np.eye(2, dtype="f")})
     convert(tmp_path / "checkpoint.pdparams", "safetensors", tmp_path / "w.safetensors")
     assert safetensors.numpy.load_file(tmp_path / "w.safetensors")["w"].tolist() == [[1, 0], [0, 1]]
-    options = ["--weights", tmp_path / "w.safetensors", "--to", "fluid", "--no-check"]
-    assert run("convert", tmp_path / "old", *options, "-o", tmp_path / "new") == 0
-    assert fluidjax.load(tmp_path / "new").run({"x": [[3, 4]]})[0].tolist() == [[3, 4]]
+    options = ["--weights", tmp_path / "w.safetensors", "--to", "fluid"]
+    fluidjax("convert", "old", *options, "-o", "new")
+    assert load(tmp_path / "new").run({"x": [[3, 4]]})[0].tolist() == [[3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -73,19 +82,33 @@ def test_damaged_weights_are_named(tmp_path):
         convert(tmp_path / "w.safetensors", "npz", tmp_path / "w.npz")
 
 
-def test_another_layout_gives_paddles_answers(tmp_path, capsys):
+def test_a_damaged_compressed_npz_is_named(tmp_path):
+    np.savez_compressed(tmp_path / "w.npz", w=np.zeros(100))
+    data = bytearray((tmp_path / "w.npz").read_bytes())
+    data[30 + data[26] + data[28]] = 0xFF  # the member's first byte: no such kind of block
+    (tmp_path / "w.npz").write_bytes(data)
+    with pytest.raises(FluidError, match=r"w\.npz is damaged"):
+        convert(tmp_path / "w.npz", "safetensors", tmp_path / "out")
+
+
+@pytest.mark.parametrize("to", ["npz", "fluid"])
+def test_a_model_is_never_written_with_weights_missing(tmp_path, to):
+    with pytest.raises(FluidError, match="lacks 'w'"):
+        convert(linear()[0], to, tmp_path / "out")
+
+
+def test_another_layout_gives_paddles_answers(fluidjax, tmp_path):
     options = ["--to", "fluid", "--layout", "pdmodel", "--json"]
-    assert run("convert", TOWERS, *options, "-o", tmp_path / "out") == 0
-    report = json.loads(capsys.readouterr().out)
+    report = fluidjax("convert", TOWERS, *options, "-o", tmp_path / "out").json()
     assert report["files"] == [str(tmp_path / f"out/model.{x}") for x in ("pdiparams", "pdmodel")]
     assert {difference["error"] for difference in report["differences"]} == {0}
     ((feed, expected), *_), tolerance = recorded_steps("mlp_two_towers")
-    assert_same(fluidjax.load(tmp_path / "out").run(feed), expected, tolerance)
+    assert_same(load(tmp_path / "out").run(feed), expected, tolerance)
 
 
 def test_pruning_keeps_only_what_lies_between(tmp_path):
     between = {"feeds": ["dropout_0.tmp_0"], "fetches": ["fc_1.tmp_1"]}
-    conversion = convert(fluidjax.demo.MODEL, "fluid", tmp_path, check=False, **between)
+    conversion = convert(demo.MODEL, "fluid", tmp_path, check=False, **between)
     assert [file.name for file in conversion.files] == ["__model__", "fc_1.b_0", "fc_1.w_0"]
 
 
@@ -93,7 +116,7 @@ def test_a_training_program_is_pruned_to_a_model(tmp_path):
     case = recordings.load("optimizer_adam")
     loss, expected = next(iter(case.fetches[0].items()))
     convert(case.program, "fluid", tmp_path, weights=case.state, fetches=[loss], check=False)
-    np.testing.assert_allclose(fluidjax.load(tmp_path).run(case.feeds[0])[0], expected, 1e-5)
+    np.testing.assert_allclose(load(tmp_path).run(case.feeds[0])[0], expected, 1e-5)
 
 
 def test_nothing_is_replaced_without_force(tmp_path):
@@ -104,9 +127,18 @@ def test_nothing_is_replaced_without_force(tmp_path):
         with pytest.raises(FluidError, match="--force"):
             convert(program, to, output, **given)
     assert (tmp_path / "model.py").read_text() == "mine"
-    convert(program, "jax", tmp_path, force=True, check=False, **given)
+    conversion = convert(program, "jax", tmp_path, force=True, check=False, **given)
+    assert {*conversion.files, tmp_path / "notes"} == set(tmp_path.iterdir())
     assert "def apply" in (tmp_path / "model.py").read_text()
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("layouts", list(itertools.permutations(get_args(Layout), 2)))
+def test_two_layouts_never_share_a_folder(tmp_path, layouts):
+    program, given = linear()
+    convert(program, "fluid", tmp_path, layout=layouts[0], check=False, **given)
+    with pytest.raises(FluidError, match="is of another layout"):
+        convert(program, "fluid", tmp_path, layout=layouts[1], check=False, force=True, **given)
 
 
 def test_an_output_that_differs_is_not_kept(tmp_path, monkeypatch):

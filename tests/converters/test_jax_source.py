@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import fluidjax.demo
-from fluidjax_converters import convert
 from tests.converters.helpers import assert_same, linear, model
 from tests.programs import MODELS, recorded_steps
 from tests.training import recordings
@@ -32,6 +31,7 @@ def test_matches_paddle(converted, name):
 
 def test_a_dense_model_is_plain_calls_for_any_batch(converted):
     result = converted(MODELS / "mlp_two_towers" / "model")
+    assert result.FORMAT_VERSION == 1
     assert "lifted" not in text_of(result)
     assert "axis=-1" not in text_of(result)
     assert "def conv2d" not in text_of(result.ops)
@@ -53,13 +53,6 @@ def test_gradients_reach_fluids_weights(converted):
     step = 1e-3 * gradient / np.linalg.norm(gradient)
     slope = (value_and_grad(filter + step)[0] - value_and_grad(filter - step)[0]) / 2e-3
     np.testing.assert_allclose(np.linalg.norm(gradient), slope, rtol=0.02)
-
-
-def test_the_check_runs_without_fluidjax(tmp_path):
-    program, weights = linear()
-    conversion = convert(program, "jax", tmp_path / "out", **weights)
-    assert [(d.name, d.error, d.passed) for d in conversion.differences] == [("y", 0, True)]
-    assert {file.name for file in conversion.files} == {x.name for x in tmp_path.glob("out/*")}
 
 
 @pytest.mark.parametrize(

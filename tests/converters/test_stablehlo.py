@@ -5,6 +5,7 @@ import pytest
 from fluidjax import Ragged
 from fluidjax.errors import UnsupportedError
 from fluidjax_converters import convert
+from fluidjax_converters.sources import Source
 from tests.converters.helpers import assert_same, linear, model
 from tests.programs import MODELS, recorded_steps
 
@@ -18,7 +19,7 @@ def exported(source, folder, **options):
 def test_matches_paddle_at_two_sizes(tmp_path, name):
     steps, tolerance = recorded_steps(name)
     artifact = exported(MODELS / name / "model", tmp_path, inputs=steps[0][0])
-    assert artifact.platforms == ("cpu", "cuda")
+    assert (artifact.fun_name, artifact.platforms) == ("fluidjax_v1", ("cpu", "cuda"))
     for feed, expected in steps[:2]:
         flat = {n: (x.values, *x.offsets) if isinstance(x, Ragged) else x for n, x in feed.items()}
         results = [
@@ -62,3 +63,10 @@ def test_a_size_that_cannot_stay_open_needs_a_shape(tmp_path):
     artifact = exported(program, tmp_path, input_shapes={"x": (1, 2, 3)})
     x = np.arange(24, dtype="f").reshape(4, 2, 3)
     np.testing.assert_array_equal(artifact.call({"x": x})[0], x[:, 0])
+
+
+def test_a_seeded_program_draws_what_the_check_expects(tmp_path):
+    program, _ = model(("dropout", "X=x", "Out=y Mask=m"), x=np.ones((1, 64), "f"))
+    program.random_seed, feed = 7, {"x": np.ones((1, 64), "f")}
+    [[(expected, _)]] = Source(program, {}).run(feed)
+    np.testing.assert_array_equal(exported(program, tmp_path).call(feed)[0], expected)

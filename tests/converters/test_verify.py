@@ -1,13 +1,11 @@
 """The exchange with Paddle, against a stand-in that computes the model in NumPy."""
 
-import json
 import sys
 
 import numpy as np
 import pytest
 
 from fluidjax import FluidError
-from fluidjax.cli import main
 from fluidjax_converters import convert
 from fluidjax_converters.verification import verify
 from tests.converters.helpers import model
@@ -35,14 +33,12 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize("fault", [0, 0.01])
-def test_names_the_first_op_even_if_its_result_is_overwritten(saved, tmp_path, capsys, fault):
+def test_names_the_first_op_even_if_its_result_is_overwritten(saved, tmp_path, fluidjax, fault):
     python = tmp_path / "python"
     python.write_text(STAND_IN.format(python=sys.executable, fault=fault))
     python.chmod(0o700)
-    with pytest.raises(SystemExit) as exit:
-        main(["verify", str(saved), "--paddle-python", str(python), "--json"])
-    report = json.loads(capsys.readouterr().out)
-    assert (exit.value.code, report["passed"], report["compared"]) == (bool(fault), not fault, 3)
+    report = fluidjax("verify", saved, "--paddle-python", python, "--json", status=fault > 0).json()
+    assert (report["passed"], report["compared"]) == (not fault, 3)
     assert (report["divergence"] or {}).get("type") == ("tanh" if fault else None)
 
 

@@ -7,17 +7,25 @@ import sys
 from pathlib import Path
 
 from fluidjax.errors import FormatError
+from fluidjax.formats.arrays import read_arrays
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.models import read_model
+from fluidjax_converters.weights import read_weights
 
 SPARE_BYTES = 200 * 2**20
 CPU_SECONDS = 10
+READERS = {
+    ".pdparams": read_checkpoint,
+    ".npy": read_arrays,
+    ".npz": read_weights,
+    ".safetensors": read_weights,
+}
 
 
 def refusal(path):
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # its signal ends the process
     try:
-        (read_checkpoint if path.suffix == ".pdparams" else read_model)(path)
+        READERS.get(path.suffix, read_model)(path)
     except FormatError as error:
         return str(error)
     return "read"
@@ -26,4 +34,4 @@ def refusal(path):
 if __name__ == "__main__":
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_BYTES,) * 2)
-    print(json.dumps({path.stem: refusal(path) for path in Path(sys.argv[1]).iterdir()}))
+    print(json.dumps({path.name: refusal(path) for path in Path(sys.argv[1]).iterdir()}))

@@ -1,6 +1,7 @@
 """Small files that ask for a great deal."""
 
 import gzip
+import io
 import pickle
 import re
 import struct
@@ -38,6 +39,12 @@ def zip_claiming(size):
     return bytes(data)
 
 
+def npy_header(*shape):
+    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    return file.getvalue()
+
+
 def doubling(depth):
     """Lists that hold the one below twice: 2**depth entries in a few bytes."""
     value = [1]
@@ -72,6 +79,9 @@ CASES = {
     "doubling.pdparams": (doubling(30), "too many entries"),
     "reused.pdparams": (reused_bytes(), "expands to many times"),
     "allocation.pdparams": (b"\x80\2cnumpy\nndarray\nJ\xff\xff\xff\x7f\x85R.", "calls numpy"),
+    "array.npy": (npy_header(TERA), "damaged or cut short"),
+    "arrays.npz": (zip_of({"w.npy": npy_header(TERA)}), "damaged or cut short"),
+    "header.safetensors": (struct.pack("<Q", TERA) + b"{}", "cannot read"),
     "own block.pdmodel": (ENDLESS.SerializeToString(), "block 0 contains itself"),
     "member.tgz": (gzip.compress(tar_header(TERA)) + ZEROS, "expands to over"),
     "long name.tgz": (gzip.compress(tar_header(TERA, b"L")) + ZEROS, "a header claims"),
@@ -87,20 +97,13 @@ CASES = {
 }
 
 
-@pytest.fixture(scope="module")
-def refusals(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("limits")
-    for name, (data, _) in CASES.items():
-        (folder / name).write_bytes(data)
-    return run_script("capped", folder)
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
-@pytest.mark.parametrize("name", CASES)
-def test_it_is_refused_within_the_caps(refusals, name):
-    message = refusals[name.partition(".")[0]]
-    assert name in message
-    assert re.search(CASES[name][1], message)
+def test_each_is_refused_within_the_caps(tmp_path):
+    for name, (data, _) in CASES.items():
+        (tmp_path / name).write_bytes(data)
+    refusals = run_script("capped", tmp_path)
+    for name, (_, cause) in CASES.items():
+        assert name in refusals[name] and re.search(cause, refusals[name]), refusals[name]
 
 
 def test_an_absolute_member_is_not_written(tmp_path):

@@ -60,7 +60,7 @@ def test_the_layout_in_memory_does_not_matter(array):
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, jnp.bfloat16, np.complex64])
 def test_any_shape_and_dtype_comes_back(shape, dtype):
     array = ramp(shape, dtype)
-    value = tensors.read_tensor(io.BytesIO(written(array)))
+    value = tensors.read_variable(io.BytesIO(written(array)))
     assert (value.shape, value.dtype, value.tobytes()) == (shape, array.dtype, array.tobytes())
 
 
@@ -76,20 +76,18 @@ def test_the_file_is_held_once_even_after_device_put(tmp_path):
         assert on_device.unsafe_buffer_pointer() == array.ctypes.data
 
 
-@pytest.mark.parametrize(
-    ("name", "read"), [("ragged", tensors.read_tensor), ("sparse", tensors.read_selected_rows)]
-)
-def test_every_truncation_is_reported(name, read):
+@pytest.mark.parametrize("name", ["ragged", "sparse"])
+def test_every_truncation_is_reported(name):
     data = (STREAMS / name).read_bytes()
     for size in range(len(data)):
         with pytest.raises(FormatError, match="cut is truncated"):
-            read(io.BytesIO(data[:size]), "cut")
+            tensors.read_variable(io.BytesIO(data[:size]), "cut", sparse=name == "sparse")
 
 
 def test_a_lod_must_match_the_rows():
     data = (STREAMS / "ragged").read_bytes().replace(b"\5" + bytes(7), b"\4" + bytes(7))
     with pytest.raises(FormatError, match="end at 4, but there are 5 rows"):
-        tensors.read_tensor(io.BytesIO(data))
+        tensors.read_variable(io.BytesIO(data))
 
 
 def test_a_combined_file_is_not_one_variable():

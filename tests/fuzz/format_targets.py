@@ -4,24 +4,25 @@ import contextlib
 import io
 import pickle
 import tarfile
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from fluidjax.errors import FluidError
 from fluidjax.formats import tensors
+from fluidjax.formats.arrays import read_arrays
 from fluidjax.formats.models import read_model
 from fluidjax.formats.programs import parse_program
 from fluidjax.formats.states import read_state
 from fluidjax.formats.variables import needed_names, saved_variables
 from tests.formats.support import FIXTURES, files_of, tar_of, zip_of
+from tests.fuzz.feed_targets import saved
 
 
 def tensor(data):
-    for read in (tensors.read_combined, tensors.read_selected_rows):
-        with contextlib.suppress(FluidError):
-            read(io.BytesIO(data))
+    with contextlib.suppress(FluidError):
+        tensors.read_combined(io.BytesIO(data))
+    with contextlib.suppress(FluidError):
+        tensors.read_variable(io.BytesIO(data), sparse=True)
 
 
 def program(data):
@@ -35,9 +36,18 @@ def checkpoint(data):
 
 
 def archive(data):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "model").write_bytes(data)
-        read_model(Path(folder, "model"))
+    with saved(data) as path:
+        read_model(path)
+
+
+def numpy_file(data):
+    with saved(data) as path:
+        read_arrays(path)
+
+
+def _npy():
+    np.save(file := io.BytesIO(), np.ones((2, 3), "f"))
+    return file.getvalue()
 
 
 def _seeds(*patterns):
@@ -58,6 +68,7 @@ TARGETS = {
         checkpoint,
         _seeds("pickles/[!p]*") + [pickle.dumps(_SPLIT, p) for p in (0, 2, 5)],
     ),
+    "numpy": (numpy_file, [_npy(), zip_of({"x.npy": _npy()})]),
     "archive": (
         archive,
         [

@@ -59,6 +59,6 @@ def test_we_agree_with_pickle_both_ways(values, protocol):
 def test_any_lod_comes_back(lengths):
     rows = np.arange(sum(lengths))
     tensors.write_tensor(file := io.BytesIO(), Ragged.from_lengths(rows, lengths).padded())
-    value = tensors.read_tensor(io.BytesIO(file.getvalue()))
+    value = tensors.read_variable(io.BytesIO(file.getvalue()))
     assert value.lengths.tolist() == lengths
     assert value.values.tolist() == rows.tolist()

@@ -1,6 +1,7 @@
 import pytest
 
 from fluidjax import fluid
+from tests.cli.conftest import fluidjax  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

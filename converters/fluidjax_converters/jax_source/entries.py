@@ -9,15 +9,17 @@ from fluidjax.ir import VarNode
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.values import Ragged
 from fluidjax_converters.jax_source import text
-from fluidjax_converters.jax_source.bodies import Body, live_ops
+from fluidjax_converters.jax_source.bodies import Body
 from fluidjax_converters.jax_source.calls import Caller, Uses
 from fluidjax_converters.jax_source.kinds import Kind, Kinds
+from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.modules import Symbol
 from fluidjax_converters.jax_source.stages import Stages
 from fluidjax_converters.jax_source.support import attributes, boundary, lifting
 from fluidjax_converters.sources import Source
 
 WEIGHTS = "weights.safetensors"
+_VERSION = 1  # of the folder's files, and of the names that model.py offers
 
 _MODEL = '''"""A model converted from PaddlePaddle Fluid.
 
@@ -187,6 +189,7 @@ def _module(
         [_IMPORT_OPS],
         aliases,
         [
+            f"FORMAT_VERSION = {_VERSION}",
             *text.wrapped(text.prefixed("INPUTS = ", inputs), 0),
             *text.wrapped(
                 text.prefixed("OUTPUTS = ", text.listed(map(text.quoted, source.fetch_names))), 0

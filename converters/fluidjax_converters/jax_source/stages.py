@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from fluidjax.bridge.partition import Segment
 from fluidjax.ir import OpNode, VarNode
 from fluidjax_converters.jax_source import text
-from fluidjax_converters.jax_source.bodies import Body, live_ops
+from fluidjax_converters.jax_source.bodies import Body
 from fluidjax_converters.jax_source.calls import Caller, draws
 from fluidjax_converters.jax_source.kinds import Kind
+from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.support import stages
 
 

@@ -1,1 +1,1 @@
-"""What `fluidjax train` does: a `Job` is trained on `Data` by `loop.train`, into a `RunFolder`."""
+"""What `fluidjax train` does: a `Job` is trained on `Data` by a `Trainer`, into a `RunFolder`."""

@@ -11,12 +11,17 @@ from typing import Any, BinaryIO
 
 from fluidjax.cli.output import to_json
 from fluidjax.errors import FluidError, FormatError
-from fluidjax.formats.files import reporting
+from fluidjax.formats.files import opened, reporting
 from fluidjax.ir import Program
 from fluidjax.runtime.buckets import Bucket
 from fluidjax.runtime.state import TrainState, write_state
 
 _RUN, _VERSION = "fluidjax-run.json", 1
+_LOG_START = b'{"version": %d, "step": 1, "epoch": 1, "loss": ' % _VERSION
+
+
+def log_line(record: Mapping[str, Any]) -> bytes:
+    return f"{to_json({'version': _VERSION, **record})}\n".encode()
 
 
 @dataclasses.dataclass
@@ -49,6 +54,9 @@ class RunFolder:
         self._settings, self._keep = json.loads(to_json(settings)), keep
         self._log_bytes = 0
 
+    def checkpoint_at(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:08d}"
+
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
         folders = self.path.glob("checkpoints/step-*")
@@ -60,12 +68,21 @@ class RunFolder:
         if not (checkpoints := self.checkpoints()):
             if self.model.exists():
                 raise FluidError(f"{self.model} already exists. Choose another --output")
+            if self._log_is_foreign():
+                raise FluidError(f"{self.log} is not the log of a run. Choose another --output")
             return None, Progress()
         if not resume:
             raise FluidError(
                 f"{self.path} holds an earlier run. Add --resume, or choose another --output"
             )
         return checkpoints[-1], self._read(checkpoints[-1] / _RUN)
+
+    def _log_is_foreign(self) -> bool:
+        """A run that stopped before its first checkpoint leaves a log that may be replaced."""
+        if not self.log.exists():
+            return False
+        with opened(self.log) as file:
+            return not _LOG_START.startswith(file.read(len(_LOG_START)))
 
     def _read(self, file: Path) -> Progress:
         try:
@@ -104,7 +121,7 @@ class RunFolder:
             "settings": self._settings,
             "log_bytes": self.log.stat().st_size if self.log.exists() else 0,
         }
-        folder = self.path / "checkpoints" / f"step-{progress.step:08d}"
+        folder = self.checkpoint_at(progress.step)
         write_state(folder, program, state, {_RUN: to_json(run) + "\n"})
         for old in self.checkpoints()[: -self._keep]:
             shutil.rmtree(old, ignore_errors=True)

@@ -12,7 +12,7 @@ import numpy as np
 from fluidjax.cli import programs
 from fluidjax.cli.training.recipe import Loss, Recipe
 from fluidjax.errors import FluidError, FormatError
-from fluidjax.formats.models import SavedModel, write_model
+from fluidjax.formats.models import SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
 from fluidjax.ir.passes.prune import prune_program
@@ -95,7 +95,13 @@ def make_job(
         sources.append(programs.without_readers(Program(read_program(first.expanduser()))))
     elif found.problem and not init:
         raise FormatError(f"{found.problem}, or give --startup or --init")
-    sources += [saved.params] * (startup is None) + ([init] if init else [])
+    if found.startup and not startup and found.problem:
+        # The startup program stands in for what was not saved, but never for what is damaged.
+        sources.append(read_model(saved.source, partial=True).params)
+    elif not startup:
+        sources.append(saved.params)
+    if init:
+        sources.append(init)
     if programs.is_for_training(original):
         program, loss, label = original, _own_loss(original, recipe), None
     elif recipe.loss is None:

@@ -15,9 +15,8 @@ import jax
 import numpy as np
 
 from fluidjax.cli.instances import size_of
-from fluidjax.cli.output import to_json
 from fluidjax.cli.training.data import Batch, Data
-from fluidjax.cli.training.folder import Progress, RunFolder
+from fluidjax.cli.training.folder import Progress, RunFolder, log_line
 from fluidjax.cli.training.job import Job
 from fluidjax.cli.training.stepper import Stepper
 from fluidjax.errors import FluidError
@@ -87,7 +86,7 @@ class Trainer:
             for epoch, batch, position in itertools.islice(batches, remaining):
                 record = self._step(epoch, batch, position)
                 with reporting("write", self.folder.log):
-                    log.write(f"{to_json(record)}\n".encode())
+                    log.write(log_line(record))
                 report(record)
                 # A signal to one process of a job stops them all.
                 if stopping := max(processes.gather(list(signals))):

@@ -93,7 +93,7 @@ class SharedFolder(RunFolder):
 
     def save(self, program: Program, state: TrainState, progress: Progress) -> Path:
         if processes.job().index:
-            return self.path / "checkpoints" / f"step-{progress.step:08d}"
+            return self.checkpoint_at(progress.step)
         return super().save(program, state, progress)
 
 

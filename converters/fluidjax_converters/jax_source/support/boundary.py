@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from safetensors.numpy import load_file
 
-from fluidjax.errors import FeedError
+from fluidjax.errors import FeedError, FormatError
 from fluidjax.runtime.state import TrainState
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_traced
@@ -19,6 +19,12 @@ from fluidjax.values.tagged import untag
 
 
 def read_weights(path: Path) -> dict[str, Any]:
+    # A kill while a conversion replaces this folder's files may pair new code with old weights.
+    if waiting := next(path.parent.glob(".fluidjax-committed-*/*"), None):
+        raise FormatError(
+            f"the conversion into {path.parent} was interrupted. Convert again, or move the files "
+            f"of {waiting.parent} there"
+        )
     return dict(sorted(load_file(path).items()))
 
 

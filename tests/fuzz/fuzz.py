@@ -1,19 +1,26 @@
-"""Fuzz one parser with atheris: python -m tests.fuzz.fuzz_formats TARGET [libFuzzer's options]"""
+"""Fuzz one parser with atheris: python -m tests.fuzz.fuzz TARGET [libFuzzer's options]"""
 
 import contextlib
+import os
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["fluidjax"]):
+# As plain Python, the kernels report their coverage and check every index.
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+warnings.filterwarnings("ignore", "overflow encountered")
+
+with atheris.instrument_imports(include=["fluidjax.data", "fluidjax.formats", "fluidjax.values"]):
+    import fluidjax.data.kernels  # noqa: F401
     from fluidjax.errors import FluidError
-    from tests.fuzz.format_targets import TARGETS
+    from tests.fuzz import feed_targets, format_targets
 
 
 def main(name, *options):
-    target, seeds = TARGETS[name]
+    target, seeds = (format_targets.TARGETS | feed_targets.TARGETS)[name]
 
     @atheris.instrument_func
     def run(data):
