@@ -30,7 +30,7 @@ class Collector:
         self.messages: list[tuple[object, str]] = outer.messages if outer else []
         self.where: object = outer.where if outer else ""
         self.status: Status | None = None
-        self._guarded: dict[int, Array] = {}
+        self._guarded: dict[int, tuple[Array, Array]] = {}
         self._shared: Status | None = None
 
     def add(self, status: Status) -> None:
@@ -44,11 +44,18 @@ class Collector:
 
     def keep_if_failed(self, new: Any, old: Any) -> Any:
         """`old` if any check failed, else `new`. Values of different shapes cannot be swapped."""
-        if self.status is None or id(new) in self._guarded:
+        if self.status is None or self._fallback(new) is old:
             return new
         if not hasattr(new, "shape") or getattr(old, "shape", None) != new.shape:
             return new
         return jnp.where(self.status[0] == 0, new, old)
+
+    def note_guarded(self, new: Array, old: Array) -> None:
+        """Remember that `new` already equals `old` if a check has failed."""
+        self._guarded[id(new)] = new, self._fallback(old)
+
+    def _fallback(self, value: Any) -> Any:
+        return self._guarded.get(id(value), (value, value))[1]
 
 
 _collector: contextvars.ContextVar[Collector | None] = contextvars.ContextVar(
@@ -135,6 +142,19 @@ def check_index(index: Any, size: int, what: str, *, unless: Any = False) -> Non
     check(ok, f"{what} {{}} is outside the range [0, {size})", index)
 
 
+def commit(new: Array, old: Array) -> Array:
+    """The next value of some state that other updates go on to read: `old` if a check has failed.
+
+    Without the barrier XLA would work it out again for each reader, and so have to copy `old`.
+    """
+    collector = _collector.get()
+    kept = new if collector is None else collector.keep_if_failed(new, old)
+    committed: Array = lax.optimization_barrier(kept)  # type: ignore[no-untyped-call]
+    if collector is not None:
+        collector.note_guarded(committed, old)
+    return committed
+
+
 def update_rows(table: Array, rows: Array, values: Array, *, add: bool = False) -> Array:
     """Write or add `values` to some rows of a table, unless a check has failed.
 
@@ -147,5 +167,5 @@ def update_rows(table: Array, rows: Array, values: Array, *, add: bool = False) 
     target = jnp.asarray(table).at[rows]
     updated = target.add(values, mode="drop") if add else target.set(values, mode="drop")
     if collector is not None:
-        collector._guarded[id(updated)] = updated
+        collector.note_guarded(updated, table)
     return updated

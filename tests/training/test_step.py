@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -120,13 +122,43 @@ def test_a_checkpoint_holds_the_declared_types(tmp_path):
         np.testing.assert_allclose(restored[name], expected, **run.tolerance)
 
 
-@pytest.mark.usefixtures("fresh")
-@pytest.mark.parametrize(("fed", "is_sparse"), [("label", False), ("ids", True)])
-def test_a_value_out_of_range_changes_nothing(fed, is_sparse):
+def classify_ids(is_sparse):
     ids, label = (fluid.data(name, [2, 1], "int64") for name in ("ids", "label"))
-    logits = fluid.layers.embedding(ids, [4, 3], is_sparse)
-    loss = fluid.layers.mean(fluid.layers.softmax_with_cross_entropy(logits, label))
-    fluid.optimizer.Adagrad(0.1).minimize(loss)
+    logits = fluid.layers.embedding(ids, [41, 3], is_sparse)
+    return fluid.layers.mean(fluid.layers.softmax_with_cross_entropy(logits, label))
+
+
+@pytest.mark.usefixtures("fresh")
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_adam_updates_its_tables_in_place(is_sparse):
+    fluid.optimizer.Adam(lazy_mode=True).minimize(classify_ids(is_sparse))
+    step = fluidjax.TrainStep(fluid.default_main_program())
+    batch = dict.fromkeys(["ids", "label"], np.zeros((2, 1), "int32"))
+    lowered = jax.jit(step, donate_argnums=0).lower(
+        step.init(fluid.default_startup_program()), batch
+    )
+    whole = set(re.findall(r"f32\[41,3\]\S* ([\w-]+)\(", lowered.compile().as_text()))
+    assert "parameter" in whole
+    assert not whole & ({"copy", "select"} if is_sparse else {"copy"})
+
+
+@pytest.mark.usefixtures("fresh")
+@pytest.mark.parametrize(
+    ("fed", "is_sparse", "optimizer"),
+    [
+        ("label", False, "Adagrad"),
+        ("ids", True, "Adagrad"),
+        ("label", False, "Adam"),
+        ("ids", True, "SGD"),
+    ],
+)
+def test_a_value_out_of_range_changes_nothing(fed, is_sparse, optimizer):
+    loss = classify_ids(is_sparse)
+    getattr(fluid.optimizer, optimizer)(0.1).minimize(loss)
+    if optimizer == "SGD":  # Decay writes the whole table before its rows are updated.
+        (table,) = fluid.default_main_program().all_parameters()
+        block, halve = table.block, {"scale": 0.5}
+        block._insert_op(len(block.ops) - 1, "scale", {"X": table}, {"Out": table}, halve)
     step = fluidjax.TrainStep(fluid.default_main_program(), loss)
     before = step.init(fluid.default_startup_program())
     bad = {"ids": [[0], [1]], "label": [[0], [1]], fed: [[2], [99]]}

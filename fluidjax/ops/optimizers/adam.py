@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from fluidjax.ops.checks import commit
 from fluidjax.ops.optimizers.updates import apply_rule, precise, scalar, stored, unless
 from fluidjax.ops.registry import FLUID, PADDLE_2, op
 from fluidjax.values import SparseRows
@@ -64,8 +65,8 @@ def adam(
         grad, corrected_floor = grad.to_dense(), per_row(floors, weights)
 
     def rule(grad: Array, weights: Array, mean: Array, square: Array) -> tuple[Array, ...]:
-        mean = decay1 * mean + (1 - decay1) * grad
-        square = decay2 * square + (1 - decay2) * grad * grad
+        mean = commit(decay1 * mean + (1 - decay1) * grad, mean)
+        square = commit(decay2 * square + (1 - decay2) * grad * grad, square)
         return weights - rate * (mean / (jnp.sqrt(square) + corrected_floor)), mean, square
 
     weights, *moments = apply_rule(rule, grad, weights, mean, square)

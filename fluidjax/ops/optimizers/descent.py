@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fluidjax.ops.checks import update_rows
+from fluidjax.ops.checks import commit, update_rows
 from fluidjax.ops.optimizers.updates import apply_rule, precise, require_matching, scalar, stored
 from fluidjax.ops.registry import op
 from fluidjax.values import SparseRows
@@ -53,7 +53,7 @@ def momentum(
         grad = grad * rescale_grad
         if regularization_method:
             grad += regularization_coeff * weights
-        velocity = mu * velocity + grad
+        velocity = commit(mu * velocity + grad, velocity)
         step = grad + mu * velocity if use_nesterov else velocity
         return weights - scalar(rate, weights) * step, velocity
 
