@@ -47,7 +47,7 @@ def choose_bucket(batch: Sequence[Ragged], known: Sequence[Bucket]) -> Bucket:
     if fitting := [bucket for bucket in near if bucket.holds(batch)]:
         return min(fitting, key=lambda bucket: bucket.cost)
     growth = min(1 + 0.05 * len(known) ** 2, 2.0)
-    sizes = [_roomy_sizes(x, growth) for x in batch]
+    sizes = [_roomy_sizes(x, growth, snug=len(batch) == 1 and not known) for x in batch]
     bounds = [_roomy_bounds(x, growth) for x in batch]
     # An input that has overflowed once would again, so a new bucket covers the smaller ones.
     for bucket in near:
@@ -56,7 +56,8 @@ def choose_bucket(batch: Sequence[Ragged], known: Sequence[Bucket]) -> Bucket:
     return Bucket(tuple(sizes), tuple(bounds))
 
 
-def _roomy_sizes(x: Ragged, growth: float) -> tuple[int, ...]:
+def _roomy_sizes(x: Ragged, growth: float, *, snug: bool) -> tuple[int, ...]:
+    """Sizes for nearly all batches like this one; if `snug`, for most, since padding costs time."""
     if not x.offsets:
         return (_round_up(max(x.capacity, 4) * 1.5 * growth),)
     sizes, spread = [x.sizes[0]], 0.0
@@ -66,7 +67,10 @@ def _roomy_sizes(x: Ragged, growth: float) -> tuple[int, ...]:
         spread = math.hypot(spread * lengths.mean(), lengths.std() * math.sqrt(len(lengths)))
         few = 1 if growth == 1 else 1 + 1 / len(lengths)
         varies = spread or growth > 1
-        sizes.append(_round_up((size + 2.5 * spread) * growth * few) if varies else max(size, 1))
+        room, bits = 2.5 * spread, 4
+        if snug and room > _FREE_ROWS:
+            room, bits = max(spread, _FREE_ROWS), 6
+        sizes.append(_round_up((size + room) * growth * few, bits) if varies else max(size, 1))
     return tuple(sizes)
 
 

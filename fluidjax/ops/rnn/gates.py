@@ -16,7 +16,8 @@ Activation: TypeAlias = Literal["sigmoid", "tanh", "relu", "identity", ""]
 @jax.custom_jvp
 def clipped_sigmoid(x: Array) -> Array:
     """The kernels clip the argument, but take the slope from the result as if they had not."""
-    return jax.nn.sigmoid(jnp.clip(x, -40, 13))
+    # XLA's tanh is twice as quick as its sigmoid, and a gate needs no relative precision near 0.
+    return 0.5 + 0.5 * jnp.tanh(0.5 * jnp.minimum(x, 13))
 
 
 clipped_sigmoid.defjvps(lambda tangent, y, x: tangent * y * (1 - y))

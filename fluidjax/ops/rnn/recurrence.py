@@ -64,7 +64,7 @@ def recur(
     capacity, real = sequences.capacity, functools.partial(keep, sequences.mask)
     if capacity == 0 or sequences.num_sequences == 0:
         return tuple(jnp.zeros((capacity, *state.shape[1:]), state.dtype) for state in initial)
-    addends = tuple(real(addend) for addend, _ in affine)
+    addends = tuple(addend for addend, _ in affine)
     weights = tuple(weight for _, weight in affine)
     plan = _schedule(sequences, reverse)
     states = _run(cell, plan, initial, addends, weights, jax.tree.map(real, rows), shared)
@@ -133,6 +133,8 @@ def _forward(
     shared: Any,
 ) -> tuple[State, Any]:
     capacity = plan.previous.shape[0]
+    # Masking here, not in the caller, spares the gradient a pass: its padding is zero already.
+    addends = tuple(keep(plan.previous != NO_ROW, addend) for addend in addends)
 
     def step(t: Array, carry: tuple[State, State]) -> tuple[State, State]:
         states, sums = carry
@@ -176,7 +178,8 @@ def _backward(cell: Cell, saved: Any, grads: State) -> tuple[Any, ...]:
     def step(t: Array, carry: Any) -> Any:
         d_states, d_inputs, d_shared = carry
         now, before = _rows_at(plan, plan.steps - 1 - t)
-        _, pullback = jax.vjp(replay, _read(states, before), *_read((sums, rows), now), shared)
+        results, row = _read((d_inputs[0], rows), now)
+        _, pullback = jax.vjp(replay, _read(states, before), results, row, shared)
         d_state, d_results, d_row, d_used = _floats(pullback(_read(d_states, now)))
         return (
             tuple(
@@ -190,7 +193,8 @@ def _backward(cell: Cell, saved: Any, grads: State) -> tuple[Any, ...]:
         _state_table(grad, jnp.zeros_like(state[capacity:-1]))
         for grad, state in zip(grads, states, strict=True)
     )
-    carry = (d_states, _zeros(_floats((sums, rows))), _zeros(_floats(shared)))
+    # Each row of the sums is read once, and its gradient then takes its place.
+    carry = (d_states, (sums, _zeros(_floats(rows))), _zeros(_floats(shared)))
     d_states, (d_sums, d_rows), d_shared = lax.fori_loop(0, plan.steps, step, carry)
 
     # Run the cell on all rows at once, only to see what each weight was multiplied by.
