@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fluidjax.runtime.options import compiler_options
+from fluidjax.runtime.compiler import tuned_jit
 from fluidjax.values.arrays import resize_rows
 
 AXIS = "replica"
@@ -49,12 +49,13 @@ class Replicas:
             # Under jit, pmap would reach the local devices alone.
             return self.pmap(function, donate_argnums=tuple(donate))
         # pmap dispatches in Python and takes no compiler options; jit does better at both.
-        return jax.jit(
+        return tuned_jit(
             self.pmap(function),
+            self.local[0].platform,
+            training=True,
             donate_argnums=donate,
             in_shardings=self.sharding,
             out_shardings=self.sharding,
-            compiler_options=compiler_options(self.local[0].platform, training=True),
         )
 
     def stack(self, shares: Sequence[Any]) -> Any:

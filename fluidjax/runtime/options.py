@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 import typing
 from typing import Any, Literal
@@ -42,19 +41,3 @@ class Options:
         """The JAX settings under which ops are traced. A GPU would otherwise choose TF32."""
         level = "highest" if self.precision == "float32" else "default"
         return jax.default_matmul_precision(level)  # type: ignore[no-any-return]
-
-
-@functools.cache
-def compiler_options(platform: str, *, training: bool = False) -> dict[str, Any]:
-    """XLA options that are known to help, less those that this version of XLA lacks."""
-    if platform != "cpu" or jax.__version_info__ >= (0, 11):
-        return {}
-    # Left to itself, YNNPACK takes over the ops around a product too, and is slower at them.
-    # Its reductions pay off only over a training batch.
-    kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" + ",LIBRARY_FUSION_TYPE_REDUCE" * training
-    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": kinds}
-    try:
-        jax.jit(lambda: 0).lower().compile(options)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options

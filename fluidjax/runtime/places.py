@@ -88,3 +88,9 @@ def device_of(where: Any) -> Any:
             f"there is no device {where!r}: JAX sees {len(devices)} of that kind.{hint}"
         )
     return devices[int(index or 0)]
+
+
+def sharding_on(device: Any) -> Any:
+    """The sharding that keeps an array whole on one device. Newer JAX has renamed its maker."""
+    make = getattr(jax.sharding, "make_single_device_sharding", None)
+    return make(device) if make else jax.sharding.SingleDeviceSharding(device)

@@ -18,7 +18,9 @@ from fluidjax.ir import OpNode, VarNode
 from fluidjax.ops import checks
 from fluidjax.runtime.buckets import Bucket, choose_bucket
 from fluidjax.runtime.cache import Cache, count_compilation
-from fluidjax.runtime.options import Options, compiler_options
+from fluidjax.runtime.compiler import tuned_jit
+from fluidjax.runtime.options import Options
+from fluidjax.runtime.places import sharding_on
 from fluidjax.values import Ragged
 
 _SHAPES_KEPT = 32
@@ -199,12 +201,12 @@ class XlaSegment:
             self._note(key)
             return [env.get(node) for node in self._outputs], collector.status
 
-        device, training = self._target.device, any(op.forward for op in segment.ops)
-        function = jax.jit(
+        function = tuned_jit(
             step,
+            self._target.device.platform,
+            training=any(op.forward for op in segment.ops),
             donate_argnums=0,
-            out_shardings=jax.sharding.SingleDeviceSharding(device),
-            compiler_options=compiler_options(device.platform, training=training),
+            out_shardings=sharding_on(self._target.device),
         )
         return _Compiled(function, messages)
 

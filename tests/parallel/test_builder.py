@@ -48,7 +48,11 @@ def test_gradients_are_summed_before_clipping_and_regularisation():
     assert (sharded.count("take_shard"), sharded.count("gather_shards")) == (12, 6)
 
 
-def test_the_compiled_step_has_one_all_reduce_and_no_dense_table_gradient():
+def test_the_compiled_step_has_one_all_reduce_and_no_dense_table_gradient(monkeypatch):
+    def plain_jit(function, platform, training, **settings):
+        return jax.jit(function, **settings)
+
+    monkeypatch.setattr("fluidjax.parallel.replicas.tuned_jit", plain_jit)
     ids = fluid.data("ids", [-1, 1], "int64")
     loss = layers.mean(layers.fc(layers.embedding(ids, [1000, 4], is_sparse=True), 3))
     fluid.optimizer.SGD(0.1).minimize(loss)

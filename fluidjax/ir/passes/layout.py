@@ -27,6 +27,7 @@ _EITHER = {
     **dict.fromkeys(_INTERPOLATIONS, ("data_layout", "Out")),
 }
 _LAST_AXIS = (0, 3, 1, 2)
+_LARGE_MATRIX = 2**19
 
 
 def to_channels_last(graph: Graph) -> None:
@@ -43,8 +44,10 @@ def _rewrite(op: OpNode, written: Collection[tuple[VarNode, Form]]) -> Rewrite |
     channels_first = all(op.attrs.get(name) != "NHWC" for name in ("data_format", "data_layout"))
     image = {"Input": NHWC, "Output": NHWC} if channels_first else {}
     if op.type in ("conv2d", "depthwise_conv2d"):
-        # A 1x1 filter is a matrix, which a product reads as quickly either way round.
-        if _declared(op.inputs["Filter"][0])[2:] == (1, 1) and op.attrs.get("groups", 1) == 1:
+        # A large 1x1 filter is read as it is stored, which spares the memory of a second copy.
+        shape = _declared(op.inputs["Filter"][0])
+        is_matrix = shape[2:] == (1, 1) and op.attrs.get("groups", 1) == 1
+        if is_matrix and shape[0] * shape[1] >= _LARGE_MATRIX:
             return Rewrite(image, {"filter_format": "OIHW"}, "conv2d_channels_last")
         return Rewrite(image | {"Filter": HWIO}, type="conv2d_channels_last")
     if op.type in ("conv2d_transpose", "depthwise_conv2d_transpose"):

@@ -17,8 +17,8 @@ from fluidjax.errors import UnsupportedError
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues
 from fluidjax.ops.calling import NeedsExactRows
+from fluidjax.runtime.compiler import tuned_jit
 from fluidjax.runtime.feeds import check_untruncated
-from fluidjax.runtime.options import compiler_options
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced
 from fluidjax.values.tagged import untag
@@ -108,8 +108,9 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
 
     @functools.cache
     def jitted(outermost: bool) -> Stage:
-        options = compiler_options(jax.default_backend()) if outermost else None
-        return jax.jit(evaluate, compiler_options=options)
+        if not outermost:
+            return jax.jit(evaluate)
+        return tuned_jit(evaluate, jax.default_backend(), training=False)
 
     @functools.wraps(function)
     def run(params: Mapping[str, Any], *values: Any) -> Any:
