@@ -23,6 +23,8 @@ generated from the registry by `fluidjax ops --markdown > docs/operators.md`. To
 - **Limits:** the attribute values that are accepted, and what the op does not do.
 """
 
+_INTERNAL = ("fluidjax.ops.tuned", "fluidjax.ops.data_parallel")
+
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
@@ -43,7 +45,7 @@ def supported() -> list[Entry]:
     return [
         Entry(type, _has_gradient(known[type]), known[type].host, " ".join(_limits(known[type])))
         for type in sorted(known)
-        if not known[type].function.__module__.startswith("fluidjax.ops.tuned")
+        if not known[type].function.__module__.startswith(_INTERNAL)
         if not type.endswith(("_grad", "_grad2"))
     ]
 

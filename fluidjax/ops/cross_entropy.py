@@ -132,7 +132,7 @@ def sigmoid_cross_entropy_with_logits(
     return loss / jnp.maximum(counted.sum(), 1).astype(x.dtype) if normalize else loss
 
 
-@op("bce_loss", inputs="X Label", rows=LABELLED_ROWS)
+@op("bce_loss", inputs="X Label", rows=RowWise("X Label", checks_floats=True))
 def bce_loss(x: Array, label: Array) -> Array:
     require_same_shape(X=x, Label=label)
     check((x >= 0) & (x <= 1), "X must hold probabilities, between 0 and 1")

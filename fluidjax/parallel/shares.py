@@ -142,7 +142,9 @@ def merge(name: str, fetched: Sequence[Any]) -> Any:
     if isinstance(first, LoDTensor):
         levels = zip(*(one.recursive_sequence_lengths() for one in fetched), strict=False)
         tensor = LoDTensor([list(itertools.chain(*level)) for level in levels])
-        tensor.data = merge(name, [one.data for one in fetched])
+        # Where every sequence is empty, ctc_align gives a row that belongs to none.
+        filled = [one for one in fetched if not one.offsets or one.offsets[-1][-1]]
+        tensor.data = merge(name, [one.data for one in filled or fetched[:1]])
         return tensor
     if len({array.shape[1:] for array in fetched}) > 1:
         raise FluidError(
