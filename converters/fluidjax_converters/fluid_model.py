@@ -12,7 +12,7 @@ from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Graph, Program
 from fluidjax.ir.graph import free_variables
 from fluidjax.ir.passes.prune import prune, prune_program
-from fluidjax_converters.sources import is_training
+from fluidjax.ir.training import is_training
 
 
 def pruned(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str] | None) -> Program:

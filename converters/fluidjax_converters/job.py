@@ -14,12 +14,13 @@ from fluidjax.formats.checkpoints import save_variables
 from fluidjax.formats.models import Layout, read_model
 from fluidjax.formats.variables import missing_error, needed_names, saved_variables
 from fluidjax.ir import OpNode, Program
+from fluidjax.ir.training import is_training
 from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
 from fluidjax_converters.checking import in_fresh_process, plain
 from fluidjax_converters.comparison import Difference, Value, compare, worst
 from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Sample, Shapes, run_sample, shape_of
-from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source, is_training
+from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source
 
 
 @dataclasses.dataclass

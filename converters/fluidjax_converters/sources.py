@@ -16,7 +16,7 @@ from fluidjax.bridge.random import Stream
 from fluidjax.errors import FeedError, FluidError, FormatError
 from fluidjax.formats.files import listing
 from fluidjax.ir import Graph, OpNode, Program
-from fluidjax.ir.program import GRAD
+from fluidjax.ir.training import is_training, loss_names
 from fluidjax.ops.registry import OpDef
 from fluidjax.runtime.executor import expected_feeds
 from fluidjax.runtime.feeds import Expected
@@ -34,22 +34,9 @@ Feed: TypeAlias = Mapping[str, Any]
 CHECKED_STEPS = 3
 
 
-def is_training(program: Program) -> bool:
-    ops = program.global_block().ops
-    optimizes = any({"Param", "Grad"} <= op.inputs.keys() for op in ops)
-    return optimizes or (not program.fetch_names and any(op.type.endswith("_grad") for op in ops))
-
-
 def needs_lod(definition: OpDef) -> bool:
     dense = {jax.Array, np.ndarray, Any}
     return any(Ragged in types and dense.isdisjoint(types) for types in definition.input_types)
-
-
-def _losses(program: Program) -> list[str]:
-    """The variables from which a backward pass starts."""
-    seeds = (op for op in program.global_block().ops if op.type == "fill_constant")
-    filled = (name for op in seeds for name in op.output_arg_names)
-    return [name.removesuffix(GRAD) for name in filled if name.endswith(GRAD)]
 
 
 class Source:
@@ -104,7 +91,7 @@ class Source:
     def _prepare_training(
         self, feeds: Sequence[str] | None, fetches: Sequence[str] | None, options: Options
     ) -> None:
-        self.fetch_names = list(fetches or self.program.fetch_names or _losses(self.program))
+        self.fetch_names = list(fetches or self.program.fetch_names or loss_names(self.program))
         self._step = TrainStep(self.program, self.fetch_names, precision="float32")
         feeds = list(feeds or self._step.feed_names)
         graph = Graph(self.program.global_block())

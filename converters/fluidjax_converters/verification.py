@@ -9,11 +9,12 @@ from fluidjax.formats.files import PathLike
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Program
 from fluidjax.ir.passes.prune import prune_program
+from fluidjax.ir.training import is_training
 from fluidjax_converters.comparison import TOLERANCE, Difference, Value, compare
 from fluidjax_converters.paddle_process import run_in_paddle
 from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Shapes, run_sample
-from fluidjax_converters.sources import Feed, Source, is_training
+from fluidjax_converters.sources import Feed, Source
 
 
 @dataclasses.dataclass(frozen=True)

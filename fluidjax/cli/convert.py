@@ -10,6 +10,7 @@ import typer
 
 from fluidjax.cli import options, output, programs
 from fluidjax.cli.inputs import parse_shapes, read_inputs
+from fluidjax.ir.training import is_training
 
 if TYPE_CHECKING:
     from fluidjax_converters import Conversion, Difference
@@ -65,7 +66,6 @@ def convert(
     """Convert a model, a training program or a checkpoint, and check the result."""
     import fluidjax_converters
     from fluidjax_converters import reading
-    from fluidjax_converters.sources import is_training
 
     source: Any
     source, beside = programs.with_startup(model)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from fluidjax.errors import FormatError
@@ -11,9 +10,9 @@ from fluidjax.formats.discovery import find_program
 from fluidjax.formats.kinds import Kind
 from fluidjax.formats.models import SavedModel, read_model
 from fluidjax.formats.programs import read_program
-from fluidjax.ir import Operator, Program
+from fluidjax.ir import Program
 from fluidjax.ir.program import GRAD
-from fluidjax.ir.recipes import BACKWARD, LOSS
+from fluidjax.ir.training import loss_names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,28 +55,9 @@ def find(path: Path) -> Found:
         return Found(SavedModel(desc, {}, f"{file.name} alone", str(file)), str(error), beside)
 
 
-def updates(program: Program) -> Iterator[Operator]:
-    """The optimizer ops."""
-    ops = (op for block in program.blocks for op in block.ops)
-    return (op for op in ops if "Grad" in op.inputs and "ParamOut" in op.outputs)
-
-
-def is_for_training(program: Program) -> bool:
-    return any(updates(program))
-
-
 def find_loss(program: Program) -> str | None:
-    """The variable whose gradient starts the backward pass."""
-    seeds = [
-        (op.attrs.get("op_role") == BACKWARD | LOSS, name.partition(GRAD)[0])
-        for op in program.global_block().ops
-        if op.type in ("fill_constant", "fill_any_like")
-        for name in op.output_arg_names
-        if GRAD in name
-    ]
-    # The earliest programs give their ops no role.
-    losses = {name for is_marked, name in seeds if is_marked} or {name for _, name in seeds}
-    return losses.pop() if len(losses) == 1 else None
+    losses = loss_names(program)
+    return losses[0] if len(losses) == 1 else None
 
 
 def input_names(program: Program) -> list[str]:

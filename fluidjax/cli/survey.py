@@ -15,6 +15,7 @@ from fluidjax.errors import FluidError
 from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Graph, Program, Variable
 from fluidjax.ir.passes.prune import prune
+from fluidjax.ir.training import optimizer_ops
 from fluidjax.ops.registry import PADDLE_2
 from fluidjax.runtime.feeds import Expected
 from fluidjax.runtime.options import Options
@@ -33,7 +34,7 @@ class Survey:
 
     def __init__(self, found: programs.Found, fetches: Sequence[str] | None = None) -> None:
         self._found, self._program = found, programs.without_readers(found.program)
-        self.is_for_training = programs.is_for_training(self._program)
+        self.is_for_training = bool(optimizer_ops(self._program))
         loss = programs.find_loss(self._program) if self.is_for_training else None
         self.feeds = programs.input_names(self._program)
         self.fetches = list(fetches or self._program.fetch_names or ([loss] if loss else []))

@@ -16,6 +16,7 @@ from fluidjax.formats.models import SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
 from fluidjax.ir.passes.prune import prune_program
+from fluidjax.ir.training import optimizer_ops
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.training import Source, TrainStep
 
@@ -47,7 +48,7 @@ class Job:
 
     def learning_rates(self, rate: float) -> dict[str, Any]:
         """The values that set the optimizers' rate to `rate`."""
-        block, ops = self.program.global_block(), list(programs.updates(self.program))
+        block, ops = self.program.global_block(), optimizer_ops(self.program)
         written = {n for b in self.program.blocks for op in b.ops for n in op.output_arg_names}
         names = {name for op in ops for name in op.inputs.get("LearningRate", ())}
         # A parameter's own rate is the common one, scaled.
@@ -102,7 +103,7 @@ def make_job(
         sources.append(saved.params)
     if init:
         sources.append(init)
-    if programs.is_for_training(original):
+    if optimizer_ops(original):
         program, loss, label = original, _own_loss(original, recipe), None
     elif recipe.loss is None:
         raise FluidError(

@@ -1,0 +1,28 @@
+"""Recognising a saved training program, and its loss."""
+
+from fluidjax.ir.program import GRAD, Operator, Program
+from fluidjax.ir.recipes import BACKWARD, LOSS
+
+
+def optimizer_ops(program: Program) -> list[Operator]:
+    ops = (op for block in program.blocks for op in block.ops)
+    return [op for op in ops if "Grad" in op.inputs and "ParamOut" in op.outputs]
+
+
+def is_training(program: Program) -> bool:
+    """Whether the program updates parameters, or computes gradients and has nothing to fetch."""
+    differentiates = any(op.type.endswith("_grad") for op in program.global_block().ops)
+    return bool(optimizer_ops(program)) or (differentiates and not program.fetch_names)
+
+
+def loss_names(program: Program) -> list[str]:
+    """The variables whose gradients start a backward pass."""
+    seeds = {
+        name.partition(GRAD)[0]: op.attrs.get("op_role") == BACKWARD | LOSS
+        for op in program.global_block().ops
+        if op.type in ("fill_constant", "fill_any_like")
+        for name in op.output_arg_names
+        if GRAD in name
+    }
+    # The earliest programs give their ops no role.
+    return [name for name, is_marked in seeds.items() if is_marked] or list(seeds)
