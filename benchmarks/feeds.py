@@ -109,10 +109,10 @@ def work(package, task, arguments):
 
 
 def measure(python, package, task, environment, **arguments):
-    command = [python, __file__, "--work", json.dumps([package, task, arguments])]
-    done = subprocess.run(
-        command, env={**os.environ, **environment}, capture_output=True, text=True
-    )
+    command = [python, os.path.abspath(__file__), "--work", json.dumps([package, task, arguments])]
+    with tempfile.TemporaryDirectory() as scratch:  # Fluid leaves files where it runs.
+        settings = {**os.environ, **environment}
+        done = subprocess.run(command, env=settings, cwd=scratch, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{package} failed to {task}:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -160,7 +160,7 @@ def rates(amount, times):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--fluid-python", help="a Python that has paddlepaddle 1.8.5")
+    parser.add_argument("--fluid-python", help="the path of a Python that has paddlepaddle 1.8.5")
     parser.add_argument("--only", choices=["parse", "stream", "train"])
     parser.add_argument("--cores", type=int, default=os.cpu_count())
     parser.add_argument("--batches", type=int, default=100, help="in each file; one file a core")
@@ -171,7 +171,7 @@ def main():
         return work(*options.work)
     pythons = {"fluidjax": sys.executable}
     if options.fluid_python:
-        pythons["fluid"] = options.fluid_python
+        pythons["fluid"] = os.path.abspath(options.fluid_python)
     cores, instances = options.cores, options.batches * BATCH_SIZE
     with tempfile.TemporaryDirectory() as folder:
         files = [os.path.join(folder, f"part-{number}.txt") for number in range(cores)]

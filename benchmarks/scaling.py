@@ -79,11 +79,11 @@ def shapes():
     executor = fluid.Executor()
     executor.run(startup)
     warnings.simplefilter("ignore")
-    for count in range(1, 801):
-        feed = {"image": np.zeros((1, 3, 32 + count % 40, 32 + count // 40), "float32")}
+    for count in range(1, 6001):
+        feed = {"image": np.zeros((1, 3, 32 + count % 80, 32 + count // 80), "float32")}
         executor.run(main, feed, [features])
-        if count in (50, 200, 400, 800):
-            print(f"{count} image sizes: {resident_megabytes():.0f} MB")
+        if count == 100 or count % 1000 == 0:
+            print(f"{count} image sizes: {resident_megabytes():.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

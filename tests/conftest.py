@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 
@@ -7,3 +8,12 @@ FLAGS = ["--xla_force_host_platform_device_count=4", "--xla_backend_optimization
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
+
+
+def pytest_configure():
+    """The rest of the time is tracing, which records tracebacks and makes objects to collect."""
+    import jax
+
+    gc.set_threshold(200_000)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_traceback_filtering", "off")

@@ -1,6 +1,7 @@
 """Whether ops can run, decided from the program alone."""
 
 import collections
+import functools
 import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from fluidjax.bridge.attributes import (
 )
 from fluidjax.bridge.effects import NEED_TRUST
 from fluidjax.errors import UnsupportedError
-from fluidjax.ir import Graph, Operator, OpNode, VarNode
+from fluidjax.ir import Block, Graph, Operator, OpNode, VarNode
 from fluidjax.ir.graph import ATTRIBUTE
 from fluidjax.ir.passes.gradients import forward_type, link_gradients
 from fluidjax.ops.registry import OpDef, definitions, parameter_name, refusals
@@ -55,9 +56,19 @@ class Support:
 
 def is_supported(op: Operator) -> Support:
     """Whether this op can run, with the inputs and attributes that it has."""
-    graph = linked_graph(Graph(op.block))
-    nodes = [node for node in graph.ops if node.source is op]
+    nodes = _nodes_of(
+        op.block, op.block.program.revision, len(op.block.ops), len(definitions())
+    ).get(op, ())
     return Support(next((reason for _, reason in unsupported(nodes)), None))
+
+
+@functools.lru_cache(maxsize=1)
+def _nodes_of(block: Block, *state: int) -> dict[Operator | None, list[OpNode]]:
+    """Kept while the `state` of the program and the registry is, so a survey takes linear time."""
+    nodes = collections.defaultdict(list)
+    for node in linked_graph(Graph(block)).ops:
+        nodes[node.source].append(node)
+    return nodes
 
 
 def linked_graph(graph: Graph) -> Graph:

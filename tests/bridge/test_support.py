@@ -86,3 +86,10 @@ def test_a_failure_names_the_op_its_variables_and_their_shapes():
         Executor().run(program(("mul", "X=x Y=w", "Out=y")), {"x": X, "w": X}, ["y"])
     for part in "mul writing 'y'", "X=x: float32[2, 3]", "Y=w: float32[2, 3]":
         assert part in str(raised.value)
+
+
+def test_support_follows_an_edit():
+    op = only_op("pool2d", "X=x", "Out=y", {"pooling_type": "max", "ksize": [2, 2]})
+    assert fluidjax.is_supported(op)
+    op.set_attr("pooling_type", "median")
+    assert not fluidjax.is_supported(op)

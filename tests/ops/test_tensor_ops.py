@@ -80,6 +80,7 @@ PADDED_CASES = [
     ("dropout", [X], {"rng": jax.random.key(0)}),
     ("top_k", [X], {"k": 2}),
     ("modified_huber_loss", [X, X.with_values(np.float32(X.values > 0))], {}),
+    ("bce_loss", [X.with_values(np.abs(X.values)), X.with_values(np.float32(X.values > 0))], {}),
     ("reshape2", [X], {"shape": [-1, 5]}),
     ("flatten2", [X], {}),
     ("unsqueeze2", [X], {"axes": [1]}),

@@ -170,3 +170,10 @@ def test_mistakes_raise_before_anything_runs():
     with pytest.raises(FluidError, match="CPU_NUM=64"):
         fluid.cpu_places(64)
     assert (value("w") == START).all()
+
+
+def test_a_place_that_decodes_nothing_adds_no_row():
+    decoded = layers.ctc_greedy_decoder(fluid.data("scores", [-1, 3], lod_level=1), blank=0)
+    scores = fluidjax.Ragged.from_lengths(np.eye(3, dtype="float32")[[0, 0, 1, 2]], [2, 2])
+    (result,) = started().run(on_places(2, None), {"scores": scores}, [decoded], return_numpy=False)
+    assert (result.lod(), np.array(result).ravel().tolist()) == ([[0, 0, 2]], [1, 2])
