@@ -79,10 +79,10 @@ def shapes():
     executor = fluid.Executor()
     executor.run(startup)
     warnings.simplefilter("ignore")
-    for count in range(1, 6001):
+    for count in range(1, 2001):
         feed = {"image": np.zeros((1, 3, 32 + count % 80, 32 + count // 80), "float32")}
         executor.run(main, feed, [features])
-        if count == 100 or count % 1000 == 0:
+        if count == 100 or count % 500 == 0:
             print(f"{count} image sizes: {resident_megabytes():.0f} MB", flush=True)
 
 

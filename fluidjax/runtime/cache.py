@@ -1,11 +1,18 @@
 """A bounded cache, and the count of compilations."""
 
 import collections
+import gc
+import itertools
 import threading
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+import jax
+
 Value = TypeVar("Value")
+
+_EVICTIONS_PER_SWEEP = 64
+_evictions = itertools.count(1)
 
 
 class Cache(Generic[Value]):
@@ -27,7 +34,20 @@ class Cache(Generic[Value]):
             self._entries[key] = value = make()
             if len(self._entries) > self._size:
                 self._entries.popitem(last=False)
+                if next(_evictions) % _EVICTIONS_PER_SWEEP == 0:
+                    _forget_library_traces()
             return value
+
+
+def _forget_library_traces() -> None:
+    """JAX's own jitted functions, such as `jnp.add`, keep a trace of every shape for ever.
+
+    `jax.clear_caches` would also drop what the user has compiled.
+    """
+    jitted = type(jax.jit(lambda: None))
+    for function in [x for x in gc.get_objects() if type(x) is jitted]:
+        if str(getattr(function, "__module__", "")).startswith("jax."):
+            function.clear_cache()
 
 
 _compilations = 0

@@ -1,5 +1,9 @@
 """What is compiled, how often, and where a program is cut."""
 
+import gc
+
+import jax.extend.core
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -163,3 +167,19 @@ def test_the_cache_forgets_what_was_used_longest_ago():
     for key in "abacab":
         cache.get(key, lambda key=key: made.append(key))
     assert made == list("abcb")
+
+
+def test_ever_changing_shapes_leave_no_traces_behind_and_spare_the_users():
+    def live_traces():
+        gc.collect()
+        return sum(type(x) is jax.extend.core.Jaxpr for x in gc.get_objects())
+
+    traced, cache = [], Cache(2)
+    users = jax.jit(lambda x: traced.append(x) or x)
+    users(1)
+    before = live_traces()
+    for size in range(1, 641):
+        cache.get(size, lambda n=size: jax.eval_shape(lambda: jnp.cumsum(jnp.ones(n))))
+    users(1)
+    assert live_traces() - before < 320
+    assert len(traced) == 1
