@@ -168,7 +168,7 @@ def _as_tensor(value: Any, is_slot: bool, instances: int) -> LoDTensor:
     if not is_slot or not isinstance(value, np.ndarray):
         return LoDTensor.holding(value)
     tensor = _DenseSlot.holding(value)
-    tensor.offsets = [np.linspace(0, value.size, instances + 1, dtype=int).tolist()]
+    tensor.offsets = [np.linspace(0, value.size, instances + 1, dtype=int)]
     return tensor
 
 

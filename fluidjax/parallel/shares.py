@@ -12,7 +12,7 @@ from fluidjax.ir.program import GRAD
 from fluidjax.runtime.feeds import Expected
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import Ragged
-from fluidjax.values.ragged import values_of
+from fluidjax.values.ragged import unpadded, values_of
 
 Share: TypeAlias = dict[str, Any]
 
@@ -90,9 +90,7 @@ def exact(value: Any) -> Any:
     """`value` without padding. Rows that have no LoD are a plain array."""
     if not isinstance(value, Ragged):
         return value
-    on_host = value.count is None and value.offsets and isinstance(value.offsets[-1], np.ndarray)
-    if not (on_host and len(value.offsets) == 1 and value.num_rows == value.capacity):
-        value = value.trimmed()
+    value = unpadded(value)
     return value if value.offsets else value.values
 
 

@@ -22,6 +22,7 @@ from fluidjax.runtime.compiler import tuned_jit
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import sharding_on
 from fluidjax.values import Ragged
+from fluidjax.values.ragged import unpadded
 
 _SHAPES_KEPT = 32
 _BUCKETS_KEPT = 16
@@ -140,7 +141,7 @@ class XlaSegment:
         varying: list[Any] = [env.get(node) for node in self._varying]
         if self._rows:
             varying = list(map(self._pad_if_rows_vary, self._varying, varying))
-        ragged = {i: x.trimmed() for i, x in enumerate(varying) if _is_host_ragged(x)}
+        ragged = {i: unpadded(x) for i, x in enumerate(varying) if _is_host_ragged(x)}
         pinned = [_to_host(env.get(node)) for node in self.segment.pinned]
         key = (
             *(

@@ -37,12 +37,13 @@ class LoDTensor:
 
     def store(self, value: Any, device: Any = None) -> None:
         """Take a value as ops produce it."""
-        self.offsets: list[list[int]] = []
+        self.offsets: list[np.ndarray] = []
         if isinstance(value, StrayLoD):
-            self.offsets = jax.device_get(value.owner).lod()
+            self.set_lod(jax.device_get(value.owner).lod())
         elif isinstance(value, Ragged):
             exact = jax.device_get(value).trimmed()
-            self.offsets, value, device = exact.lod(), exact.values, None
+            self.set_lod(exact.offsets)
+            value, device = exact.values, None
         self.data, self.device = untag(value), device
 
     def load(self, name: str) -> Any:
@@ -59,14 +60,14 @@ class LoDTensor:
         self.data, self.device = np.array(array), None
 
     def lod(self) -> list[list[int]]:
-        return [list(level) for level in self.offsets]
+        return [level.tolist() for level in self.offsets]
 
-    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
-        self.offsets = [[int(offset) for offset in level] for level in lod]
+    def set_lod(self, lod: Sequence[Any]) -> None:
+        self.offsets = [np.array(level, np.int64) for level in lod]
         self.device = None
 
     def recursive_sequence_lengths(self) -> list[list[int]]:
-        return [[end - start for start, end in itertools.pairwise(level)] for level in self.offsets]
+        return [np.diff(level).tolist() for level in self.offsets]
 
     def set_recursive_sequence_lengths(self, lengths: Sequence[Sequence[int]]) -> None:
         self.set_lod([[0, *itertools.accumulate(level)] for level in lengths])
@@ -93,7 +94,7 @@ class LoDTensor:
         return np.array(self.data, dtype)
 
     def __repr__(self) -> str:
-        return f"LoDTensor(lod={self.offsets}, data={self.data!r})"
+        return f"LoDTensor(lod={self.lod()}, data={self.data!r})"
 
 
 class SelectedRows:

@@ -211,6 +211,12 @@ def _longest_entry(level: np.ndarray, depth: int, below: int, innermost: bool) -
     return int(lengths.max(initial=0))
 
 
+def unpadded(x: Ragged) -> Ragged:
+    """Like `trimmed`, but at no cost for a usual feed, whose bound may then stay loose."""
+    is_plain = x.count is None and len(x.offsets) == 1 and isinstance(x.offsets[0], np.ndarray)
+    return x if is_plain and x.num_rows == x.capacity else x.trimmed()
+
+
 def values_of(x: Ragged | Array) -> Array:
     """The rows of a value that may be ragged, padding included."""
     return x.values if isinstance(x, Ragged) else x
