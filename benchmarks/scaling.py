@@ -1,12 +1,13 @@
-"""How fluidjax's own costs grow: with the number of ops, of steps, and of input shapes.
+"""fluidjax's own costs: in one run, and as the ops, the steps and the input shapes multiply.
 
-python benchmarks/scaling.py [ops] [steps] [shapes]
+python benchmarks/scaling.py [overhead] [ops] [steps] [shapes]
 """
 
 import gc
 import sys
 import tempfile
 import time
+import timeit
 import warnings
 from pathlib import Path
 
@@ -21,6 +22,19 @@ from fluidjax.ir import Program
 def resident_megabytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
+
+
+def overhead():
+    main, startup = fluid.Program(), fluid.Program()
+    with fluid.program_guard(main, startup):
+        y = fluid.layers.fc(fluid.data("x", [None, 4]), 2)
+    executor, x = fluid.Executor(), np.ones((1, 4), "float32")
+    executor.run(startup)
+    bare = jax.jit(lambda w, b, x: x @ w + b)
+    w, b = jax.device_put((np.ones((4, 2), "float32"), np.ones(2, "float32")))
+    runs = [lambda: executor.run(main, {"x": x}, [y]), lambda: np.array(bare(w, b, x))]
+    turns = [[timeit.timeit(run, number=100) * 1e4 for run in runs] for _ in range(100)]
+    print("Executor.run: {:.0f} us, of which bare JAX takes {:.0f}".format(*np.median(turns, 0)))
 
 
 def chain(layers):
@@ -87,5 +101,6 @@ def shapes():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["ops", "steps", "shapes"]:
-        {"ops": ops, "steps": steps, "shapes": shapes}[name]()
+    measures = {measure.__name__: measure for measure in (overhead, ops, steps, shapes)}
+    for name in sys.argv[1:] or measures:
+        measures[name]()
