@@ -5,7 +5,7 @@ import gc
 import itertools
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 
@@ -44,7 +44,7 @@ def _forget_library_traces() -> None:
 
     `jax.clear_caches` would also drop what the user has compiled.
     """
-    jitted = type(jax.jit(lambda: None))
+    jitted: Any = type(jax.jit(lambda: None))
     for function in [x for x in gc.get_objects() if type(x) is jitted]:
         if str(getattr(function, "__module__", "")).startswith("jax."):
             function.clear_cache()
