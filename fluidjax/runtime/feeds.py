@@ -27,8 +27,14 @@ class Expected:
         self.name, self.strict, self.check_dims = name, strict, check_dims
         self.dtype = variable.numpy_dtype if variable else None
         self.shape = variable.shape if variable else ()
+        self._last_accepted: tuple[int, ...] | None = None
 
     def convert(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype == self.dtype:
+            # Most runs feed what the one before did, and a small program would notice the checks.
+            if value.shape != self._last_accepted:
+                self._last_accepted = self._array(value).shape
+            return value
         if isinstance(value, LoDTensor | SelectedRows):
             value = value.load(self.name)
         if isinstance(value, Ragged):
