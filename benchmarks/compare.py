@@ -126,13 +126,16 @@ class Contender:
         line = next((line for line in self.process.stdout if line.startswith("{")), None)
         if line is None:
             self.errors.seek(0)
-            raise ChildProcessError(self.errors.read()[-2000:])
+            raise ChildProcessError(
+                f"{self.process.args} ended with {self.process.wait()}: {self.errors.read()[-600:]}"
+            )
         self.process.send_signal(signal.SIGSTOP)
         self.figures |= json.loads(line)
 
     def take_turn(self, seconds):
         self.process.send_signal(signal.SIGCONT)
-        print(seconds, file=self.process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # `listen` says why it ended.
+            os.write(self.process.stdin.fileno(), b"%f\n" % seconds)
         self.listen()
         self.times.append(self.figures["ms"])
         self.figures["ms"] = statistics.median(self.times)
