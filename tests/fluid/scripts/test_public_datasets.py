@@ -3,6 +3,7 @@ import hashlib
 import io
 import pickle
 import struct
+import sys
 import tarfile
 import urllib.error
 import urllib.request
@@ -116,3 +117,11 @@ def test_flowers(put, tmp_path):
     scipy.io.savemat(tmp_path / "flowers/setid.mat", {"tstid": [[1, 3]], "trnid": [[2]]})
     assert list(dataset.flowers.train(tuple)()) == [(b"x", 4), (b"xxx", 101)]
     assert list(dataset.flowers.test(tuple, use_xmap=False)()) == [(b"xx", 5)]
+
+
+def test_flowers_says_what_to_install(put, monkeypatch):
+    for name in ("102flowers.tgz", "imagelabels.mat", "setid.mat"):
+        put(f"flowers/{name}", b"x")
+    monkeypatch.setitem(sys.modules, "scipy.io", None)
+    with pytest.raises(FluidError, match=r"imagelabels\.mat needs scipy"):
+        dataset.flowers.train()

@@ -4,6 +4,7 @@ import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,12 +28,16 @@ _MEANS = np.array([103.94, 116.78, 123.68], np.float32)
 _SHORT_SIDE, _CROP = 256, 224
 
 
+def _optional(module: str, advice: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise FluidError(advice) from None
+
+
 def default_mapper(is_train: bool, sample: tuple[bytes, int]) -> tuple[np.ndarray, int]:
     """Decode, resize and crop a picture: at random and perhaps mirrored, or in the middle."""
-    try:
-        cv2 = importlib.import_module("cv2")
-    except ImportError:
-        raise FluidError("decoding flowers needs opencv-python, or a mapper of your own") from None
+    cv2 = _optional("cv2", "decoding flowers needs opencv-python, or a mapper of your own")
     image = cv2.imdecode(np.frombuffer(sample[0], np.uint8), cv2.IMREAD_COLOR)
     sides = np.array(image.shape[:2]) * _SHORT_SIDE // min(image.shape[:2])
     image = cv2.resize(image, tuple(sides[::-1].tolist()), interpolation=cv2.INTER_CUBIC)
@@ -47,8 +52,9 @@ test_mapper = functools.partial(default_mapper, False)
 
 
 def _row(path: str, name: str) -> Any:
+    matlab = _optional("scipy.io", f"reading {path} needs scipy: pip install scipy")
     with common.parsing(path):
-        return importlib.import_module("scipy.io").loadmat(path)[name][0].tolist()
+        return matlab.loadmat(path)[name][0].tolist()
 
 
 def _part(key: str, mapper: Mapper, ahead: int, threaded: bool, cycle: bool) -> Reader:
