@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.recorder import Op, Steps, case
+from tests.recorder import PADDLE_2, Op, Steps, case
 
 
 def tokens(draw, lengths, **options):
@@ -22,6 +22,14 @@ def crf(draw):
         yield Op("linear_chain_crf", Label=label, grad="Emission Transition", **inputs)
         yield Op("crf_decoding", **inputs)
         yield Op("crf_decoding", Label=label, **inputs)
+
+
+@case
+def viterbi_decode(draw):
+    inputs = {"Input": draw.floats(4, 6, 5), "Transition": draw.floats(5, 5), "paddle": PADDLE_2}
+    for lengths in [3, 0, 1, 5], [6, 6, 2, 4], [1, 1, 1, 1]:
+        for ends in True, False:
+            yield Op("viterbi_decode", Length=np.int64(lengths), include_bos_eos_tag=ends, **inputs)
 
 
 @case
