@@ -30,7 +30,12 @@ class Stream:
 
     def within(self, op: OpNode, step: Any) -> Stream:
         """The stream of the sub-block of `op`, at one turn."""
-        return dataclasses.replace(self, path=(*self.path, op.index, 0 if step is None else step))
+        path = (*self._path_to(op), op.index, 0 if step is None else step)
+        return dataclasses.replace(self, path=path)
+
+    def _path_to(self, op: OpNode) -> tuple[Any, ...]:
+        """An op that is lent to a sub-block draws again what it drew outside."""
+        return self.path[: len(self.path) - 2 * op.lent]
 
     def own_seed(self, op: OpNode) -> int | None:
         """The seed that `op` asks for in place of the program's, if any."""
@@ -40,8 +45,8 @@ class Stream:
         return None
 
     def key(self, op: OpNode) -> Array:
-        own = self.own_seed(op)
-        seed, path = (self.seed, (*self.path, op.index)) if own is None else (own, self.path)
+        own, path = self.own_seed(op), self._path_to(op)
+        seed, path = (self.seed, (*path, op.index)) if own is None else (own, path)
         key = jax.random.key(jnp.asarray(seed, np.uint32))
         for number in path:
             key = jax.random.fold_in(key, number)

@@ -30,6 +30,7 @@ INERT = frozenset(
     quantization_type weight_bits activation_bits bit_length weight_quant_axis support_int8
     X_threshold Y_threshold Input_threshold Out0_threshold Output0_threshold Y0_threshold
     @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ seed fix_seed sub_block struct_name
+    grad_merge_cond_name
     """.split()
 )
 

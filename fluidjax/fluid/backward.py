@@ -40,9 +40,9 @@ def append_backward(
     """
     if not isinstance(loss, Variable):
         raise TypeError(f"the loss must be a Variable, not a {type(loss).__name__}")
-    block = loss.block.program.global_block()
+    main, block = loss.block.program.global_block(), loss.block.program._backward_block()
     if parameter_list is None:
-        parameter_list = [parameter for parameter in block.all_parameters() if parameter.trainable]
+        parameter_list = [parameter for parameter in main.all_parameters() if parameter.trainable]
     parameters, stopped = (
         _names(parameter_list, "parameter_list"),
         _names(no_grad_set, "no_grad_set"),
@@ -58,8 +58,8 @@ def append_backward(
             with block.program._backward_role_guard():
                 callback(block=op.block, context=context)
 
-    found = backward.append_backward(loss, parameters, set(stopped), appended)
-    pairs: list[Any] = [(block.var(name), block.var(gradient)) for name, gradient in found.items()]
+    found = backward.append_backward(loss, parameters, set(stopped), appended, block)
+    pairs: list[Any] = [(main.var(name), block.var(gradient)) for name, gradient in found.items()]
     return pairs
 
 

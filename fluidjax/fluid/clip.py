@@ -90,7 +90,7 @@ class GradientClipBase:
         ]
         if not pairs:
             return {}
-        block, clipped = pairs[0][0].block, {}
+        block, clipped = pairs[0][0].block.program.current_block(), {}
         start = len(block.ops)
         with name_scope("gradient_clip"):
             clip = self._prepare(pairs, preset)

@@ -55,7 +55,8 @@ def _problems(desc: ProgramDesc) -> Iterator[str]:
         yield "it has no blocks"
     for index, block in enumerate(desc.blocks):
         yield from _block_problems(block, index, len(desc.blocks))
-    inherits = [{block.parent_idx, block.forward_block_idx} - {-1} for block in desc.blocks]
+    # Paddle 2's gradient merge makes a branch its own forward block, which adds nothing.
+    inherits = [{b.parent_idx, *({b.forward_block_idx} - {b.idx})} - {-1} for b in desc.blocks]
     inherits[0] = set()  # the earliest versions gave block 0 itself as its parent
     yield from _nesting_problems(inherits, "is its own ancestor")
     runs = [[index for op in block.ops for index in _sub_blocks(op)] for block in desc.blocks]

@@ -28,9 +28,14 @@ def append_backward(
     parameters: Sequence[str],
     no_grad: Collection[str] = (),
     callback: Callback | None = None,
+    block: Block | None = None,
 ) -> dict[str, str]:
-    """Append the gradient of `loss`, and return its name for each parameter that has one."""
-    block, adjoint = _start([loss], no_grad)
+    """Append the gradient of `loss`, and return its name for each parameter that has one.
+
+    `block` receives the ops: by default the first, or else the gradient block of a branch.
+    """
+    block = block or loss.block.program.global_block()
+    adjoint = _start([loss], block, no_grad)
     last = _writer(loss)
     last.set_attr("op_role", LOSS)
     if set(loss.shape) <= {1}:
@@ -42,7 +47,8 @@ def append_backward(
         seed = _ones_like(loss, adjoint.name(loss.name))
     seed[-1].set_attr("op_role", BACKWARD | LOSS)
     start = len(block.ops)
-    _install(adjoint.of(NetOp(block.ops), (), seed), block, adjoint.primals, callback)
+    forward = NetOp([op for each in _leading_to(block) for op in each.ops])
+    _install(adjoint.of(forward, (), seed), block, adjoint.primals, callback)
     gradients = {name: gradient for name in parameters if (gradient := adjoint.result(name))}
     writers = {name: op for op in block.ops[start:] for name in op.output_arg_names}
     for parameter, gradient in gradients.items():
@@ -67,7 +73,8 @@ def gradients(
         if not varying.isdisjoint(op.input_arg_names):
             between.add(op)
             varying.update(op.output_arg_names)
-    block, adjoint = _start(targets, no_grad, skips=lambda op: op not in between)
+    block = targets[0].block.program.global_block()
+    adjoint = _start(targets, block, no_grad, skips=lambda op: op not in between)
     seed = []
     for target, cotangent in zip(targets, cotangents, strict=True):
         name = adjoint.name(target.name)
@@ -81,16 +88,24 @@ def gradients(
     return [name if (name := adjoint.name(primal)) in written else None for primal in inputs]
 
 
+def _leading_to(block: Block) -> list[Block]:
+    """The blocks whose ops have run when `block` does, from the outermost."""
+    blocks = block.program.blocks
+    if block.forward_block_idx not in (-1, block.idx):
+        return _leading_to(blocks[block.forward_block_idx])
+    return [*(_leading_to(blocks[block.parent_idx]) if block.idx else ()), block]
+
+
 def _start(
     targets: Sequence[Variable],
+    block: Block,
     no_grad: Collection[str],
     skips: Callable[[Operator], bool] = lambda op: False,
-) -> tuple[Block, Adjoint]:
-    block = targets[0].block.program.global_block()
+) -> Adjoint:
     for target in targets:
         if target.block.program is not block.program:
             raise FluidError(f"{target.name!r} and {targets[0].name!r} are in different programs")
-        if target.block is not block:
+        if target.block not in _leading_to(block):
             raise UnsupportedError(
                 f"{target.name!r} is inside a control-flow block. Return it from the block, "
                 "and take its gradient outside"
@@ -100,7 +115,7 @@ def _start(
         # Only the variables of the Fluid facade have this flag.
         return name in no_grad or getattr(block.find_var(name), "stop_gradient", False)
 
-    return block, Adjoint(stops, block, skips)
+    return Adjoint(stops, block, skips)
 
 
 def _writer(variable: Variable) -> Operator:

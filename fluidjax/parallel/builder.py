@@ -4,10 +4,13 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
+import jax
+
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.formats.atomic import atomic_file
 from fluidjax.ir import Graph, OpNode, Program, VarNode
 from fluidjax.ir.graphviz import to_graphviz
+from fluidjax.ir.passes.branches import starts_backward_pass
 from fluidjax.ir.passes.gradients import forward_type
 from fluidjax.ir.passes.prune import fetch_node
 from fluidjax.ir.program import GRAD
@@ -98,6 +101,12 @@ class MultiDeviceBuilder:
     strategy: BuildStrategy
 
     def __call__(self, graph: Graph) -> Graph:
+        is_alone = self.num_places == jax.process_count() == 1
+        if not is_alone and any(op.block and starts_backward_pass(op.block) for op in graph.ops):
+            raise UnsupportedError(
+                "a backward pass inside a branch cannot run on several places, which might take "
+                "different branches. Return the loss from the branch, and minimize it outside"
+            )
         for name in (ACTIVE, NUM_ACTIVE):
             graph.initial[name] = graph.latest[name] = VarNode(name)
         if self.strategy.sync_batch_norm:

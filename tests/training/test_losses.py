@@ -16,6 +16,8 @@ CHOSEN = [
     "limits_inside_a_loop",
     "lookahead",
     "loop_over_an_array",
+    "optimizers_in_branches",
+    "optimizers_in_nested_branches",
     "rows_split_between_branches",
     "rules_with_attributes",
     "static_rnn",

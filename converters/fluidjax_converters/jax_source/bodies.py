@@ -231,7 +231,7 @@ class Body:
         caller, opening = self._caller.within_block(), []
         if any(map(draws, ops)):
             parameters.append("turn")
-            within = f"{caller.keys} = {self._caller.keys}.within({op.index}, turn)"
+            within = f"{caller.keys} = {self._caller.keys_of(op)}.within({op.index}, turn)"
             opening = text.wrapped(within, depth)
         body = Body(caller, ops, targets.values(), given, [caller.keys], depth)
         result = text.mapped((key, body.spell(node)) for key, node in targets.items())

@@ -69,6 +69,9 @@ class Caller:
     def within_block(self) -> "Caller":
         return dataclasses.replace(self, keys=f"inner_{self.keys}")
 
+    def keys_of(self, op: OpNode) -> str:
+        return self.keys + ".outside()" * op.lent
+
     def is_plain(self, op: OpNode) -> bool:
         """Whether the op's function can take its inputs as they are."""
         definition, given = definition_of(op), self.kinds.of_inputs(op)
@@ -133,7 +136,7 @@ class Caller:
         if "rng" in definition.attributes:
             seed = Stream(0, (), self.program_seed).own_seed(op)
             key = f"at({op.index})" if seed is None else f"seeded({seed})"
-            spelt["rng"] = f"{self.keys}.{key}" if draws(op) else "None"
+            spelt["rng"] = f"{self.keys_of(op)}.{key}" if draws(op) else "None"
         return [text.prefixed(f"{name}=", code) for name, code in spelt.items()]
 
     def _literal(self, name: str, value: Any) -> Code:

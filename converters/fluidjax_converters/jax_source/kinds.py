@@ -46,6 +46,8 @@ class Kinds(dict[VarNode, Kind]):
                 self._results(op)
 
     def _gradients(self, op: OpNode, forward: OpNode) -> None:
+        if forward.lent:
+            self.infer([forward])
         for slot, nodes in op.outputs.items():
             primals = forward.inputs.get(slot.removesuffix(GRAD), ())
             self.update(

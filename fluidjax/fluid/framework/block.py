@@ -33,6 +33,11 @@ class Block(ir.Block):
     def desc(self) -> BlockDesc:
         return BlockDesc(self)
 
+    @property
+    def backward_block_idx(self) -> int:
+        """The block that holds this one's gradient ops, or -1."""
+        return next((b.idx for b in self.program.blocks if b.forward_block_idx == self.idx), -1)
+
     def _set_forward_block_idx(self, idx: int) -> None:
         self.forward_block_idx = idx
         self.program.touch()

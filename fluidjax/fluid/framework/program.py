@@ -63,6 +63,18 @@ class Program(ir.Program):
     def _rollback(self) -> None:
         self.current_block_idx = self.current_block().parent_idx
 
+    def _backward_block(self) -> Block:
+        """Where gradient ops go: the first block, or the gradient block of the current branch."""
+        current = self.current_block()
+        if current.idx and current.backward_block_idx < 0:
+            self.add_block(current.parent_idx).forward_block_idx = current.idx
+        return self._update_block()
+
+    def _update_block(self) -> Block:
+        """Where an optimizer's ops go: after the current block's gradients, if it has any."""
+        current = self.current_block()
+        return current if current.backward_block_idx < 0 else self.block(current.backward_block_idx)
+
     def list_vars(self) -> Iterator[Variable]:
         return iter([variable for block in self.blocks for variable in block.vars.values()])
 

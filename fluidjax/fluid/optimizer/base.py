@@ -22,6 +22,7 @@ from fluidjax.fluid.framework import (
 )
 from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layer_helper import LayerHelper
+from fluidjax.fluid.layers.control_flow.blocks import appending_to
 from fluidjax.fluid.layers.tensor import create_global_var
 from fluidjax.fluid.regularizer import append_regularization_ops
 from fluidjax.ir.schemas import schemas
@@ -131,11 +132,13 @@ class Optimizer:
     def apply_gradients(self, params_grads: Pairs) -> list[Operator]:
         """Clip the gradients, add the weight decay, and append the updates, which are returned."""
         pairs = sorted(params_grads, key=lambda pair: pair[0].name)
-        pairs = (self._grad_clip or append_gradient_clip_ops)(pairs)
-        return self._create_optimization_pass(append_regularization_ops(pairs, self.regularization))
+        with appending_to(default_main_program()._update_block()):
+            pairs = (self._grad_clip or append_gradient_clip_ops)(pairs)
+            pairs = append_regularization_ops(pairs, self.regularization)
+            return self._create_optimization_pass(pairs)
 
     def _create_optimization_pass(self, parameters_and_grads: Pairs) -> list[Operator]:
-        block = default_main_program().global_block()
+        block = default_main_program()._update_block()
         start, self.helper = len(block.ops), LayerHelper(type(self).__name__)
         trained = [pair for pair in parameters_and_grads if getattr(pair[0], "trainable", True)]
         self._create_accumulators(block, [param for param, _ in trained])

@@ -8,9 +8,15 @@ each input slot S. Positions match the forward op's, with None where there is no
 import collections
 import re
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode, names
+from fluidjax.ir.passes.branches import lend, starts_backward_pass, with_branches_joined
 from fluidjax.ir.program import EMPTY, GRAD
+
+# For a type of op and the name of a variable, the ops so far that read or write it.
+_Mentions: TypeAlias = dict[tuple[str, str], list[OpNode]]
+_Borrow: TypeAlias = Callable[[OpNode, list[OpNode]], OpNode]
 
 # Slots in which control-flow ops list what their sub-block touches.
 _CAPTURED = {"X": READS, "Input": READS, "parameters": READS, "Out": WRITES}
@@ -25,22 +31,41 @@ def forward_type(type: str) -> str | None:
 
 def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
     """Link, in place, each gradient op that has no rule of its own and whose forward is there."""
-    mentions: dict[tuple[str, str], list[OpNode]] = collections.defaultdict(list)
+    _link_block(graph, has_own_rule, collections.defaultdict(list), lambda op, ops: op)
+
+
+def _link_block(
+    graph: Graph, has_own_rule: Callable[[str], bool], mentions: _Mentions, borrow: _Borrow
+) -> None:
+    """`mentions` starts with the ops of enclosing blocks, which `borrow` brings into this one."""
     linked: set[OpNode] = set()
+    own: set[OpNode] = set()
     ops: list[OpNode] = []
-    for op in graph.ops:
+
+    def here(op: OpNode) -> OpNode:
+        return op if op in own else borrow(op, ops)
+
+    def lend_to(host: OpNode) -> _Borrow:
+        return lambda op, inside: lend(here(op), host, ops, inside)
+
+    for op in with_branches_joined(graph.ops):
         type = None if has_own_rule(op.type) else forward_type(op.type)
-        if type and (forward := _find_forward(op, type, mentions, linked)):
-            linked.add(forward)
+        if type and (found := _find_forward(op, type, mentions, linked)):
+            linked.add(found)
+            forward = here(found)
             ops += _rewound_counters(op, forward)
             if op.block and op.block.ops and forward.block:
                 _limit_gradients(forward.block, op.block)
             _link(op, forward)
         else:
+            if op.block is not None:
+                visible: _Mentions = collections.defaultdict(list)
+                if starts_backward_pass(op.block):
+                    visible |= {key: list(earlier) for key, earlier in mentions.items()}
+                _link_block(op.block, has_own_rule, visible, lend_to(op))
             for name in {node.name for node in (*op.reads(), *op.writes())}:
                 mentions[op.type, name].append(op)
-            if op.block is not None:
-                link_gradients(op.block, has_own_rule)
+        own.add(op)
         ops.append(op)
     graph.ops = ops
 
@@ -51,9 +76,7 @@ def _primal_names(name: str) -> tuple[str, str]:
     return primal, re.sub("^(grad/)+", "", primal)
 
 
-def _find_forward(
-    op: OpNode, type: str, mentions: dict[tuple[str, str], list[OpNode]], linked: set[OpNode]
-) -> OpNode | None:
+def _find_forward(op: OpNode, type: str, mentions: _Mentions, linked: set[OpNode]) -> OpNode | None:
     inputs, outputs = names(op.inputs), names(op.outputs)
     shared = {slot: given for slot, given in inputs.items() if given and not slot.endswith(GRAD)}
     gradients = [
@@ -74,7 +97,7 @@ def _find_forward(
             if any(side.get(slot) for side in sides)
         )
 
-    def likeness(forward: OpNode) -> tuple[int, bool, bool, int]:
+    def likeness(forward: OpNode) -> tuple[int, bool, bool]:
         slots = names(forward.inputs) | names(forward.outputs)
         matches = sum(any(p in slots.get(slot, ()) for p in primals) for slot, primals in gradients)
         same_attrs = all(
@@ -82,13 +105,13 @@ def _find_forward(
             for name, value in forward.attrs.items()
             if not name.startswith("op_")
         )
-        # Ops that overwrite their input look alike: the backward pass meets the last one first.
-        return matches, same_attrs, forward not in linked, forward.index
+        return matches, same_attrs, forward not in linked
 
     # A shared weight is mentioned by many ops, so try the rarest name first.
     for candidates in sorted(lists, key=len):
         if agreeing := list(filter(agrees, candidates)):
-            return max(agreeing, key=likeness)
+            # Ops that overwrite their input look alike: the backward pass meets the last one first.
+            return max(reversed(agreeing), key=likeness)
     return None
 
 

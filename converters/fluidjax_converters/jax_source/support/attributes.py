@@ -49,3 +49,7 @@ class Keys:
 
     def within(self, position: int, turn: Any) -> "Keys":
         return Keys(self.seed, (*self.path, position, 0 if turn is None else turn))
+
+    def outside(self) -> "Keys":
+        """The keys of the enclosing block."""
+        return Keys(self.seed, self.path[:-2])

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from fluidjax.errors import UnsupportedError
 from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework import Block, Variable, VarType, default_main_program
 
@@ -24,6 +25,18 @@ def sub_block() -> contextlib.AbstractContextManager[Block]:
     """Make layers add to a new block, inside the current one."""
     program = default_main_program()
     return appending_to(program.block(program.add_block(program.current_block_idx).idx))
+
+
+@contextlib.contextmanager
+def loop_body() -> Iterator[Block]:
+    """A `sub_block` for a loop, which unlike a branch has no place for a backward pass."""
+    with sub_block() as body:
+        yield body
+    if body.backward_block_idx >= 0:
+        raise UnsupportedError(
+            "minimize and append_backward cannot be called in the body of a loop, where Fluid "
+            "never ran their ops. Take the loss out of the loop, and call them after it"
+        )
 
 
 def parent_of(block: Block) -> Block:

@@ -12,6 +12,7 @@ from fluidjax.fluid.layers.control_flow.conditions import equal
 from fluidjax.fluid.layers.nn import logical_and, logical_not
 from fluidjax.fluid.layers.tensor import assign, cast, fill_constant
 from fluidjax.fluid.layers.utils import assert_same_structure, map_structure
+from fluidjax.ir.program import GRAD
 
 __all__ = ["Switch", "case", "cond", "switch_case"]
 
@@ -34,12 +35,23 @@ class ConditionalBlock:
         with blocks.sub_block() as body:
             yield body
         reads, writes = blocks.interface(body)
-        self.helper.append_op(
-            "conditional_block",
-            {"Cond": self.inputs, "Input": reads},
-            {"Out": writes, "Scope": blocks.step_scopes(blocks.parent_of(body))},
-            {"sub_block": body, "is_scalar_condition": self.is_scalar_condition},
-        )
+        outputs = {"Out": writes, "Scope": blocks.step_scopes(blocks.parent_of(body))}
+        self._append("conditional_block", body, {"Input": reads}, outputs)
+        if body.backward_block_idx not in (-1, body.idx):
+            training = body.program.block(body.backward_block_idx)
+            reads, _ = blocks.interface(training)
+            inputs = {"Input": reads, "Out@GRAD": _gradients(writes), **outputs}
+            with body.program._backward_role_guard():
+                gradients = {"Input@GRAD": _gradients(reads)}
+                self._append("conditional_block_grad", training, inputs, gradients)
+
+    def _append(self, type: str, body: Block, inputs: Any, outputs: Any) -> None:
+        attrs = {"sub_block": body, "is_scalar_condition": self.is_scalar_condition}
+        self.helper.append_op(type, {"Cond": self.inputs, **inputs}, outputs, attrs)
+
+
+def _gradients(names: Sequence[str]) -> list[str]:
+    return [name + GRAD for name in names]
 
 
 def _when(condition: Variable) -> contextlib.AbstractContextManager[Block]:

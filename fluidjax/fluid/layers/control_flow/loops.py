@@ -23,7 +23,7 @@ class While:
 
     @contextlib.contextmanager
     def block(self) -> Iterator[Block]:
-        with blocks.sub_block() as body:
+        with blocks.loop_body() as body:
             yield body
         reads, writes = blocks.interface(body, bound=[self.cond_var.name])
         self.helper.append_op(

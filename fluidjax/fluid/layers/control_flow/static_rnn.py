@@ -25,7 +25,7 @@ class StaticRNN(blocks.Stepped):
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
-        with blocks.sub_block() as body, self._building(body):
+        with blocks.loop_body() as body, self._building(body):
             yield
             if not self.inputs:
                 raise ValueError(f"{self.helper.name} needs a step_input")

@@ -84,6 +84,53 @@ def branches(fluid):
     return _descend(fluid, chosen)
 
 
+_UNUSED_GRADIENTS = differs(
+    "Fluid declares a gradient for all that a branch's optimizer reads",
+    (r"  var (\S+_(acc|moment\d)_0|learning_rate_\d|x|ids)@GRAD\n", ""),
+)
+
+
+@_UNUSED_GRADIENTS
+def optimizers_in_branches(fluid):
+    layers, optimizers = fluid.layers, fluid.optimizer
+    hidden = layers.fc(_data(fluid, -1, 4), 4, act="tanh")
+    outer = layers.reduce_mean(layers.square(hidden))
+
+    def descend_inner():
+        loss = layers.reduce_mean(layers.square(layers.fc(hidden, 2)))
+        optimizers.Adam(0.1).minimize(loss)
+        return loss
+
+    def descend_outer():
+        optimizers.SGD(0.3, regularization=fluid.regularizer.L2Decay(0.1)).minimize(outer)
+        return outer
+
+    positive = layers.reduce_sum(_data(fluid, -1, 4, name="y")) > 0
+    return layers.cond(positive, descend_inner, descend_outer)
+
+
+@_UNUSED_GRADIENTS
+@differs("Fluid computes a gradient that is stopped", (r"X@GRAD=x@GRAD ", ""))
+def optimizers_in_nested_branches(fluid):
+    layers, ids = fluid.layers, _data(fluid, -1, 1, name="ids", dtype="int64", lod=1)
+    words = layers.fc(layers.embedding(ids, [3, 4], is_sparse=True), 4, act="tanh")
+    last, x = layers.sequence_last_step(words), _data(fluid, -1, 4)
+
+    def head(features):
+        return layers.fc(features, 2, param_attr="head", bias_attr=False)
+
+    def training_on(features):
+        def branch():
+            _descend(fluid, head(features))
+
+        return branch
+
+    watched, total = layers.reduce_sum(layers.square(head(last))), layers.reduce_sum(x)
+    choices = [(total > -0.5, training_on(last)), (total > -2, training_on(x))]
+    layers.case(choices, training_on(x * 2))
+    return watched
+
+
 def loop_over_an_array(fluid):
     layers = fluid.layers
     index, end = layers.fill_constant([1], "int64", 0), layers.fill_constant([1], "int64", 3)
