@@ -7,8 +7,10 @@ from typing import Any
 import jax
 from jax.extend import core
 
-# The numbers of elements from which YNNPACK repays the waking of its threads.
-_LARGE_MATRIX, _LARGE_REDUCTION = 2**19, 2**18
+from fluidjax.ir.passes.layout import LARGE_MATRIX
+
+# The number of elements from which YNNPACK repays the waking of its threads.
+_LARGE_REDUCTION = 2**18
 
 
 @functools.cache
@@ -54,7 +56,7 @@ def _options_for(jaxpr: core.Jaxpr, training: bool) -> dict[str, Any]:
         if equation.primitive.name == "dot_general":
             # Eigen is the quicker, except in a loop or where it may have a large matrix to turn.
             is_vector = sizes[0] in getattr(equation.invars[0].aval, "shape", ())
-            products |= in_loop or (sizes[1] >= _LARGE_MATRIX and not is_vector)
+            products |= in_loop or (sizes[1] >= LARGE_MATRIX and not is_vector)
         elif equation.primitive.name in ("reduce_sum", "reduce_max"):
             reductions |= training and sizes[0] >= _LARGE_REDUCTION
     return _options(products=products, reductions=reductions)

@@ -50,3 +50,22 @@ def test_convolution_and_batch_norm(size, channels, window, stride, pad, dilatio
     (y,) = model.run({"x": x})
     np.testing.assert_allclose(y.transpose(0, 2, 3, 1), expected, atol=3e-5)
     assert {written, "scale_and_shift"} <= {op.type for op in model._segments[0].ops}
+
+
+@pytest.mark.parametrize(("side", "copied"), [(3, []), (1, ["small"])])
+def test_a_large_1x1_filter_spares_the_others_a_copy_unless_it_meets_a_vector(side, copied):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((2, 4, side, side), "float32")
+    small = rng.standard_normal((512, 4, 1, 1), "float32") / 2
+    large = rng.standard_normal((1024, 512, 1, 1), "float32") / 32
+    hidden, params = direct(x, small, 1, 0, 1, 1), {"small": small, "large": large}
+    source = program(
+        ("conv2d", "Input=x Filter=small", "Output=h"),
+        ("conv2d", "Input=h Filter=large", "Output=y"),
+        persistable=params,
+        **params | {"x": x, "h": hidden.astype("float32")},
+    )
+    model = fluidjax.Model(source, params, ["x"], ["y"], "cpu")
+    np.testing.assert_allclose(model.run({"x": x})[0], direct(hidden, large, 1, 0, 1, 1), atol=3e-5)
+    read = {node.name for node in model._segments[0].inputs}
+    assert [name for name in params if name not in read] == copied

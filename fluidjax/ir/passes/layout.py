@@ -1,5 +1,7 @@
 """Layout: keep images channels-last from one convolution to the next, and filters HWIO."""
 
+import functools
+import math
 from collections.abc import Collection
 
 from fluidjax.ir.graph import ATTRIBUTE, Graph, OpNode, VarNode
@@ -27,27 +29,43 @@ _EITHER = {
     **dict.fromkeys(_INTERPOLATIONS, ("data_layout", "Out")),
 }
 _LAST_AXIS = (0, 3, 1, 2)
-_LARGE_MATRIX = 2**19
+# A product with a matrix of this many elements goes to a library that reads it either way round.
+LARGE_MATRIX = 2**19
 
 
 def to_channels_last(graph: Graph) -> None:
     """Rewrite `graph` in place. It then holds `relayout` ops that pruning should remove."""
-    rewrite_with_twins(graph, _rewrite)
+    as_stored = any(map(_is_large_product, graph.ops))
+    rewrite_with_twins(graph, functools.partial(_rewrite, as_stored=as_stored))
 
 
 def _declared(node: VarNode | None) -> tuple[int, ...]:
     return node.variable.shape if node and node.variable else ()
 
 
-def _rewrite(op: OpNode, written: Collection[tuple[VarNode, Form]]) -> Rewrite | None:
-    """How `op` changes. Convolutions always do; other ops only if an input already has."""
+def _matrix_size(op: OpNode) -> int:
+    """The elements of a 1x1 filter that makes a convolution one product, and otherwise 0."""
+    is_dense = op.type == "conv2d" and op.attrs.get("groups", 1) == 1
+    shape = _declared(op.inputs["Filter"][0]) if is_dense else ()
+    return math.prod(shape) if shape[2:] == (1, 1) else 0
+
+
+def _is_large_product(op: OpNode) -> bool:
+    # A pooled image is a vector, which no library is chosen for.
+    return _matrix_size(op) >= LARGE_MATRIX and _declared(op.inputs["Input"][0]).count(1) < 2
+
+
+def _rewrite(
+    op: OpNode, written: Collection[tuple[VarNode, Form]], as_stored: bool
+) -> Rewrite | None:
+    """How `op` changes. Convolutions always do; other ops only if an input already has.
+
+    With `as_stored`, every 1x1 filter stays OIHW, which spares the memory of a second copy.
+    """
     channels_first = all(op.attrs.get(name) != "NHWC" for name in ("data_format", "data_layout"))
     image = {"Input": NHWC, "Output": NHWC} if channels_first else {}
     if op.type in ("conv2d", "depthwise_conv2d"):
-        # A large 1x1 filter is read as it is stored, which spares the memory of a second copy.
-        shape = _declared(op.inputs["Filter"][0])
-        is_matrix = shape[2:] == (1, 1) and op.attrs.get("groups", 1) == 1
-        if is_matrix and shape[0] * shape[1] >= _LARGE_MATRIX:
+        if (size := _matrix_size(op)) and (as_stored or size >= LARGE_MATRIX):
             return Rewrite(image, {"filter_format": "OIHW"}, "conv2d_channels_last")
         return Rewrite(image | {"Filter": HWIO}, type="conv2d_channels_last")
     if op.type in ("conv2d_transpose", "depthwise_conv2d_transpose"):
