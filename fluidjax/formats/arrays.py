@@ -4,7 +4,6 @@ A ragged value is several arrays: its rows under NAME, and either the length of 
 `NAME.lengths`, or the offsets of each level under `NAME.lod0`, `NAME.lod1` and so on.
 """
 
-import lzma
 import os
 import re
 import zipfile
@@ -17,6 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from fluidjax.errors import FeedError, FormatError
+from fluidjax.formats import limits
 from fluidjax.formats.atomic import atomic_file
 from fluidjax.formats.files import HEAD_BYTES, Content, PathLike, identify, opened
 from fluidjax.values import Ragged
@@ -25,7 +25,6 @@ _STRUCTURE = re.compile(r"\.(lengths|lod\d+)\Z")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
-    lzma.LZMAError,
     EOFError,
     ValueError,
     TypeError,
@@ -33,7 +32,7 @@ _DAMAGE = (
     SyntaxError,  # the header of a .npy is a Python literal
     TokenError,
     MemoryError,  # NumPy allocates what the header claims
-    RuntimeError,  # an encrypted member, or an unknown method of compression
+    RuntimeError,  # an encrypted member
 )
 
 
@@ -66,13 +65,29 @@ def _read_archive(
     file: IO[bytes], path: PathLike, wanted: Collection[str]
 ) -> dict[str, np.ndarray]:
     found = {}
+    size = file.seek(0, os.SEEK_END)
     with zipfile.ZipFile(file) as archive:
+        _check_expansion(archive, size, path)
         members = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
         keys = [name.removesuffix(".npy") for name in members if name.endswith(".npy")]
         for key in [key for key in keys if key in wanted or owner(key) in wanted] or keys:
             with archive.open(f"{key}.npy") as stream:
                 found[key] = _read_array(stream, f"{key!r} in {path}")
     return found
+
+
+def _check_expansion(archive: zipfile.ZipFile, size: int, path: PathLike) -> None:
+    members = archive.infolist()
+    # Python expands the other methods a whole chunk at a time, whatever size a member claims.
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise FormatError(
+            f"{path} is compressed by a method other than deflate. Save it with numpy.savez"
+        )
+    if (expanded := sum(member.file_size for member in members)) > limits.NPZ_EXPANSION * size:
+        raise FormatError(
+            f"{path} claims to expand from {size:,} bytes to {expanded:,}, "
+            "which no file that NumPy wrote does"
+        )
 
 
 def _read_array(file: IO[bytes], what: str) -> np.ndarray:

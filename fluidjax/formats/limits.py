@@ -16,6 +16,7 @@ ARCHIVE_MEMBERS = 100_000
 ARCHIVE_FREE_BYTES = 256 * 2**20  # any archive may expand this far: zeros compress 1,000 times
 ARCHIVE_EXPANSION = 100  # and beyond that, to this many times its own size
 ARCHIVE_HEADER_BYTES = 2**20
+NPZ_EXPANSION = 1_100  # deflate reaches 1,032 on masks and one-hot data, and can do no better
 
 PICKLE_OPCODES = 2_000_000  # an array takes about 20
 PICKLE_EXPANSION = 4  # Paddle's pickles hold each array once; we count it up to three times

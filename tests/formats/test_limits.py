@@ -7,12 +7,14 @@ import re
 import struct
 import sys
 import tarfile
+import zipfile
 
 import numpy as np
 import pytest
 
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
+from fluidjax.formats.arrays import read_arrays
 from fluidjax.formats.framework_pb2 import ProgramDesc, TensorDesc
 from fluidjax.formats.models import read_model
 from fluidjax.formats.states import read_state_file
@@ -81,6 +83,8 @@ CASES = {
     "allocation.pdparams": (b"\x80\2cnumpy\nndarray\nJ\xff\xff\xff\x7f\x85R.", "calls numpy"),
     "array.npy": (npy_header(TERA), "damaged or cut short"),
     "arrays.npz": (zip_of({"w.npy": npy_header(TERA)}), "damaged or cut short"),
+    "claim.npz": (zip_claiming(2**31), "claims to expand"),
+    "bzip2.npz": (zip_of({"w.npy": npy_header(0)}, zipfile.ZIP_BZIP2), "other than deflate"),
     "header.safetensors": (struct.pack("<Q", TERA) + b"{}", "cannot read"),
     "own block.pdmodel": (ENDLESS.SerializeToString(), "block 0 contains itself"),
     "member.tgz": (gzip.compress(tar_header(TERA)) + ZEROS, "expands to over"),
@@ -104,6 +108,12 @@ def test_each_is_refused_within_the_caps(tmp_path):
     refusals = run_script("capped", tmp_path)
     for name, (_, cause) in CASES.items():
         assert name in refusals[name] and re.search(cause, refusals[name]), refusals[name]
+
+
+def test_the_most_that_numpy_can_compress_is_read(tmp_path):
+    np.savez_compressed(tmp_path / "mask.npz", mask=np.zeros(2**26, bool))
+    assert (tmp_path / "mask.npz").stat().st_size < 2**26 / 1000
+    assert read_arrays(tmp_path / "mask.npz")["mask"].shape == (2**26,)
 
 
 def test_an_absolute_member_is_not_written(tmp_path):
