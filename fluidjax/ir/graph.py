@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -86,6 +87,11 @@ class OpNode:
 
     def writes(self) -> Iterator[VarNode]:
         return _nodes(self.outputs)
+
+    def on(self, inputs: NodeSlots, **changes: Any) -> OpNode:
+        """The same op on other inputs, with outputs of its own."""
+        outputs = {slot: list(map(copy.copy, nodes)) for slot, nodes in self.outputs.items()}
+        return dataclasses.replace(self, inputs=inputs, outputs=outputs, waits=[], **changes)
 
     def __repr__(self) -> str:
         inputs, outputs = format_slots(names(self.inputs)), format_slots(names(self.outputs))

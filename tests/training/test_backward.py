@@ -104,6 +104,16 @@ def test_two_losses_train_their_own_parameters():
         np.testing.assert_allclose(value, expected)
 
 
+def test_a_recurrence_that_was_just_trained_is_reported():
+    rows = layers.fc(fluid.data("x", [-1, 2], lod_level=1), 6)
+    states = layers.dynamic_gru(rows, 2)
+    for loss in layers.mean(states), layers.reduce_sum(states):
+        fluid.optimizer.SGD(0.1).minimize(loss)
+    fluid.Executor().run(fluid.default_startup_program())
+    with pytest.warns(UserWarning, match="changes 'gru_0.b_0' before gru_grad reads it"):
+        run([], x=fluidjax.Ragged.from_sequences([X]))
+
+
 def test_mistakes_are_named():
     out = layers.fc(declare(), 3)
     with pytest.raises(ValueError, match=r"'fc_0.tmp_1' has the shape \(2, 3\)"):

@@ -18,6 +18,8 @@ CHOSEN = [
     "loop_over_an_array",
     "optimizers_in_branches",
     "optimizers_in_nested_branches",
+    "optimizers_in_turn",
+    "optimizers_in_turn_in_branches",
     "rows_split_between_branches",
     "rules_with_attributes",
     "static_rnn",

@@ -67,7 +67,5 @@ def lend(op: OpNode, host: OpNode, outside: list[OpNode], inside: list[OpNode]) 
         return rename(entered, node.name, inside)
 
     inputs = {slot: [n and enter(n) for n in nodes] for slot, nodes in op.inputs.items()}
-    outputs = {slot: list(map(copy.copy, nodes)) for slot, nodes in op.outputs.items()}
     # Each gradient block has its own say in where the gradients of a loop's body stop.
-    block = op.block and Graph(op.block.block)
-    return OpNode(op.type, inputs, outputs, op.attrs, op.index, op.source, block, lent=op.lent + 1)
+    return op.on(inputs, block=op.block and Graph(op.block.block), lent=op.lent + 1)

@@ -7,6 +7,7 @@ each input slot S. Positions match the forward op's, with None where there is no
 
 import collections
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -20,6 +21,8 @@ _Borrow: TypeAlias = Callable[[OpNode, list[OpNode]], OpNode]
 
 # Slots in which control-flow ops list what their sub-block touches.
 _CAPTURED = {"X": READS, "Input": READS, "parameters": READS, "Out": WRITES}
+# Outputs that the gradient of a normalisation reads, and that do not depend on its weights.
+_STATISTICS = {"Mean", "Variance", "SavedMean", "SavedVariance", "ReserveSpace"}
 
 
 def forward_type(type: str) -> str | None:
@@ -40,6 +43,7 @@ def _link_block(
     """`mentions` starts with the ops of enclosing blocks, which `borrow` brings into this one."""
     linked: set[OpNode] = set()
     own: set[OpNode] = set()
+    trained: set[VarNode] = set()
     ops: list[OpNode] = []
 
     def here(op: OpNode) -> OpNode:
@@ -52,15 +56,18 @@ def _link_block(
         type = None if has_own_rule(op.type) else forward_type(op.type)
         if type and (found := _find_forward(op, type, mentions, linked)):
             linked.add(found)
-            forward = here(found)
+            forward = _at_present_weights(here(found), op, trained)
             ops += _rewound_counters(op, forward)
             if op.block and op.block.ops and forward.block:
                 _limit_gradients(forward.block, op.block)
             _link(op, forward)
         else:
+            trains = op.block is not None and starts_backward_pass(op.block)
+            if linked or trains:
+                trained.update(node for node in op.writes() if node.persistable)
             if op.block is not None:
                 visible: _Mentions = collections.defaultdict(list)
-                if starts_backward_pass(op.block):
+                if trains:
                     visible |= {key: list(earlier) for key, earlier in mentions.items()}
                 _link_block(op.block, has_own_rule, visible, lend_to(op))
             for name in {node.name for node in (*op.reads(), *op.writes())}:
@@ -113,6 +120,29 @@ def _find_forward(op: OpNode, type: str, mentions: _Mentions, linked: set[OpNode
             # Ops that overwrite their input look alike: the backward pass meets the last one first.
             return max(reversed(agreeing), key=likeness)
     return None
+
+
+def _at_present_weights(forward: OpNode, op: OpNode, trained: set[VarNode]) -> OpNode:
+    """A backward pass that follows an optimizer reads the new weights, as in Fluid."""
+    then = {node.name: node for node in forward.reads()}
+    now = {
+        node.name: node
+        for node in op.reads()
+        if then.get(node.name, node) is not node
+        and (node in trained or (forward.lent and node.persistable))
+    }
+    if not now:
+        return forward
+    if forward.block or any(op.inputs.get(slot) for slot in forward.outputs.keys() - _STATISTICS):
+        if not trained.isdisjoint(now.values()):
+            warnings.warn(
+                f"an optimizer changes {min(now)!r} before {op.type} reads it. The gradient uses "
+                "the value of the forward pass, where Fluid mixes that with the new one",
+                stacklevel=2,
+            )
+        return forward
+    inputs = {s: [n and now.get(n.name, n) for n in nodes] for s, nodes in forward.inputs.items()}
+    return forward.on(inputs)
 
 
 def _link(op: OpNode, forward: OpNode) -> None:

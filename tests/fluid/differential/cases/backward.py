@@ -86,7 +86,7 @@ def branches(fluid):
 
 _UNUSED_GRADIENTS = differs(
     "Fluid declares a gradient for all that a branch's optimizer reads",
-    (r"  var (\S+_(acc|moment\d)_0|learning_rate_\d|x|ids)@GRAD\n", ""),
+    (r"  var (\S+_(acc|moment\d)_0|learning_rate_\d|x|ids|\S+norm_0.tmp_[01])@GRAD\n", ""),
 )
 
 
@@ -129,6 +129,35 @@ def optimizers_in_nested_branches(fluid):
     choices = [(total > -0.5, training_on(last)), (total > -2, training_on(x))]
     layers.case(choices, training_on(x * 2))
     return watched
+
+
+def _two_players(fluid, place):
+    """The second backward pass goes through layers that the first optimizer has just changed."""
+    layers, image = fluid.layers, _data(fluid, -1, 2, 4, 4)
+    forged = layers.conv2d(image, 2, 1, param_attr="forger", bias_attr=False, act="tanh")
+    seen = layers.layer_norm(layers.batch_norm(layers.conv2d(forged, 3, 3), act="relu"))
+    score = layers.fc(seen, 2)
+    names = [p.name for p in fluid.default_main_program().all_parameters() if p.trainable]
+    losses = [layers.reduce_mean(layers.square(score - target)) for target in (0.0, 1.0)]
+
+    def turn(loss, trained):
+        def descend():
+            fluid.optimizer.SGD(0.3).minimize(loss, parameter_list=trained)
+
+        place(descend, loss)
+
+    turn(losses[0], [name for name in names if name != "forger"])
+    turn(losses[1], ["forger"])
+    return losses[1]
+
+
+def optimizers_in_turn(fluid):
+    return _two_players(fluid, lambda descend, loss: descend())
+
+
+@_UNUSED_GRADIENTS
+def optimizers_in_turn_in_branches(fluid):
+    return _two_players(fluid, lambda descend, loss: fluid.layers.cond(loss > 0, descend))
 
 
 def loop_over_an_array(fluid):
