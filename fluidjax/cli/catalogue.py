@@ -23,7 +23,7 @@ generated from the registry by `fluidjax ops --markdown > docs/operators.md`. To
 - **Limits:** the attribute values that are accepted, and what the op does not do.
 """
 
-_INTERNAL = ("fluidjax.ops.tuned", "fluidjax.ops.data_parallel")
+_INTERNAL = ("fluidjax.ops.tuned", "fluidjax.ops.data_parallel", "fluidjax.ops.control.lending")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -58,7 +58,7 @@ def append_backward(
             with block.program._backward_role_guard():
                 callback(block=op.block, context=context)
 
-    found = backward.append_backward(loss, parameters, set(stopped), appended, block)
+    found = backward.append_backward(loss, parameters, block, set(stopped), appended)
     pairs: list[Any] = [(main.var(name), block.var(gradient)) for name, gradient in found.items()]
     return pairs
 

@@ -92,8 +92,7 @@ class _Unpacker:
             for (name, member), path in zip(members, paths, strict=True):
                 if name.endswith("/"):
                     continue
-                # For other methods, zipfile decompresses without bound before it checks the size.
-                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                if member.compress_type not in limits.ZIP_METHODS:
                     raise FormatError(f"{self.archive} is not deflated as usual. Unpack it first")
                 with archive.open(member) as content:
                     if stat.S_ISLNK(member.external_attr >> 16):

@@ -78,8 +78,7 @@ def _read_archive(
 
 def _check_expansion(archive: zipfile.ZipFile, size: int, path: PathLike) -> None:
     members = archive.infolist()
-    # Python expands the other methods a whole chunk at a time, whatever size a member claims.
-    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+    if any(member.compress_type not in limits.ZIP_METHODS for member in members):
         raise FormatError(
             f"{path} is compressed by a method other than deflate. Save it with numpy.savez"
         )

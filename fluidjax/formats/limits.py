@@ -1,5 +1,7 @@
 """How much a file may ask of us. Each limit is well above what real models need."""
 
+import zipfile
+
 PROGRAM_BYTES = 2**31 - 1  # the most that protobuf can write
 BLOCK_NESTING = 64
 BLOCK_RUNS = 1_000_000  # blocks, each counted once for every way that ops lead to it
@@ -16,6 +18,8 @@ ARCHIVE_MEMBERS = 100_000
 ARCHIVE_FREE_BYTES = 256 * 2**20  # any archive may expand this far: zeros compress 1,000 times
 ARCHIVE_EXPANSION = 100  # and beyond that, to this many times its own size
 ARCHIVE_HEADER_BYTES = 2**20
+# For other methods, zipfile decompresses without bound before it checks the size.
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 NPZ_EXPANSION = 1_100  # deflate reaches 1,032 on masks and one-hot data, and can do no better
 
 PICKLE_OPCODES = 2_000_000  # an array takes about 20

@@ -26,15 +26,14 @@ _SPARSE = {
 def append_backward(
     loss: Variable,
     parameters: Sequence[str],
+    block: Block,
     no_grad: Collection[str] = (),
     callback: Callback | None = None,
-    block: Block | None = None,
 ) -> dict[str, str]:
     """Append the gradient of `loss`, and return its name for each parameter that has one.
 
-    `block` receives the ops: by default the first, or else the gradient block of a branch.
+    `block` receives the ops: the first, or the gradient block of a branch.
     """
-    block = block or loss.block.program.global_block()
     adjoint = _start([loss], block, no_grad)
     last = _writer(loss)
     last.set_attr("op_role", LOSS)

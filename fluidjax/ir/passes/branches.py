@@ -5,7 +5,6 @@ block differentiates the ops of the branch, and those of the blocks around it.
 """
 
 import copy
-from collections.abc import Iterator
 
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode
 from fluidjax.ir.recipes import BACKWARD, LOSS
@@ -16,14 +15,12 @@ def starts_backward_pass(graph: Graph) -> bool:
     return any(op.attrs.get("op_role") == BACKWARD | LOSS for op in graph.walk())
 
 
-def with_branches_joined(ops: list[OpNode]) -> Iterator[OpNode]:
+def with_branches_joined(ops: list[OpNode]) -> list[OpNode]:
     """The ops, with each branch that trains and its gradient block as one conditional block."""
-    position = 0
-    while position < len(ops):
-        op, *following = ops[position : position + 2]
-        trains = bool(following) and _trains(op, following[0])
-        yield _joined(op, following[0]) if trains else op
-        position += 1 + trains
+    joined: list[OpNode] = []
+    for op in ops:
+        joined.append(_joined(joined.pop(), op) if joined and _trains(joined[-1], op) else op)
+    return joined
 
 
 def _trains(branch: OpNode, gradient: OpNode) -> bool:

@@ -58,12 +58,6 @@ def conditional_block(
     return written  # type: ignore[no-any-return]
 
 
-@op("rename", inputs="@Value?", folds=True)
-def rename(value: Any) -> Any:
-    """Hand a value to a branch under another name. Unlike `assign`, it may have none yet."""
-    return value
-
-
 def _branch(mask: Any, branches: int) -> Any:
     branch = untag(mask).reshape(()).astype("int32")
     checks.check_index(branch, branches, "the branch")
