@@ -16,7 +16,7 @@ from typing import Any
 import jax
 
 import fluidjax
-from fluidjax.runtime.samples import sample_feed
+from fluidjax.samples import sample_feed
 from fluidjax_converters import convert
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.errors import FeedError, OpError
-from fluidjax.runtime.samples import sample_feed
+from fluidjax.samples import sample_feed
 from fluidjax.values import Ragged
 from fluidjax_converters.comparison import Value
 from fluidjax_converters.sources import Feed, Source

@@ -12,19 +12,19 @@ import numpy as np
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import definition_of
 from fluidjax.bridge.partition import Segment
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError, FormatError
 from fluidjax.formats.files import listing
 from fluidjax.ir import Graph, OpNode, Program
 from fluidjax.ir.training import is_training, loss_names
 from fluidjax.ops.registry import OpDef
 from fluidjax.runtime.executor import expected_feeds
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.model import Model
 from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.runner import Runner
-from fluidjax.runtime.training import TrainStep
+from fluidjax.runtime.train_step import TrainStep
 from fluidjax.values import Ragged
 from fluidjax_converters.comparison import Value, as_values
 
@@ -80,7 +80,7 @@ class Source:
         self.fetch_names = model.fetch_names
         self.computation = Computation.of_model(self.program, model.feed_names, model.fetch_names)
         self.expected = {
-            name: Expected(name, node.variable, strict=True)
+            name: FeedSpec(name, node.variable, strict=True)
             for name, node in self.computation.feeds.items()
         }
         state = self.computation.state
@@ -137,7 +137,9 @@ class Source:
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
             if not self.trains:
                 env = self.computation.bind(self._placed, feed)
-                return as_values(self._runner.run(env, Stream(0, (0,), self.program.random_seed)))
+                return as_values(
+                    self._runner.run(env, KeySource(0, (0,), self.program.random_seed))
+                )
             state, results = self._state, []
             for _ in range(CHECKED_STEPS):
                 state, fetches = self._step(state, feed)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, definition_of, evaluate
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.symbolic import Sizes
 from fluidjax.errors import FeedError, FluidError, UnsupportedError
 from fluidjax.ir import OpNode
@@ -103,7 +103,7 @@ def _function(source: Source, max_length: int) -> Any:
         with Options().tracing(), checks.collect() as collector:
             feed = {name: ragged(*x) if isinstance(x, tuple) else x for name, x in feed.items()}
             env = computation.bind(source.params, feed)
-            stream = Stream(0, (0,), source.program.random_seed)
+            stream = KeySource(0, (0,), source.program.random_seed)
             context = Context(source.program.paddle_version, stream, sizes=Sizes())
             evaluate(computation.ops, env, context)
         return [_result(untag(value), collector.status) for value in computation.fetch(env)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from fluidjax.bridge.interpreter import Context, Environment, evaluate, has_effects
 from fluidjax.bridge.messages import describe_missing
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.support import linked_graph, require_support
 from fluidjax.ir import Graph, OpNode, Program, VarNode
 from fluidjax.ir.graph import free_variables
@@ -91,7 +91,7 @@ class Computation:
         self,
         state: Mapping[str, Any],
         feed: Mapping[str, Any],
-        stream: Stream,
+        stream: KeySource,
         *,
         on_host: bool = False,
     ) -> tuple[list[Any], dict[str, Any]]:

@@ -16,7 +16,7 @@ from fluidjax.bridge.cuts import NOT_KNOWN, Cut
 from fluidjax.bridge.gradients import Position, Pullback, Values, limit_gradient, linearize
 from fluidjax.bridge.known import call_keeping_known
 from fluidjax.bridge.messages import describe_failure, describe_missing
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.symbolic import Sizes
 from fluidjax.errors import FluidError, OpError
 from fluidjax.ir import Graph, OpNode, VarNode
@@ -44,7 +44,7 @@ class Context:
     """
 
     paddle_version: int
-    stream: Stream
+    stream: KeySource
     on_host: bool = False
     run_block: (
         Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None

@@ -14,7 +14,7 @@ from fluidjax.ir import OpNode
 
 
 @dataclasses.dataclass(frozen=True)
-class Stream:
+class KeySource:
     """The source of every key in one run of a program.
 
     Attributes:
@@ -28,7 +28,7 @@ class Stream:
     path: tuple[Any, ...] = ()
     program_seed: int = 0
 
-    def within(self, op: OpNode, step: Any) -> Stream:
+    def within(self, op: OpNode, step: Any) -> KeySource:
         """The stream of the sub-block of `op`, at one turn."""
         path = (*self._path_to(op), op.index, 0 if step is None else step)
         return dataclasses.replace(self, path=path)

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fluidjax.bridge.probes import Answer, Query, Shape, Spec, probe
+from fluidjax.bridge.shape_tracing import OpSignature, OutputSpecs, Shape, Spec, probe
 from fluidjax.formats.kinds import Kind
 from fluidjax.values.dtypes import DTYPES
 
-Rule: TypeAlias = Callable[[Query], Answer]
+Rule: TypeAlias = Callable[[OpSignature], OutputSpecs]
 
 RULES: dict[str, tuple[Rule, bool]] = {}
 
@@ -47,7 +47,7 @@ def _unknown_shape(tensor: Spec) -> Shape:
     "fill_constant uniform_random gaussian_random truncated_gaussian_random assign_value randint",
     needs_shapes=False,
 )
-def _stated(op: Query) -> Answer:
+def _stated(op: OpSignature) -> OutputSpecs:
     shape = _unknown_shape(op["ShapeTensor"]) if "ShapeTensor" in op else op.attrs["shape"]
     return {"Out": Spec(tuple(shape), DTYPES[op.attrs["dtype"]])}
 
@@ -57,7 +57,7 @@ def _stated(op: Query) -> Answer:
     "elementwise_min elementwise_pow elementwise_mod elementwise_floordiv "
     "equal not_equal less_than less_equal greater_than greater_equal"
 )
-def _broadcast(op: Query) -> Answer:
+def _broadcast(op: OpSignature) -> OutputSpecs:
     x, y = op["X"], op["Y"]
     long, short = sorted((x.shape, y.shape), key=len, reverse=True)
     gap, axis = len(long) - len(short), op.attrs.get("axis", -1)
@@ -72,7 +72,7 @@ def _broadcast(op: Query) -> Answer:
 
 
 @rule("reshape reshape2", needs_shapes=False)
-def _reshape(op: Query) -> Answer:
+def _reshape(op: OpSignature) -> OutputSpecs:
     x, asked = op["X"], list(op.attrs["shape"])
     if "Shape" in op and not asked:
         return {"Out": x.with_shape(_unknown_shape(op["Shape"]))}
@@ -92,7 +92,7 @@ def _reshape(op: Query) -> Answer:
 
 
 @rule("concat")
-def _concat(op: Query) -> Answer:
+def _concat(op: OpSignature) -> OutputSpecs:
     first, shapes = op["X"], [x.shape for x in op.inputs["X"]]
     if "AxisTensor" in op:
         return {"Out": first.with_shape([-1] * len(first.shape))}
@@ -110,18 +110,18 @@ def _concat(op: Query) -> Answer:
 
 
 @rule("write_to_array read_from_array rnn_memory_helper shrink_rnn_memory", needs_shapes=False)
-def _like_x(op: Query) -> Answer:
+def _like_x(op: OpSignature) -> OutputSpecs:
     """A tensor array is declared as its elements are."""
     return {"Out": op["X"].with_shape(op["X"].shape)} if op["X"].shape else {}
 
 
 @rule("assign merge_selected_rows", needs_shapes=False)
-def _copy(op: Query) -> Answer:
+def _copy(op: OpSignature) -> OutputSpecs:
     return {"Out": op["X"]} if op["X"].shape else {}
 
 
 @rule("slice strided_slice")
-def _slice(op: Query) -> Answer:
+def _slice(op: OpSignature) -> OutputSpecs:
     x, axes, dropped = op["Input"], op.attrs["axes"], op.attrs["decrease_axis"]
     if x.kind == Kind.LOD_TENSOR_ARRAY:
         return {"Out": x.with_shape(x.shape) if dropped else x}
@@ -142,12 +142,12 @@ def _slice(op: Query) -> Answer:
     return {"Out": out.with_lod(0) if op.type == "slice" and axes[0] == 0 else out}
 
 
-def _with_lod_if_same_rows(x: Spec, shape: Sequence[int]) -> Answer:
+def _with_lod_if_same_rows(x: Spec, shape: Sequence[int]) -> OutputSpecs:
     return {"Out": Spec(tuple(shape), x.dtype, x.lod_level if shape[0] == x.shape[0] else 0)}
 
 
 @rule("squeeze squeeze2")
-def _squeeze(op: Query) -> Answer:
+def _squeeze(op: OpSignature) -> OutputSpecs:
     x, rank = op["X"], len(op["X"].shape)
     if not all(-rank <= axis < rank for axis in op.attrs["axes"]):
         raise ValueError(f"{list(x.shape)} does not have all the axes {op.attrs['axes']}")
@@ -160,7 +160,7 @@ def _squeeze(op: Query) -> Answer:
 
 
 @rule("unsqueeze unsqueeze2")
-def _unsqueeze(op: Query) -> Answer:
+def _unsqueeze(op: OpSignature) -> OutputSpecs:
     x, axes = op["X"], op.inputs.get("AxesTensorList") or op.inputs.get("AxesTensor")
     if axes:
         added = sum(len(_unknown_shape(tensor)) for tensor in axes)
@@ -169,7 +169,7 @@ def _unsqueeze(op: Query) -> Answer:
 
 
 @rule("split")
-def _split(op: Query) -> Answer:
+def _split(op: OpSignature) -> OutputSpecs:
     x, axis, count = op["X"], op.attrs["axis"], op.output_counts["Out"]
     if "AxisTensor" in op:
         return {"Out": [x.with_shape([-1] * len(x.shape))] * count}
@@ -182,7 +182,7 @@ def _split(op: Query) -> Answer:
 
 
 @rule("crop_tensor")
-def _crop_tensor(op: Query) -> Answer:
+def _crop_tensor(op: OpSignature) -> OutputSpecs:
     x, asked, offsets = op["X"], op.attrs["shape"], op.attrs["offsets"]
     if "Shape" in op:
         return {"Out": Spec((-1,) * len(x.shape), x.dtype)}
@@ -201,7 +201,7 @@ def _image(x: Spec, layout: str, sizes: Sequence[int], channels: int | None = No
 
 
 @rule("nearest_interp bilinear_interp bicubic_interp trilinear_interp")
-def _resize(op: Query) -> Answer:
+def _resize(op: OpSignature) -> OutputSpecs:
     """Sizes stated beside a tensor of them are a promise of what it will hold."""
     sizes = [op.attrs[f"out_{axis}"] for axis in "dhw"[5 - len(op["X"].shape) :]]
     if max(sizes) <= 0 or (op.attrs["scale"] > 0 and "SizeTensor" not in op):
@@ -210,7 +210,7 @@ def _resize(op: Query) -> Answer:
 
 
 @rule("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose")
-def _transposed_convolution(op: Query) -> Answer:
+def _transposed_convolution(op: OpSignature) -> OutputSpecs:
     x, sizes = op["Input"], op.attrs["output_size"]
     if not sizes or -1 not in x.shape[1:]:
         return probe(op)
@@ -219,7 +219,7 @@ def _transposed_convolution(op: Query) -> Answer:
 
 
 @rule("roi_pool roi_align")
-def _pooled_regions(op: Query) -> Answer:
+def _pooled_regions(op: OpSignature) -> OutputSpecs:
     x, bins = op["X"], (op.attrs["pooled_height"], op.attrs["pooled_width"])
     if len(x.shape) != 4 or op["ROIs"].shape[1:] not in ((4,), (-1,)):
         raise ValueError("it needs NCHW images, and four coordinates for each region")
@@ -227,53 +227,53 @@ def _pooled_regions(op: Query) -> Answer:
 
 
 @rule("random_crop", needs_shapes=False)
-def _random_crop(op: Query) -> Answer:
+def _random_crop(op: OpSignature) -> OutputSpecs:
     x, sizes = op["X"], op.attrs["shape"]
     return {"Out": Spec((*x.shape[: -len(sizes)], *sizes), x.dtype)} if x.shape else {}
 
 
 @rule("lod_reset")
-def _lod_reset(op: Query) -> Answer:
+def _lod_reset(op: OpSignature) -> OutputSpecs:
     given = max(op["Y"].lod_level, 1) if "Y" in op else 1
     return {"Out": op["X"].with_lod(op["X"].lod_level + 1 if op.attrs["append"] else given)}
 
 
 @rule("sequence_unpad sequence_expand sequence_expand_as")
-def _rows_vary(op: Query) -> Answer:
+def _rows_vary(op: OpSignature) -> OutputSpecs:
     """The number of rows depends on the lengths, whatever the inputs' shapes."""
     return {slot: x.with_shape((-1, *x.shape[1:])) for slot, x in probe(op).items()}
 
 
 @rule("sequence_mask")
-def _sequence_mask(op: Query) -> Answer:
+def _sequence_mask(op: OpSignature) -> OutputSpecs:
     width = -1 if "MaxLenTensor" in op else op.attrs["maxlen"]
     return {"Y": Spec((*op["X"].shape, width), DTYPES[op.attrs["out_dtype"]])}
 
 
 @rule("im2sequence")
-def _im2sequence(op: Query) -> Answer:
+def _im2sequence(op: OpSignature) -> OutputSpecs:
     width = _size([op["X"].shape[1], *op.attrs["kernels"]])
     return {"Out": Spec((-1, width), op["X"].dtype, 1)}
 
 
 @rule("range", needs_shapes=False)
-def _range(op: Query) -> Answer:
+def _range(op: OpSignature) -> OutputSpecs:
     return {"Out": Spec((-1,), op["Start"].dtype)}
 
 
 @rule("where_index")
-def _where_index(op: Query) -> Answer:
+def _where_index(op: OpSignature) -> OutputSpecs:
     return {"Out": Spec((-1, len(op["Condition"].shape)), np.int64)}
 
 
 @rule("unique unique_with_counts")
-def _unique(op: Query) -> Answer:
+def _unique(op: OpSignature) -> OutputSpecs:
     x, integers = op["X"], DTYPES[op.attrs["dtype"]]
     distinct = {"Out": Spec((-1,), x.dtype), "Count": Spec((-1,), integers)}
     return distinct | {"Index": Spec(x.shape, integers)}
 
 
 @rule("accuracy")
-def _without_lod(op: Query) -> Answer:
+def _without_lod(op: OpSignature) -> OutputSpecs:
     """Fluid gives the result a LoD at run time, but declares none."""
     return {slot: x.with_lod(0) for slot, x in probe(op).items() if isinstance(x, Spec)}

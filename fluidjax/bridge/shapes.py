@@ -4,8 +4,8 @@ import inspect
 import pathlib
 
 from fluidjax.bridge import control_shapes, detection_shapes  # noqa: F401
-from fluidjax.bridge.probes import MISFITS, Answer, Query, Spec, probe
 from fluidjax.bridge.shape_rules import RULES
+from fluidjax.bridge.shape_tracing import SHAPE_ERRORS, OpSignature, OutputSpecs, Spec, probe
 from fluidjax.errors import OpError
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Operator
@@ -26,10 +26,10 @@ def infer_shapes(op: Operator) -> None:
     Raises:
         ShapeError: The inputs cannot suit the op, whatever sizes their -1 stand for.
     """
-    query = Query.of(op)
+    query = OpSignature.of(op)
     try:
         answer = _answer(query)
-    except MISFITS as error:
+    except SHAPE_ERRORS as error:
         raise ShapeError(_describe(op, query, error)) from None
     if "XShape" in op.outputs and "X" in query:
         answer = {**answer, "XShape": query["X"].with_shape((0, *query["X"].shape))}
@@ -45,7 +45,7 @@ def infer_shapes(op: Operator) -> None:
                 )
 
 
-def _answer(query: Query) -> Answer:
+def _answer(query: OpSignature) -> OutputSpecs:
     if query.type in RULES:
         rule, needs_shapes = RULES[query.type]
         return rule(query) if query.is_complete or not needs_shapes else {}
@@ -55,7 +55,7 @@ def _answer(query: Query) -> Answer:
     return {} if query.is_in_place else probe(query)
 
 
-def _describe(op: Operator, query: Query, error: Exception) -> str:
+def _describe(op: Operator, query: OpSignature, error: Exception) -> str:
     def text(spec: Spec) -> str:
         lod = f", lod_level={spec.lod_level}" if spec.lod_level else ""
         return f"{spec.dtype}{list(spec.shape)}{lod}"

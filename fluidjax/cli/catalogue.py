@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from fluidjax.bridge.attributes import allowed_values
 from fluidjax.bridge.effects import NEED_TRUST
-from fluidjax.ir.recipes import has_gradient
+from fluidjax.ir.backward.grad_op_makers import has_gradient
 from fluidjax.ops.registry import OpDef, definitions, refusals
 
 _INTRODUCTION = """\
@@ -23,7 +23,7 @@ generated from the registry by `fluidjax ops --markdown > docs/operators.md`. To
 - **Limits:** the attribute values that are accepted, and what the op does not do.
 """
 
-_INTERNAL = ("fluidjax.ops.tuned", "fluidjax.ops.data_parallel", "fluidjax.ops.control.lending")
+_INTERNAL = ("fluidjax.ops.cpu", "fluidjax.ops.data_parallel", "fluidjax.ops.control.lending")
 
 
 @dataclasses.dataclass(frozen=True)

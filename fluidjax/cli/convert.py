@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fluidjax.cli import options, output, programs
+from fluidjax.cli import options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
 from fluidjax.ir.training import is_training
+from fluidjax.workflows import loading
 
 if TYPE_CHECKING:
     from fluidjax_converters import Conversion, Difference
@@ -68,16 +69,16 @@ def convert(
     from fluidjax_converters import reading
 
     source: Any
-    source, beside = programs.with_startup(model)
+    source, beside = loading.with_startup(model)
     runs = to in (Format.jax, Format.stablehlo)
     params, start, names = None, None, feeds or []
     if runs or weights or feeds or fetches or reading.has_program(source):
         starts_up = runs and bool(startup or beside)
         source, params = reading.read_source(source, weights, partial=starts_up)
-        source = programs.without_readers(source) if runs or feeds or fetches else source
-        names = names or programs.input_names(source)
+        source = loading.without_readers(source) if runs or feeds or fetches else source
+        names = names or loading.input_names(source)
         if runs and (first := startup or (beside if is_training(source) else None)):
-            start = programs.without_readers(reading.read_startup(first))
+            start = loading.without_readers(reading.read_startup(first))
     with output.ops_printing_aside():
         result = fluidjax_converters.convert(
             source,

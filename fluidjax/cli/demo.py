@@ -10,17 +10,18 @@ import numpy as np
 import typer
 
 import fluidjax
-from fluidjax.cli import output, programs
-from fluidjax.cli.training.data import Arrays, first_batch
-from fluidjax.cli.training.display import Display
-from fluidjax.cli.training.folder import RunFolder
-from fluidjax.cli.training.job import make_job
-from fluidjax.cli.training.loop import Schedule, Trainer
-from fluidjax.cli.training.recipe import Loss, Recipe
-from fluidjax.cli.training.stepper import Stepper
+from fluidjax.cli import output
+from fluidjax.cli.display import Display
 from fluidjax.demo import DATA, MODEL
 from fluidjax.errors import FluidError
 from fluidjax.formats.arrays import read_arrays
+from fluidjax.workflows import loading
+from fluidjax.workflows.training.data import Arrays, first_batch
+from fluidjax.workflows.training.folder import RunFolder
+from fluidjax.workflows.training.job import make_job
+from fluidjax.workflows.training.loop import Schedule, Trainer
+from fluidjax.workflows.training.options import FineTuneOptions, Loss
+from fluidjax.workflows.training.stepper import Stepper
 
 _CREDIT = (
     'Data: "Optical Recognition of Handwritten Digits", E. Alpaydin and C. Kaynak (1998),\n'
@@ -87,7 +88,7 @@ def _fine_tune(model: fluidjax.Model, data: dict[str, np.ndarray], folder: Path)
     output.say("\n2. Fine-tune it on negatives of the images, which it has never seen\n", "bold")
     negatives = {"image": 1 - data["train_images"], "label": data["train_labels"]}
     batches = Arrays(negatives, _BATCH_SIZE, seed=0)
-    job = make_job(programs.find(MODEL), Recipe(Loss.CROSS_ENTROPY), first_batch(batches))
+    job = make_job(loading.find(MODEL), FineTuneOptions(Loss.CROSS_ENTROPY), first_batch(batches))
     trainer = Trainer(job, batches, Stepper(job), RunFolder(folder, job.settings, keep=1), seed=0)
     trainer.start(learning_rate=_LEARNING_RATE)
     schedule, display = Schedule(_EPOCHS), Display()

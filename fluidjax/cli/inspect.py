@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from fluidjax.cli import options, output, programs
+from fluidjax.cli import options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
-from fluidjax.cli.survey import Report, Survey
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.atomic import atomic_file
 from fluidjax.ir import Graph
 from fluidjax.ir.graphviz import to_graphviz
+from fluidjax.workflows import loading
+from fluidjax.workflows.report import Report, Survey
 
 _SOURCES, _PICTURES = (".dot", ".gv"), (".svg", ".png", ".pdf")
 
@@ -34,7 +35,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, parameters and ops, and what keeps it from running."""
-    shapes, found = parse_shapes(input_shapes), programs.find(path)
+    shapes, found = parse_shapes(input_shapes), loading.find(path)
     survey = Survey(found, fetches)
     given = read_inputs(inputs, survey.feeds)
     if graph is not None:

@@ -1,16 +1,15 @@
 """Printing. Names from users' files stay text: never markup, and never terminal codes."""
 
 import contextlib
-import json
-import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from fluidjax.formats.strict_json import to_json
 
 _REPORT_VERSION = 1
 
@@ -59,11 +58,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         print("".join(segment.text for segment in line).rstrip())
 
 
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON: arrays are lists, paths are strings, and NaN and infinities are null."""
-    return json.dumps(_jsonable(value), indent=indent, default=str, allow_nan=False)
-
-
 def print_json(report: Mapping[str, Any]) -> None:
     print(to_json({"version": _REPORT_VERSION, **report}, indent=2))
 
@@ -71,16 +65,6 @@ def print_json(report: Mapping[str, Any]) -> None:
 def ops_printing_aside() -> contextlib.AbstractContextManager[Any]:
     """Send what `print` ops say to standard error, where it cannot spoil a command's result."""
     return contextlib.redirect_stdout(sys.stderr)
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def format_bytes(size: float) -> str:

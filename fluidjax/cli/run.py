@@ -9,13 +9,14 @@ import numpy as np
 import typer
 
 import fluidjax
-from fluidjax.cli import options, output, prediction
+from fluidjax.cli import options, output
 from fluidjax.cli.inputs import open_slots, parse_shapes, possible_paths, read_inputs
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats import arrays
-from fluidjax.runtime.samples import sample_feed
+from fluidjax.samples import sample_feed
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
+from fluidjax.workflows import predict
 
 _VALUES_SHOWN = 100
 
@@ -53,7 +54,7 @@ def run(
     if slots := open_slots(desc, files, inputs, batch_size, allow_pipe_command):
         if random or shapes:
             raise FeedError("slot files give all the inputs, so none can be generated")
-        feeds = prediction.slot_feeds(model, slots)
+        feeds = predict.slot_feeds(model, slots)
     else:
         # An input that the chosen fetches do not need may still be given.
         feed = read_inputs(given, model.program.feed_names or model.feed_names)
@@ -64,9 +65,9 @@ def run(
         elif unfed := [name for name in model.feed_names if name not in feed]:
             wanted = " ".join(f"--input {name}=FILE" for name in unfed)
             raise FeedError(f"the model needs {wanted}. To generate inputs, add --random")
-        feeds = prediction.in_batches({name: feed[name] for name in model.feed_names}, batch_size)
+        feeds = predict.in_batches({name: feed[name] for name in model.feed_names}, batch_size)
     with output.ops_printing_aside():
-        results = prediction.predict(model, feeds)
+        results = predict.predict(model, feeds)
     if out is not None:
         _save(out, results)
     if as_json:

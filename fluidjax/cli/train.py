@@ -5,18 +5,19 @@ from typing import Annotated
 
 import typer
 
-from fluidjax.cli import options, output, programs
+from fluidjax.cli import options, output
+from fluidjax.cli.display import Display
 from fluidjax.cli.inputs import open_slots, read_inputs
-from fluidjax.cli.training import data as sources
-from fluidjax.cli.training import parallel
-from fluidjax.cli.training.display import Display
-from fluidjax.cli.training.folder import RunFolder
-from fluidjax.cli.training.job import make_job
-from fluidjax.cli.training.loop import Schedule, Trainer
-from fluidjax.cli.training.recipe import Loss, Optimizer, Recipe
-from fluidjax.cli.training.stepper import Stepper
 from fluidjax.errors import FeedError
 from fluidjax.parallel import processes
+from fluidjax.workflows import loading
+from fluidjax.workflows.training import data as sources
+from fluidjax.workflows.training import parallel
+from fluidjax.workflows.training.folder import RunFolder
+from fluidjax.workflows.training.job import make_job
+from fluidjax.workflows.training.loop import Schedule, Trainer
+from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
+from fluidjax.workflows.training.stepper import Stepper
 
 _BATCH_SIZE = 32
 _START, _TUNING, _RUN = "Starting values", "Fine-tuning an inference model", "Length and saving"
@@ -108,21 +109,21 @@ def train(
 ) -> None:
     """Train a training program, or fine-tune an inference model with a --loss."""
     several = parallel.find_devices(devices, device)
-    found = programs.find(model)
+    found = loading.find(model)
     order = seed if shuffle else None
     data: sources.Data
     if feed := open_slots(desc, files, inputs, batch_size, allow_pipe_command):
         feed.files = parallel.own_files(feed.files)
         data = sources.Slots(feed, order)
     elif files or inputs:
-        wanted = [*programs.input_names(found.program), label]
+        wanted = [*loading.input_names(found.program), label]
         values = read_inputs([*(files or ()), *(inputs or ())], wanted)
         data = sources.Arrays(parallel.own_instances(values), batch_size or _BATCH_SIZE, order)
     else:
         raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
 
     decay, clip = weight_decay or None, clip_norm or None
-    recipe = Recipe(loss, target, label, optimizer, decay, clip, freeze or ())
+    recipe = FineTuneOptions(loss, target, label, optimizer, decay, clip, freeze or ())
     example = sources.first_batch(data)
     job = make_job(found, recipe, example, startup=startup, init=init, fetches=fetches)
     folder_type = RunFolder

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from fluidjax.cli import options, output, programs
+from fluidjax.cli import options, output
 from fluidjax.cli.convert import print_differences
 from fluidjax.cli.inputs import parse_shapes, read_inputs
+from fluidjax.workflows import loading
 
 
 def verify(
@@ -25,7 +26,7 @@ def verify(
     """Run a model in your own Paddle too, and name the first op at which the results differ."""
     from fluidjax_converters import verification
 
-    names = programs.input_names(programs.find(model).program) if inputs else ()
+    names = loading.input_names(loading.find(model).program) if inputs else ()
     with output.ops_printing_aside():
         result = verification.verify(
             model,

@@ -7,7 +7,7 @@ from typing import Any
 from fluidjax import ir
 from fluidjax.fluid.framework import Operator, Parameter, Variable
 from fluidjax.fluid.framework.operator import listed
-from fluidjax.ir import backward
+from fluidjax.ir.backward import append
 
 __all__ = ["append_backward", "gradients"]
 
@@ -58,7 +58,7 @@ def append_backward(
             with block.program._backward_role_guard():
                 callback(block=op.block, context=context)
 
-    found = backward.append_backward(loss, parameters, block, set(stopped), appended)
+    found = append.append_backward(loss, parameters, block, set(stopped), appended)
     pairs: list[Any] = [(main.var(name), block.var(gradient)) for name, gradient in found.items()]
     return pairs
 
@@ -86,7 +86,7 @@ def gradients(
                 f"{target.name!r} has the shape {target.shape}, "
                 f"but its gradient {weight.name!r} has {weight.shape}"
             )
-    names = backward.gradients(
+    names = append.gradients(
         targets,
         [each.name for each in inputs],
         [None if weight is None else weight.name for weight in weights],

@@ -240,7 +240,7 @@ class InMemoryDataset(DatasetBase):
     def get_memory_data_size(self, fleet: Any = None) -> int:
         """The number of instances here or, given `fleet`, in all the trainers."""
         size = 0 if self._feed is None else len(self._feed.instances)
-        return size if fleet is None else sum(processes.meet("counting instances", size))
+        return size if fleet is None else sum(processes.barrier("counting instances", size))
 
     def get_shuffle_data_size(self, fleet: Any = None) -> int:
         return self.get_memory_data_size(fleet)

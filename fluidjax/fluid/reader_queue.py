@@ -12,7 +12,7 @@ from fluidjax.errors import FluidError
 from fluidjax.fluid.data_feeder import DataFeeder, FeedValueError, Reader
 from fluidjax.ir import Variable
 from fluidjax.ops.readers import EOFException
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.tensor import LoDTensor
 from fluidjax.values import Ragged
 
@@ -25,7 +25,7 @@ class ReaderQueue:
             raise FeedValueError(f"a reader needs a capacity of 1 or more, not {capacity}")
         self.variables, self._capacity = list(variables), capacity
         self._expected = [
-            Expected(v.name, v, strict=v.proto.need_check_feed, check_dims=v.proto.need_check_feed)
+            FeedSpec(v.name, v, strict=v.proto.need_check_feed, check_dims=v.proto.need_check_feed)
             for v in variables
         ]
         self._source: Reader | None = None

@@ -101,7 +101,7 @@ def run_from_dataset(
                 last_handled = before
     if parallel and with_others:
         parallel.scope = scope
-        processes.meet("the end of a pass")
+        processes.barrier("the end of a pass")
     if debug:
         total = time.monotonic() - started
         print(

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from fluidjax.errors import FluidError
-from fluidjax.ir.adjoint import Adjoint
+from fluidjax.ir.backward.builder import BackwardBuilder
 from fluidjax.ir.program import EMPTY, Block, Operator, Program
 
 Names = Mapping[str, str | Sequence[str]]
@@ -123,7 +123,7 @@ class NetOp:
             raise FluidError(f"the net has no output {unknown[0]!r}")
         if of is None:
             of = outputs - temporaries - set(no_grad) - _scratch_outputs(self)
-        return Adjoint(lambda name, block: name in no_grad).of(self, of).seal()
+        return BackwardBuilder(lambda name, block: name in no_grad).of(self, of).seal()
 
     def add_to(self, block: Block) -> list[Operator]:
         """Append copies of the plain operators to `block`."""
@@ -153,4 +153,4 @@ def _describe(op: Operator | NetOp) -> str:
 
 def _scratch_outputs(net: NetOp) -> set[str]:
     """Outputs such as a dropout's mask, whose gradient no op would read."""
-    return {name for op in net.leaves() for name in Adjoint.undifferentiated_outputs(op)}
+    return {name for op in net.leaves() for name in BackwardBuilder.undifferentiated_outputs(op)}

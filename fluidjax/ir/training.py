@@ -1,7 +1,7 @@
 """Recognising a saved training program, and its loss."""
 
+from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS
 from fluidjax.ir.program import GRAD, Operator, Program
-from fluidjax.ir.recipes import BACKWARD, LOSS
 
 
 def optimizer_ops(program: Program) -> list[Operator]:

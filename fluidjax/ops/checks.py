@@ -25,8 +25,8 @@ Status: TypeAlias = Array
 class Collector:
     """The checks made while tracing one computation."""
 
-    def __init__(self, outer: Collector | None, rehearsal: bool) -> None:
-        self.rehearsal: bool = rehearsal or (outer is not None and outer.rehearsal)
+    def __init__(self, outer: Collector | None, shape_only: bool) -> None:
+        self.shape_only: bool = shape_only or (outer is not None and outer.shape_only)
         self.messages: list[tuple[object, str]] = outer.messages if outer else []
         self.where: object = outer.where if outer else ""
         self.status: Status | None = None
@@ -68,14 +68,14 @@ def passed() -> Status:
 
 
 @contextlib.contextmanager
-def collect(*, rehearsal: bool = False) -> Iterator[Collector]:
+def collect(*, shape_only: bool = False) -> Iterator[Collector]:
     """Gather the traced checks made inside.
 
     The body of a `lax.scan`, `lax.cond` or `jax.vjp` that makes checks needs its own `collect`:
-    return the status from the body, and pass it to `report` outside. In a `rehearsal`, which is
+    return the status from the body, and pass it to `report` outside. In a `shape_only`, which is
     run for its shapes alone, no check is made.
     """
-    collector = Collector(_collector.get(), rehearsal)
+    collector = Collector(_collector.get(), shape_only)
     token = _collector.set(collector)
     try:
         yield collector
@@ -118,7 +118,7 @@ def check(ok: Any, message: str, *values: Any) -> None:
     `message` has a `{}` for each of up to two integer `values`, which broadcast against `ok`.
     """
     collector = _collector.get()
-    if collector is not None and collector.rehearsal:
+    if collector is not None and collector.shape_only:
         return
     if not is_traced(ok):
         if not np.all(ok):

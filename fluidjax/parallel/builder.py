@@ -9,12 +9,12 @@ import jax
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.formats.atomic import atomic_file
 from fluidjax.ir import Graph, OpNode, Program, VarNode
+from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS
 from fluidjax.ir.graphviz import to_graphviz
 from fluidjax.ir.passes.branches import starts_backward_pass
 from fluidjax.ir.passes.gradients import forward_type
 from fluidjax.ir.passes.prune import fetch_node
 from fluidjax.ir.program import GRAD
-from fluidjax.ir.recipes import BACKWARD, LOSS
 from fluidjax.ops.registry import definitions
 from fluidjax.parallel.replicas import AXIS
 from fluidjax.parallel.sharding import shard_optimizers

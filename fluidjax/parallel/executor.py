@@ -10,12 +10,12 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Program
 from fluidjax.ops.collectives import broadcast
-from fluidjax.parallel import processes, shares
+from fluidjax.parallel import device_batches, processes
 from fluidjax.parallel.builder import check_loss, create_builder, has_collectives, parameters_of
+from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch
 from fluidjax.parallel.reading import Reading
-from fluidjax.parallel.replicas import AXIS, Replicas, Spread
+from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
 from fluidjax.parallel.runner import ParallelRunner, fill_places, lower
-from fluidjax.parallel.shares import Dealer, Share
 from fluidjax.parallel.strategy import BuildStrategy
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import fetch_names
@@ -51,7 +51,7 @@ class DataParallel:
         self.strategy, self.options = strategy or BuildStrategy(), Options.resolve()
         self.scope: Scope | None = None
         self._find_devices = devices
-        self._lowered: Cache[tuple[Computation, Dealer]] = Cache(_RUNNERS_KEPT)
+        self._lowered: Cache[tuple[Computation, BatchSplitter]] = Cache(_RUNNERS_KEPT)
         self._runners: Cache[ParallelRunner] = Cache(_RUNNERS_KEPT)
         self._reading: Cache[Reading | None] = Cache(1)
         self._checked = False
@@ -94,7 +94,7 @@ class DataParallel:
         self.check()
         self.scope = scope = scope or global_scope()
         fetches = list(fetch_names(fetch_list) or self.program.fetch_names)
-        feed, feeds = shares.checked_feed(feed)
+        feed, feeds = device_batches.checked_feed(feed)
         if reading := self._reading.get(self.program.revision, self._make_reading):
             given = self._lower([*feeds, *reading.names], fetches)[1]
             feed = reading.next_feeds(scope, given.only(feeds).deal(feed, len(self.devices)))
@@ -107,16 +107,18 @@ class DataParallel:
             results = runner.run(filled, scope)
         else:
             content = {"feeds": feeds, "fetches": fetches, "shares": len(mine)}
-            fetched = self._run_with_others(processes.announce(self._step, content), mine, scope)
+            fetched = self._run_with_others(processes.begin_step(self._step, content), mine, scope)
             results = [fetched[name] for name in fetches]
         merged = []
         for name, values in zip(fetches, results, strict=True):
             values = [to_user(value, return_numpy) for value in values[: len(mine)]]
-            merged.append(shares.merge(name, values) if return_merged else values)
+            merged.append(device_batches.merge(name, values) if return_merged else values)
         return merged
 
-    def _lower(self, feeds: Sequence[str], fetches: Sequence[str]) -> tuple[Computation, Dealer]:
-        def make() -> tuple[Computation, Dealer]:
+    def _lower(
+        self, feeds: Sequence[str], fetches: Sequence[str]
+    ) -> tuple[Computation, BatchSplitter]:
+        def make() -> tuple[Computation, BatchSplitter]:
             parameters = parameters_of(self.program)
             builder = create_builder(self.devices, self.loss_name, parameters, self.strategy)
             return lower(self.program, builder, feeds, fetches)
@@ -132,7 +134,7 @@ class DataParallel:
             computation, lambda: ParallelRunner(computation, replicas, self.options)
         )
 
-    def _help(self, notes: Sequence[processes.Note]) -> None:
+    def _help(self, notes: Sequence[processes.Message]) -> None:
         self._run_with_others(notes, [], self.scope or global_scope())
 
     @functools.cached_property
@@ -144,7 +146,7 @@ class DataParallel:
         return Replicas(self.devices, tuple(known[id] for theirs in ids for id in theirs))
 
     def _run_with_others(
-        self, notes: Sequence[processes.Note], mine: Sequence[Share], scope: Scope
+        self, notes: Sequence[processes.Message], mine: Sequence[DeviceBatch], scope: Scope
     ) -> dict[str, list[Any]]:
         """All processes compile the same step, so it computes what any of them fetches."""
         busy = {i: note.content for i, note in enumerate(notes) if note.reason == self._step}
@@ -155,8 +157,8 @@ class DataParallel:
         computation = self._lower(busy[lender]["feeds"], fetches)[0]
         replicas, stand_in = self._replicas_of_job, mine[0] if mine else {}
         if len(busy) < len(notes):
-            lent = shares.to_bytes(stand_in) if processes.job().index == lender else b""
-            stand_in = shares.from_bytes(processes.gather_bytes(lent)[lender])
+            lent = device_batches.to_bytes(stand_in) if processes.job().index == lender else b""
+            stand_in = device_batches.from_bytes(processes.gather_bytes(lent)[lender])
         if not self._agreed_on_state:
             self._take_first_trainers_state(replicas, scope)
             self._agreed_on_state = True
@@ -182,7 +184,7 @@ class DataParallel:
             stacked = [replicas.spread(arrays[name]).stacked for name in forms[0]]
             agreed = from_first(stacked) if stacked else []
         for name, value in zip(forms[0], agreed, strict=True):
-            scope.write(name, Spread(value, replicas.local))
+            scope.write(name, PerDeviceArray(value, replicas.local))
 
 
 _transpiled: dict[Program, DataParallel] = {}

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from fluidjax.parallel.shares import exact, num_entries
-from fluidjax.runtime.buckets import Bucket, choose_bucket
+from fluidjax.parallel.device_batches import exact, num_entries
 from fluidjax.runtime.cache import Cache
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import namespace, resize_rows
+from fluidjax.values.buckets import Bucket, choose_bucket
 from fluidjax.values.tagged import untag
 
 _SHAPES_KEPT = 32
 _BUCKETS_KEPT = 16
 
 
-class Unalike(Exception):
+class ShapeMismatch(Exception):
     """The shares of one input differ in more than their number of rows."""
 
     def __init__(self, position: int) -> None:
@@ -59,7 +59,7 @@ class Padder:
         extents = list(map(_widest, zip(*(theirs for theirs, _ in everyone), strict=True)))
         for position, extent in enumerate(extents):
             if len(extent.forms) > 1:
-                raise Unalike(position)
+                raise ShapeMismatch(position)
         rooms: dict[int, Any] = {}
         if ragged:
             bucket = _covering([wish for _, wishes in everyone for wish in wishes])

@@ -59,7 +59,7 @@ class Job:
         return cls(int(index), endpoints)
 
 
-class Note(NamedTuple):
+class Message(NamedTuple):
     """What a process brings to a meeting: why it came, and anything that JSON can hold."""
 
     reason: str
@@ -67,7 +67,7 @@ class Note(NamedTuple):
 
 
 # Takes part in another process's step, given the notes of the meeting that announced it.
-Helper: TypeAlias = Callable[[Sequence[Note]], object]
+Helper: TypeAlias = Callable[[Sequence[Message]], object]
 
 _job: Job | None = None
 _helpers: dict[str, Helper] = {}
@@ -141,7 +141,7 @@ def _leave() -> None:
     """Help the others to their end or, after a failure, go at once so that they notice."""
     if not hasattr(sys, "last_value"):
         try:
-            meet("exit")
+            barrier("exit")
             return
         except Exception as error:
             print(f"trainer {job().index} is leaving a broken job: {error}", file=sys.stderr)
@@ -178,7 +178,7 @@ def _all_gather() -> Callable[[np.ndarray], np.ndarray]:
 
 
 def gather_bytes(data: bytes) -> list[bytes]:
-    """Every process's `data`. They must all be at this same call: see `meet`."""
+    """Every process's `data`. They must all be at this same call: see `barrier`."""
     if job().size == 1:
         return [data]
     framed = len(data).to_bytes(8, "little") + data
@@ -212,21 +212,21 @@ def register_step(helper: Helper) -> str:
     return reason
 
 
-def announce(step: str, content: Any) -> list[Note]:
+def begin_step(step: str, content: Any) -> list[Message]:
     """Start a step. A process that has come for some other reason helps with it, and waits on."""
-    notes = [Note(*note) for note in gather([step, content])]
+    notes = [Message(*note) for note in gather([step, content])]
     if any(note.reason != step and note.reason in _helpers for note in notes):
         raise _out_of_step(notes)
     return notes
 
 
-def meet(reason: str, content: Any = None) -> list[Any]:
+def barrier(reason: str, content: Any = None) -> list[Any]:
     """Wait until all processes have come for this `reason`, and return what each has brought.
 
     Meanwhile take part, with no data, in the steps of those that still have batches.
     """
     while True:
-        notes = [Note(*note) for note in gather([reason, content])]
+        notes = [Message(*note) for note in gather([reason, content])]
         reasons = {note.reason for note in notes}
         if reasons == {reason}:
             return [note.content for note in notes]
@@ -235,6 +235,6 @@ def meet(reason: str, content: Any = None) -> list[Any]:
         _helpers[steps.pop()](notes)
 
 
-def _out_of_step(notes: Sequence[Note]) -> FluidError:
+def _out_of_step(notes: Sequence[Message]) -> FluidError:
     places = "; ".join(f"trainer {index} is at {note.reason}" for index, note in enumerate(notes))
     return FluidError(f"the trainers are doing different things: {places}")

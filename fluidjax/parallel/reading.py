@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Graph, Program, VarNode
 from fluidjax.ops.readers import EOFException
-from fluidjax.parallel.shares import Share
+from fluidjax.parallel.device_batches import DeviceBatch
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.scope import Scope
@@ -34,14 +34,14 @@ class Reading:
         runner = Runner(Computation.of_model(program, (), names), device, options)
         return cls(names, runner, all(op.attrs.get("drop_last", True) for op in reads))
 
-    def next_feeds(self, scope: Scope, shares: Sequence[Share]) -> list[Share]:
+    def next_feeds(self, scope: Scope, shares: Sequence[DeviceBatch]) -> list[DeviceBatch]:
         """`shares`, each with a batch added. At the end of a pass there may be fewer."""
         state = self.runner.computation.state
-        feeds: list[Share] = []
+        feeds: list[DeviceBatch] = []
         try:
             for share in shares:
                 env = {node: scope.read(name) for name, node in state.items()}
-                batch = self.runner.run(env, Stream(0))
+                batch = self.runner.run(env, KeySource(0))
                 feeds.append(share | dict(zip(self.names, batch, strict=True)))
         except EOFException:
             if self.drop_last or not feeds:

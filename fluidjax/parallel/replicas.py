@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fluidjax.runtime.compiler import tuned_jit
+from fluidjax.runtime.compiler import jit_with_cpu_options
 from fluidjax.values.arrays import resize_rows
 
 AXIS = "replica"
@@ -49,7 +49,7 @@ class Replicas:
             # Under jit, pmap would reach the local devices alone.
             return self.pmap(function, donate_argnums=tuple(donate))
         # pmap dispatches in Python and takes no compiler options; jit does better at both.
-        return tuned_jit(
+        return jit_with_cpu_options(
             self.pmap(function),
             self.local[0].platform,
             training=True,
@@ -72,7 +72,7 @@ class Replicas:
         shape = (len(parts), *shares[0].shape)
         return jax.make_array_from_single_device_arrays(shape, self.sharding, parts)
 
-    def spread(self, value: Any, rows: int | None = None) -> Spread:
+    def spread(self, value: Any, rows: int | None = None) -> PerDeviceArray:
         """Copy an array to every device or, given its `rows`, a shard of it to each."""
         # A copy for each: the CPU's devices would otherwise share memory, and could not donate it.
         array, count = np.asarray(value), len(self.local)
@@ -80,11 +80,13 @@ class Replicas:
             shares: Any = [array] * count
         else:
             shares = np.split(resize_rows(array, -(-rows // count) * count), count)  # type: ignore[arg-type]
-        return Spread(self._assemble([np.array(share) for share in shares]), self.local, rows)
+        return PerDeviceArray(
+            self._assemble([np.array(share) for share in shares]), self.local, rows
+        )
 
 
 @dataclasses.dataclass(eq=False, slots=True)
-class Spread:
+class PerDeviceArray:
     """A stacked value. In a scope it passes for the array that Fluid would show there.
 
     Attributes:

@@ -16,7 +16,7 @@ def exchange(instances: Instances, random: np.random.Generator, *, by_id: bool) 
     The processes end up with nearly as many each. With `by_id`, those of one id end up together.
     """
     job = processes.job()
-    everyone = processes.meet("global_shuffle", [len(instances), list(instances.columns)])
+    everyone = processes.barrier("global_shuffle", [len(instances), list(instances.columns)])
     sizes, columns = zip(*everyone, strict=True)
     if any(theirs != columns[0] for theirs in columns):
         raise FeedError(f"the trainers have loaded different slots: {list(columns)}")

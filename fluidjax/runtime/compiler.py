@@ -29,7 +29,7 @@ def _options(*, products: bool, reductions: bool) -> dict[str, Any]:
     return options
 
 
-def tuned_jit(
+def jit_with_cpu_options(
     function: Callable[..., Any], platform: str, *, training: bool, **settings: Any
 ) -> Callable[..., Any]:
     """`jax.jit`, with the compiler options that suit the first call's trace."""

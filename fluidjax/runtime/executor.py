@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, Program
 from fluidjax.ops.registry import PADDLE_2
 from fluidjax.runtime.cache import Cache
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.runner import Runner
@@ -21,7 +21,7 @@ from fluidjax.runtime.scope import Scope, global_scope
 from fluidjax.runtime.tensor import LoDTensor, to_user
 
 _PROGRAMS_KEPT = 32
-_NO_STREAM = Stream(0)
+_NO_STREAM = KeySource(0)
 
 
 class Executor:
@@ -35,7 +35,7 @@ class Executor:
     def __init__(self, place: Any = None, *, precision: str | None = None) -> None:
         self.place = place
         self._device, self._options = device_of(place), Options.resolve(precision)
-        self._prepared: Cache[tuple[Runner, list[Expected]]] = Cache(_PROGRAMS_KEPT)
+        self._prepared: Cache[tuple[Runner, list[FeedSpec]]] = Cache(_PROGRAMS_KEPT)
 
     def run(
         self,
@@ -64,7 +64,7 @@ class Executor:
         env = {node: scope.read(name, device) for name, node in computation.state.items()}
         for one in expected:
             env[computation.feeds[one.name]] = one.convert(feed[one.name])
-        stream = scope.next_stream(program) if runner.is_random else _NO_STREAM
+        stream = scope.next_keys(program) if runner.is_random else _NO_STREAM
         fetches = runner.run(env, stream, functools.partial(scope.write, device=device))
         results = [to_user(value, return_numpy) for value in fetches]
         if computation.graph.paddle_version < PADDLE_2:
@@ -73,7 +73,7 @@ class Executor:
 
     def _prepare(
         self, program: Program, feeds: Sequence[str], fetches: Sequence[str]
-    ) -> tuple[Runner, list[Expected]]:
+    ) -> tuple[Runner, list[FeedSpec]]:
         graph = Graph(program.global_block())
         computation = Computation.of_step(graph, feeds, fetches or program.fetch_names)
         return Runner(computation, self._device, self._options), expected_feeds(computation, feeds)
@@ -101,7 +101,7 @@ def fetch_names(fetch_list: Any) -> tuple[str, ...]:
     return (name,)
 
 
-def expected_feeds(computation: Computation, feeds: Sequence[str]) -> list[Expected]:
+def expected_feeds(computation: Computation, feeds: Sequence[str]) -> list[FeedSpec]:
     """How to convert each feed that is used. A name that the program lacks is reported."""
     if unknown := [name for name in feeds if name not in computation.graph.latest]:
         declared = computation.graph.block.program.feed_names
@@ -116,5 +116,5 @@ def expected_feeds(computation: Computation, feeds: Sequence[str]) -> list[Expec
     expected = []
     for name, node in computation.feeds.items():
         checked = node.variable is not None and node.variable.proto.need_check_feed
-        expected.append(Expected(name, node.variable, strict=checked, check_dims=checked))
+        expected.append(FeedSpec(name, node.variable, strict=checked, check_dims=checked))
     return expected

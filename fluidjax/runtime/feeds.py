@@ -12,7 +12,7 @@ from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import Ragged, SparseRows
 
 
-class Expected:
+class FeedSpec:
     """What a program declares of one input.
 
     Args:

@@ -16,19 +16,19 @@ import numpy as np
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.partition import Segment
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError, OpError
 from fluidjax.formats.models import Layout, read_model, write_model
 from fluidjax.ir import Program
+from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.pure import PureFunction
 from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.tensor import to_user
-from fluidjax.runtime.tuning import for_training, trainable_names
 
 
 def load(
@@ -86,7 +86,7 @@ class Model:
             self.feed_names = [name for name, node in computation.feeds.items() if node in used]
             computation = self._lower()
         self._expected = {
-            name: Expected(name, node.variable, strict=True)
+            name: FeedSpec(name, node.variable, strict=True)
             for name, node in computation.feeds.items()
         }
         self._runner = Runner(computation, self._device, self._options)
@@ -111,7 +111,7 @@ class Model:
             {name: self._on_device(name) for name in computation.state}, converted
         )
         try:
-            fetches = self._runner.run(env, Stream(self._seed, (next(self._steps),)))
+            fetches = self._runner.run(env, KeySource(self._seed, (next(self._steps),)))
         except OpError as error:
             for name, value in converted.items():
                 if not self._expected[name].fits(shape := getattr(value, "shape", ())):
@@ -128,7 +128,7 @@ class Model:
         Ragged results are `Ragged`. An index out of range raises where values are known, and turns
         the floating-point results to NaN where they are traced.
         """
-        return self._pure(params, self._convert(feed), Stream(self._seed))[0]
+        return self._pure(params, self._convert(feed), KeySource(self._seed))[0]
 
     def apply_training(
         self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array
@@ -139,7 +139,7 @@ class Model:
             The fetches, and the new values of the running statistics.
         """
         seed, step = jax.random.bits(key, (2,), np.uint32)
-        return self._training(params, self._convert(feed), Stream(seed, (step,)))
+        return self._training(params, self._convert(feed), KeySource(seed, (step,)))
 
     @functools.cached_property
     def trainable_names(self) -> list[str]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError
 from fluidjax.ir import Graph, Program, net
 from fluidjax.ir.graph import free_variables
@@ -32,7 +32,7 @@ class NetOp(net.NetOp):
         if missing := [name for name in function.computation.feeds if name not in values]:
             raise FeedError(f"the net needs {missing}, but was given {sorted(values)}")
         feed = {name: _as_value(values[name]) for name in function.computation.feeds}
-        fetches, _ = function({}, feed, Stream(seed))
+        fetches, _ = function({}, feed, KeySource(seed))
         return dict(zip(outputs, fetches, strict=True))
 
     def infer_shapes(self, values: Mapping[str, Any]) -> dict[str, Any]:

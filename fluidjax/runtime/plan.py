@@ -10,7 +10,7 @@ from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, Environment
 from fluidjax.bridge.partition import Segment, host_reason, partition
 from fluidjax.ir import OpNode, VarNode
-from fluidjax.runtime.segments import Churn, HostSegment, Target, XlaSegment
+from fluidjax.runtime.segments import HostSegment, RecompileWarner, Target, XlaSegment
 
 Runnable = HostSegment | XlaSegment
 
@@ -35,7 +35,7 @@ class Plan:
         parent: Plan | None = None,
     ) -> None:
         self._targets, self._target, self._donated = targets, target, donated or {}
-        self._churn: Churn = parent._churn if parent else Churn()
+        self._churn: RecompileWarner = parent._churn if parent else RecompileWarner()
         self._on_host = {op: reason for op in ops if (reason := host_reason(op))}
         self._on_host |= on_host or {}
         if parent is not None:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.cuts import Cut
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError
 from fluidjax.ops import checks
 from fluidjax.runtime.cache import count_compilation
@@ -41,12 +41,12 @@ class PureFunction:
         self._compiles = True
 
     def __call__(
-        self, state: Mapping[str, Any], feed: Mapping[str, Any], stream: Stream
+        self, state: Mapping[str, Any], feed: Mapping[str, Any], stream: KeySource
     ) -> tuple[list[Any], dict[str, Any]]:
         return self.attempt(state, feed, stream)[:2]
 
     def attempt(
-        self, state: Mapping[str, Any], feed: Mapping[str, Any], stream: Stream
+        self, state: Mapping[str, Any], feed: Mapping[str, Any], stream: KeySource
     ) -> tuple[list[Any], dict[str, Any], Any]:
         """The fetches, the updates, and whether every check passed."""
         needed = self.computation.state
@@ -77,7 +77,7 @@ class PureFunction:
         on_host: bool = False,
     ) -> tuple[list[Any], dict[str, Any], Any, _Messages]:
         feed = {name: _masked(value) for name, value in feed.items()}
-        stream = Stream(seed, path, program_seed)
+        stream = KeySource(seed, path, program_seed)
         with self._options.tracing(), checks.collect() as collector:
             fetches, updates = self.computation(state, feed, stream, on_host=on_host)
             updates = {

@@ -10,7 +10,7 @@ import numpy as np
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import Context, Environment, definition_of, has_effects, is_random
 from fluidjax.bridge.partition import Segment, host_reason
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.graph import free_variables
 from fluidjax.ir.passes.fold import fold_constants
@@ -53,7 +53,7 @@ class Runner:
         return self._plan.segments
 
     def run(
-        self, env: Environment, stream: Stream, write: Callable[[str, Any], None] | None = None
+        self, env: Environment, stream: KeySource, write: Callable[[str, Any], None] | None = None
     ) -> list[Any]:
         """Return the fetches, and `write` each update. If the run fails, no value changes."""
         context = Context(self.computation.graph.paddle_version, stream)

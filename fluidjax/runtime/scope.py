@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.ir import Program
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import SparseRows
@@ -92,13 +92,13 @@ class Scope:
         else:
             tensor.store(value, device if isinstance(value, jax.Array) else None)
 
-    def next_stream(self, program: Program) -> Stream:
+    def next_keys(self, program: Program) -> KeySource:
         """The random stream of the next run of `program` in this scope."""
         if program not in self._streams:
             self._streams[program] = secrets.randbits(32), itertools.count()
         unseeded, steps = self._streams[program]
         seed = program.random_seed
-        return Stream(seed % 2**32 if seed else unseeded, (next(steps),), seed)
+        return KeySource(seed % 2**32 if seed else unseeded, (next(steps),), seed)
 
 
 _scopes = [Scope()]

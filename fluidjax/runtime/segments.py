@@ -13,15 +13,15 @@ import numpy as np
 from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, Environment, definition_of, evaluate, is_random
 from fluidjax.bridge.partition import Segment, values_to_pin
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ops import checks
-from fluidjax.runtime.buckets import Bucket, choose_bucket
 from fluidjax.runtime.cache import Cache, count_compilation
-from fluidjax.runtime.compiler import tuned_jit
+from fluidjax.runtime.compiler import jit_with_cpu_options
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import sharding_on
 from fluidjax.values import Ragged
+from fluidjax.values.buckets import Bucket, choose_bucket
 from fluidjax.values.ragged import unpadded
 
 _SHAPES_KEPT = 32
@@ -42,7 +42,7 @@ class Target:
     stable: Collection[VarNode]
 
 
-class Churn:
+class RecompileWarner:
     """Warns, once for a whole plan, when some part of it keeps being compiled."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def _to_host(value: Any) -> Any:
 
 
 class HostSegment:
-    def __init__(self, segment: Segment, target: Target, churn: Churn) -> None:
+    def __init__(self, segment: Segment, target: Target, churn: RecompileWarner) -> None:
         self.segment, self._target, self._churn = segment, target, churn
         # JAX ops that run on the host are still compiled, piece by piece, for each new shape.
         self._eager = [op for op in segment.ops if not definition_of(op).host and not op.block]
@@ -106,7 +106,11 @@ class XlaSegment:
     """
 
     def __init__(
-        self, segment: Segment, target: Target, churn: Churn, donated: Mapping[VarNode, VarNode]
+        self,
+        segment: Segment,
+        target: Target,
+        churn: RecompileWarner,
+        donated: Mapping[VarNode, VarNode],
     ) -> None:
         self.segment, self._target, self._churn = segment, target, churn
         free = [node for node in segment.inputs if node not in segment.pinned]
@@ -188,7 +192,7 @@ class XlaSegment:
         def step(donated: list[Any], kept: list[Any], varying: list[Any], seeds: Any) -> Any:
             env = dict(zip(inputs, [*donated, *kept, *varying, *pinned], strict=True))
             seed, *path = (0,) if seeds is None else seeds
-            traced = Context(version, Stream(seed, tuple(path), program_seed))
+            traced = Context(version, KeySource(seed, tuple(path), program_seed))
             with self._target.options.tracing(), checks.collect() as collector:
                 try:
                     evaluate(segment.ops, env, traced)
@@ -202,7 +206,7 @@ class XlaSegment:
             self._note(key)
             return [env.get(node) for node in self._outputs], collector.status
 
-        function = tuned_jit(
+        function = jit_with_cpu_options(
             step,
             self._target.device.platform,
             training=any(op.forward for op in segment.ops),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fluidjax import Ragged
-from fluidjax.cli import instances
 from fluidjax.cli.inputs import read_inputs
+from fluidjax.values import instances
 from tests.cli import networks
 from tests.cli.networks import WEIGHT
 from tests.programs import MODELS, recorded_steps

@@ -10,13 +10,13 @@ import pytest
 
 import fluidjax as library
 from fluidjax import fluid
-from fluidjax.cli import instances
-from fluidjax.cli.training.display import Display
+from fluidjax.cli.display import Display
 from fluidjax.formats.arrays import write_npz
 from fluidjax.formats.checkpoints import save_variables
+from fluidjax.values import instances
+from tests import recordings
 from tests.cli import networks
 from tests.cli.networks import WEIGHT, assert_same_run, checkpoints, last_values, logged
-from tests.training import recordings
 
 X = np.float32([[1, 2], [-1, 0.5], [0.25, -2], [0, 1]])
 CLASSES = np.array([2, 0, 1, 1])

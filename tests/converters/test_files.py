@@ -15,9 +15,9 @@ from fluidjax.formats.models import Layout
 from fluidjax.values import SparseRows
 from fluidjax_converters import convert, job, weights
 from fluidjax_converters.comparison import compare
+from tests import recordings
 from tests.converters.helpers import assert_same, linear
 from tests.programs import MODELS, recorded_steps
-from tests.training import recordings
 
 TOWERS = MODELS / "mlp_two_towers" / "model"
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fluidjax.demo
+from tests import recordings
 from tests.converters.helpers import assert_same, linear, model
 from tests.programs import MODELS, recorded_steps
-from tests.training import recordings
 
 
 def text_of(module):

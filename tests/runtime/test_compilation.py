@@ -9,13 +9,13 @@ import pytest
 
 import fluidjax
 from fluidjax import Ragged
-from fluidjax.runtime.buckets import choose_bucket
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import Executor
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import LoDTensor
+from fluidjax.values.buckets import choose_bucket
+from tests import recordings
 from tests.programs import MODELS, program, recorded_steps
-from tests.training import recordings
 
 X = np.arange(12, dtype="float32").reshape(3, 4)
 

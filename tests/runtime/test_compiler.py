@@ -30,7 +30,9 @@ def test_options_follow_the_work_and_cost_no_second_trace(
     monkeypatch.setattr(
         compiler, "_options", lambda **kinds: asked.append(kinds) or options(**kinds)
     )
-    jitted = compiler.tuned_jit(lambda x: traces.append(x) or function(x), "cpu", training=training)
+    jitted = compiler.jit_with_cpu_options(
+        lambda x: traces.append(x) or function(x), "cpu", training=training
+    )
     for _ in range(2):
         np.testing.assert_array_equal(jitted(x), function(x))
     assert asked == [{kind: kind == taken for kind in ("products", "reductions")}]

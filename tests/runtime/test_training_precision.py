@@ -1,7 +1,7 @@
 import numpy as np
 
 from fluidjax.runtime.executor import Executor
-from tests.training import recordings
+from tests import recordings
 
 
 def test_bfloat16_training_follows_fluid_and_keeps_float32_state():

@@ -6,8 +6,8 @@ block differentiates the ops of the branch, and those of the blocks around it.
 
 import copy
 
+from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode
-from fluidjax.ir.recipes import BACKWARD, LOSS
 
 
 def starts_backward_pass(graph: Graph) -> bool:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 
 from fluidjax.ir.graph import ATTRIBUTE, Graph, OpNode, VarNode
-from fluidjax.ir.passes.twins import Form, Rewrite, rewrite_with_twins
+from fluidjax.ir.passes.conversions import Form, Rewrite, rewrite_with_twins
 
 NHWC = Form("nhwc", ("relayout", {"axis": [0, 2, 3, 1]}), ("relayout", {"axis": [0, 3, 1, 2]}))
 HWIO = Form("hwio", ("relayout", {"axis": [2, 3, 1, 0]}), ("relayout", {"axis": [3, 2, 0, 1]}))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fluidjax.ir.graph import Graph, OpNode
-from fluidjax.ir.passes.twins import Form, Rewrite, rewrite_with_twins
+from fluidjax.ir.passes.conversions import Form, Rewrite, rewrite_with_twins
 from fluidjax.values.dtypes import BFLOAT16, FLOAT32
 
 _NARROW = Form("bfloat16", ("cast", {"out_dtype": BFLOAT16}), ("cast", {"out_dtype": FLOAT32}))

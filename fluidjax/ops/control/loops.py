@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
-from fluidjax.ops.control.trips import Trips, count_trips
+from fluidjax.ops.control.trips import TripCount, count_trips
 from fluidjax.ops.control.windows import Window, find_windows
 from fluidjax.ops.registry import op
 from fluidjax.values.arrays import form_of, is_traced
@@ -78,7 +78,7 @@ def _python_loop(name: str, values: Named, block: SubBlock) -> Named:
     return values
 
 
-def _xla_loop(name: str, values: Named, block: SubBlock, trips: Trips | None) -> Named:
+def _xla_loop(name: str, values: Named, block: SubBlock, trips: TripCount | None) -> Named:
     values, lengths = _prepare(values, block, trips)
 
     def body(carry: Carry) -> Carry:
@@ -138,7 +138,7 @@ def _scan(
     return {**last, **joined}
 
 
-def _prepare(values: Named, block: SubBlock, trips: Trips | None) -> tuple[Named, Named]:
+def _prepare(values: Named, block: SubBlock, trips: TripCount | None) -> tuple[Named, Named]:
     """Give the values the form that they keep from turn to turn, found by tracing shapes alone.
 
     Also returns the final length of each tensor array for which it is known.
@@ -152,7 +152,7 @@ def _prepare(values: Named, block: SubBlock, trips: Trips | None) -> tuple[Named
 
     def last_turn(values: Named) -> Named:
         roomy = {key: values[key].stacked(_AMPLE) for key in grown}
-        with checks.collect(rehearsal=True):
+        with checks.collect(shape_only=True):
             new = block.run(values | roomy | (trips.last if trips else {}), block.writes, 0)
         for key in grown:
             new[key] = new[key].stacked(1)

@@ -13,7 +13,7 @@ from fluidjax.values.tagged import Bounded
 
 
 @dataclasses.dataclass(frozen=True)
-class Trips:
+class TripCount:
     """
     Attributes:
         count: The number of turns if `exact`, else an upper bound on it.
@@ -33,7 +33,7 @@ def _is_counter(value: Any) -> bool:
 
 def count_trips(
     condition: str, values: Mapping[str, Any], block: SubBlock, *, patient: bool
-) -> Trips | None:
+) -> TripCount | None:
     """None if the condition depends on data, or stays true for longer than is worth waiting."""
     bounded = {
         name: np.full(value.value.shape, value.bound, value.value.dtype)
@@ -55,5 +55,5 @@ def count_trips(
             return None
         if not new[condition].item():
             last = {name: last[name] for name in counters if name in last}
-            return Trips(turn + 1, exact, last, {name: new[name] for name in counters})
+            return TripCount(turn + 1, exact, last, {name: new[name] for name in counters})
     return None

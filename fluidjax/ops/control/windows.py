@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import SubBlock
-from fluidjax.ops.control.trips import Trips
+from fluidjax.ops.control.trips import TripCount
 from fluidjax.values.arrays import is_traced, resize_rows
 from fluidjax.values.tensor_array import Accesses, StackedArray
 
@@ -55,7 +55,7 @@ class Window:
         return StackedArray(stack, held.length, array.capacity)
 
 
-def find_windows(values: Mapping[str, Any], block: SubBlock, trips: Trips) -> dict[str, Window]:
+def find_windows(values: Mapping[str, Any], block: SubBlock, trips: TripCount) -> dict[str, Window]:
     """The window of each array that has one, from rehearsals of the first turn and the last."""
 
     def is_whole(array: StackedArray) -> bool:
@@ -66,7 +66,7 @@ def find_windows(values: Mapping[str, Any], block: SubBlock, trips: Trips) -> di
         watched = {name: dataclasses.replace(values[name], accesses=logs[name]) for name in logs}
 
         def rehearse() -> None:
-            with checks.collect(rehearsal=True):
+            with checks.collect(shape_only=True):
                 block.run({**values, **watched, **counters}, block.writes, 0)
 
         if logs:

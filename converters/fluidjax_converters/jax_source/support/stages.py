@@ -17,7 +17,7 @@ from fluidjax.errors import UnsupportedError
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues
 from fluidjax.ops.calling import NeedsExactRows
-from fluidjax.runtime.compiler import tuned_jit
+from fluidjax.runtime.compiler import jit_with_cpu_options
 from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced
@@ -110,7 +110,7 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
     def jitted(outermost: bool) -> Stage:
         if not outermost:
             return jax.jit(evaluate)
-        return tuned_jit(evaluate, jax.default_backend(), training=False)
+        return jit_with_cpu_options(evaluate, jax.default_backend(), training=False)
 
     @functools.wraps(function)
     def run(params: Mapping[str, Any], *values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Backward passes. Each case returns a loss, which `tests/training/losses.py` also trains."""
+"""Backward passes. Each case returns a loss, which `tests/fluid/losses.py` also trains."""
 
 from tests.fluid.differential import differs
 

@@ -59,13 +59,13 @@ class RoleMakerBase:
 
     def barrier_worker(self) -> None:
         """Wait for all trainers, meanwhile helping with the steps that they have left."""
-        processes.meet("a barrier")
+        processes.barrier("a barrier")
 
     barrier_all = barrier_worker
 
     def all_gather(self, input: Any) -> list[Any]:
         """Every trainer's number, or list of numbers."""
-        return processes.meet("all_gather", np.asarray(input).tolist())
+        return processes.barrier("all_gather", np.asarray(input).tolist())
 
     def all_reduce_worker(self, input: Any, output: Any, mode: str = "sum") -> None:
         """Fill the array `output` with the sum, max or min of every trainer's `input`."""

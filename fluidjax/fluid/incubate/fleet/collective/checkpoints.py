@@ -55,7 +55,7 @@ def save(executor: Any, root: PathLike, status: TrainStatus, program: Any) -> No
 
 def load(executor: Any, root: PathLike, program: Any) -> TrainStatus | None:
     """All trainers load the checkpoint that is the last for the first of them."""
-    number = processes.meet("load_check_point", max(_numbers(root), default=None))[0]
+    number = processes.barrier("load_check_point", max(_numbers(root), default=None))[0]
     if number is None:
         return None
     file = _folder(root, number) / _STATUS

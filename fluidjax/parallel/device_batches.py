@@ -9,31 +9,33 @@ import numpy as np
 
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir.program import GRAD
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import unpadded, values_of
 
-Share: TypeAlias = dict[str, Any]
+DeviceBatch: TypeAlias = dict[str, Any]
 
 
-class Dealer:
+class BatchSplitter:
     """Turns what a user feeds into one share for each device that gets any."""
 
-    def __init__(self, expected: Sequence[Expected], persistable: Sequence[str]) -> None:
+    def __init__(self, expected: Sequence[FeedSpec], persistable: Sequence[str]) -> None:
         self._expected = expected
         # A declared batch size is that of one share, so the whole is not held to it.
-        self._whole = [Expected(one.name, None, strict=one.strict) for one in expected]
+        self._whole = [FeedSpec(one.name, None, strict=one.strict) for one in expected]
         for whole, one in zip(self._whole, expected, strict=True):
             whole.dtype, whole.shape = one.dtype, one.shape
         self._settings = {*persistable, *(one.name for one in expected if one.name.endswith(GRAD))}
 
-    def only(self, names: Sequence[str]) -> "Dealer":
-        return Dealer([one for one in self._expected if one.name in names], list(self._settings))
+    def only(self, names: Sequence[str]) -> "BatchSplitter":
+        return BatchSplitter(
+            [one for one in self._expected if one.name in names], list(self._settings)
+        )
 
     def deal(
         self, feed: Mapping[str, Any] | Sequence[Mapping[str, Any]], count: int
-    ) -> list[Share]:
+    ) -> list[DeviceBatch]:
         if not isinstance(feed, Mapping):
             if len(feed) > count:
                 raise FeedError(f"{len(feed)} feeds were given for {count} place(s)")
@@ -55,7 +57,7 @@ class Dealer:
                     one.convert(piece)  # which says what is wrong
         return [{name: p[index] for name, p in pieces.items()} for index in range(used)]
 
-    def _pieces(self, one: Expected, value: Any, count: int) -> list[Any]:
+    def _pieces(self, one: FeedSpec, value: Any, count: int) -> list[Any]:
         if not isinstance(value, Ragged) and not getattr(value, "ndim", 0):
             return [value] * count
         size = num_entries(value)
@@ -107,7 +109,7 @@ def take(value: Any, start: int, stop: int) -> Any:
     return Ragged(value.values[start:stop], tuple(levels), bounds)
 
 
-def to_bytes(share: Share) -> bytes:
+def to_bytes(share: DeviceBatch) -> bytes:
     """A share, to lend to a process that has none."""
     arrays: dict[str, Any] = {}
     for index, value in enumerate(share.values()):
@@ -118,7 +120,7 @@ def to_bytes(share: Share) -> bytes:
     return buffer.getvalue()
 
 
-def from_bytes(data: bytes) -> Share:
+def from_bytes(data: bytes) -> DeviceBatch:
     share = {}
     with np.load(io.BytesIO(data)) as saved:
         for index, name in enumerate(saved["names"].tolist()):

@@ -8,12 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fluidjax.bridge.random import Stream
-from fluidjax.cli import instances
-from fluidjax.cli.training.data import Data, Pass
-from fluidjax.cli.training.folder import Progress, RunFolder
-from fluidjax.cli.training.job import Job
-from fluidjax.cli.training.stepper import Stepper
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Program
 from fluidjax.parallel import processes
@@ -23,6 +18,11 @@ from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.state import TrainState
+from fluidjax.values import instances
+from fluidjax.workflows.training.data import Data, Pass
+from fluidjax.workflows.training.folder import Progress, RunFolder
+from fluidjax.workflows.training.job import Job
+from fluidjax.workflows.training.stepper import Stepper
 
 
 def find_devices(count: int, device: str | None) -> tuple[Any, ...] | None:
@@ -100,9 +100,9 @@ class SharedFolder(RunFolder):
 class _Scope(Scope):
     """Draws the numbers of the step that it is told, so that a resumed run draws the same."""
 
-    stream = Stream(0, (0,))
+    stream = KeySource(0, (0,))
 
-    def next_stream(self, program: Program) -> Stream:
+    def next_keys(self, program: Program) -> KeySource:
         return self.stream
 
 
@@ -127,7 +127,7 @@ class ParallelStepper(Stepper):
         self.variables = {name: self._scope.read(name) for name in self._scope.local_var_names()}
 
     def step(self, batch: Mapping[str, Any], seed: int, number: int) -> list[float]:
-        self._scope.stream, means = Stream(seed % 2**32, (number,)), []
+        self._scope.stream, means = KeySource(seed % 2**32, (number,)), []
         try:
             if batch:
                 feed = self._convert(batch)
@@ -135,7 +135,7 @@ class ParallelStepper(Stepper):
                 means = np.transpose(
                     [[np.mean(x, dtype=float) for x in xs] for xs in fetched]
                 ).tolist()
-            everyone = processes.meet("the end of a step", means)
+            everyone = processes.barrier("the end of a step", means)
         finally:
             self._show_variables()
         averages: list[float] = np.mean([row for rows in everyone for row in rows], 0).tolist()

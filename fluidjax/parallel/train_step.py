@@ -11,17 +11,17 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.errors import FeedError, UnsupportedError
 from fluidjax.ir import Graph, OpNode, Program
 from fluidjax.parallel.builder import ACTIVE, check_loss, create_builder, parameters_of
+from fluidjax.parallel.device_batches import BatchSplitter, checked_feed
 from fluidjax.parallel.devices import devices_of
-from fluidjax.parallel.padding import Padder, Unalike
+from fluidjax.parallel.padding import Padder, ShapeMismatch
 from fluidjax.parallel.replicas import AXIS, Replicas
 from fluidjax.parallel.runner import STREAM_SPACING, fill_places, lower
-from fluidjax.parallel.shares import Dealer, checked_feed
 from fluidjax.parallel.strategy import BuildStrategy
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.runtime.state import TrainState
-from fluidjax.runtime.training import Source, TrainStep
+from fluidjax.runtime.train_step import Source, TrainStep
 
 _FEED_SETS_KEPT = 8
 
@@ -53,7 +53,7 @@ class DataParallelStep(TrainStep):
         self._strategy = BuildStrategy(sync_batch_norm=sync_batch_norm)
         super().__init__(program, fetches, precision=precision)
         self._replicas = Replicas(self.devices, self.devices)
-        self._dealers: Cache[tuple[Computation, Dealer, Padder]] = Cache(_FEED_SETS_KEPT)
+        self._dealers: Cache[tuple[Computation, BatchSplitter, Padder]] = Cache(_FEED_SETS_KEPT)
         self._mapped = self._replicas.pmap(self._on_device, in_axes=(None, 0), out_axes=(None, 0))
 
     def _build(self, graph: Graph) -> Graph:
@@ -87,7 +87,7 @@ class DataParallelStep(TrainStep):
         """
         batch, names = checked_feed(batch)
 
-        def prepare() -> tuple[Computation, Dealer, Padder]:
+        def prepare() -> tuple[Computation, BatchSplitter, Padder]:
             lowered = lower(self._program, self._build, names, self.fetch_names)
             return *lowered, Padder(lambda content: [content])
 
@@ -97,7 +97,7 @@ class DataParallelStep(TrainStep):
         names = list(feeds[0])
         try:
             padded = padder.pad([[feed[name] for feed in feeds] for name in names])
-        except Unalike as unalike:
+        except ShapeMismatch as unalike:
             name = names[unalike.position]
             raise FeedError(f"the shares of {name!r} may differ only in their rows") from None
         stacked = dict(zip(names, map(self._replicas.stack, padded), strict=True))

@@ -35,7 +35,7 @@ Sizes: TypeAlias = dict[Any, int]
 _SEQUENCES = -1
 
 # What an op raises when its inputs do not suit it.
-MISFITS = (ValueError, TypeError, IndexError, OpError)
+SHAPE_ERRORS = (ValueError, TypeError, IndexError, OpError)
 
 # Every number up to 8 divides these, as ops that split an axis need.
 _TRIAL_SIZES = (840, 1680)
@@ -60,11 +60,11 @@ class Spec:
         return dataclasses.replace(self, lod_level=lod_level)
 
 
-Answer: TypeAlias = Mapping[str, Any]  # for an output slot, its Spec or a list of them
+OutputSpecs: TypeAlias = Mapping[str, Any]  # for an output slot, its Spec or a list of them
 
 
 @dataclasses.dataclass(frozen=True)
-class Query:
+class OpSignature:
     """An op, with its inputs' specs for its inputs. `query["X"]` is the first in a slot."""
 
     type: str
@@ -75,7 +75,7 @@ class Query:
     is_in_place: bool
 
     @classmethod
-    def of(cls, op: Operator) -> Query:
+    def of(cls, op: Operator) -> OpSignature:
         def spec(name: str) -> Spec:
             if (variable := op.block.find_var(name)) is None:
                 return Spec((), None)
@@ -105,10 +105,10 @@ class Query:
         return all(spec.shape for spec in self.specs)
 
 
-_answers: dict[str, Answer] = {}
+_answers: dict[str, OutputSpecs] = {}
 
 
-def probe(query: Query) -> Answer:
+def probe(query: OpSignature) -> OutputSpecs:
     """The specs of the outputs; none if the op cannot be traced."""
     tensors = all(spec.kind in (Kind.LOD_TENSOR, Kind.SELECTED_ROWS) for spec in query.specs)
     if not (tensors and query.is_complete and query.type in definitions()):
@@ -124,7 +124,7 @@ def probe(query: Query) -> Answer:
     return _answers[key]
 
 
-def _probe_with_any_lod(query: Query, definition: OpDef) -> Answer:
+def _probe_with_any_lod(query: OpSignature, definition: OpDef) -> OutputSpecs:
     """Fluid loses track of LoD levels, and scripts leave them out, so there may be more."""
     ragged = zip(definition.inputs, definition.input_types, strict=True)
     slots = [slot.name for slot, types in ragged if Ragged in types and slot.name in query]
@@ -144,20 +144,20 @@ def _probe_with_any_lod(query: Query, definition: OpDef) -> Answer:
     raise complaints[-1]
 
 
-def _probe(query: Query, definition: OpDef) -> Answer:
+def _probe(query: OpSignature, definition: OpDef) -> OutputSpecs:
     unknowns = {axis for spec in query.specs for axis, dim in enumerate(spec.shape) if dim < 0}
     if any(Ragged in types for types in definition.input_types):
         unknowns.add(_SEQUENCES)
     overridden = any(s.name in query for slots in definition.overrides.values() for s in slots)
     failures = []
 
-    def attempt(trial: int, pinned: Sizes) -> Answer | None:
+    def attempt(trial: int, pinned: Sizes) -> OutputSpecs | None:
         sizes = dict.fromkeys(unknowns, _TRIAL_SIZES[trial]) | pinned
         try:
             return _trace(query, definition, sizes, trial + 1)
         except NOT_KNOWN:
             raise
-        except MISFITS as error:
+        except SHAPE_ERRORS as error:
             failures.append(error)
             return None
 
@@ -183,7 +183,7 @@ def _probe(query: Query, definition: OpDef) -> Answer:
     raise ValueError(message)
 
 
-def _stated_numbers(query: Query) -> set[int]:
+def _stated_numbers(query: OpSignature) -> set[int]:
     numbers = {1, *(dim for spec in query.specs for dim in spec.shape)}
     for value in query.attrs.values():
         items = value if isinstance(value, list) else [value]
@@ -192,7 +192,7 @@ def _stated_numbers(query: Query) -> set[int]:
     return {number for number in numbers if 0 < number < 2**20}
 
 
-def _assumptions(query: Query, unknowns: Sequence[int]) -> Iterator[Sizes]:
+def _assumptions(query: OpSignature, unknowns: Sequence[int]) -> Iterator[Sizes]:
     """Sizes to which some unknowns may be tied by fixed dimensions or attributes, fewest first."""
     yield {}
     candidates = sorted(_stated_numbers(query), reverse=True)
@@ -205,7 +205,7 @@ def _assumptions(query: Query, unknowns: Sequence[int]) -> Iterator[Sizes]:
             yield dict(zip(pair, sizes, strict=True))
 
 
-def _varying(query: Query, axes: Sizes) -> Iterator[tuple[str, int, int]]:
+def _varying(query: OpSignature, axes: Sizes) -> Iterator[tuple[str, int, int]]:
     for slot, specs in query.inputs.items():
         for index, spec in enumerate(specs):
             yield from ((slot, index, a) for a, d in enumerate(spec.shape) if d < 0 and a in axes)
@@ -217,7 +217,7 @@ def _merged(*specs: Spec) -> Spec:
     return dataclasses.replace(specs[0], shape=shape)
 
 
-def _trace(query: Query, definition: OpDef, sizes: Sizes, value: int) -> Answer:
+def _trace(query: OpSignature, definition: OpDef, sizes: Sizes, value: int) -> OutputSpecs:
     """Trace the op once. `value` is what the tensors that replace attributes hold."""
     attributes = _attributes(query, definition, value)
 
@@ -282,7 +282,7 @@ def _spec(result: Any) -> Spec | None:
     return None
 
 
-def _attributes(query: Query, definition: OpDef, value: int) -> dict[str, Any]:
+def _attributes(query: OpSignature, definition: OpDef, value: int) -> dict[str, Any]:
     attributes = static_attributes(definition, query.attrs)
     for name, slots in definition.overrides.items():
         slot = next((slot for slot in slots if slot.name in query), None)

@@ -17,22 +17,22 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, evaluate, has_effects
 from fluidjax.bridge.partition import Segment, host_reason, partition
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, OpError, UnsupportedError
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ops import checks
 from fluidjax.parallel import processes
 from fluidjax.parallel.builder import ACTIVE, OPTIMIZE
 from fluidjax.parallel.packing import Packed, can_pack
-from fluidjax.parallel.padding import Padder, Unalike
-from fluidjax.parallel.replicas import AXIS, Replicas, Spread
+from fluidjax.parallel.padding import Padder, ShapeMismatch
+from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.plan import Plan
-from fluidjax.runtime.segments import Churn, Target
+from fluidjax.runtime.segments import RecompileWarner, Target
 from fluidjax.values.tagged import untag
 
 # Each value is stacked on the devices, or is a list with a share for each.
-Values: TypeAlias = dict[VarNode, Spread | list[Any]]
+Values: TypeAlias = dict[VarNode, PerDeviceArray | list[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Setting:
 
     def context(self, seed: Any, step: Any) -> Context:
         graph = self.computation.graph
-        return Context(graph.paddle_version, Stream(seed, (step,), graph.block.program.random_seed))
+        return Context(
+            graph.paddle_version, KeySource(seed, (step,), graph.block.program.random_seed)
+        )
 
 
 @jax.tree_util.register_static
@@ -58,7 +60,7 @@ class _Messages(list[tuple[object, str]]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
-class Together:
+class SpmdSegment:
     """Ops that all devices run as one XLA computation.
 
     Args:
@@ -79,7 +81,7 @@ class Together:
         ]
         # JAX pairs each donated input with the first free output of its shape.
         self._outputs = list(dict.fromkeys([*self.donated.values(), *segment.outputs]))
-        self._padder, self._churn, self._traces = Padder(setting.gather), Churn(), 0
+        self._padder, self._churn, self._traces = Padder(setting.gather), RecompileWarner(), 0
         self._cuts: dict[int, Cut] = {}
         self.function = setting.replicas.compile(self._step, donate=[0])
 
@@ -105,12 +107,14 @@ class Together:
         loose = {i: value for i, node in enumerate(nodes) if isinstance(value := env[node], list)}
         try:
             padded = dict(zip(loose, self._padder.pad(list(loose.values())), strict=True))
-        except Unalike as unalike:
+        except ShapeMismatch as unalike:
             node = nodes[list(loose)[unalike.position]]
             reader = next(op for op in self.segment.ops if node in op.reads())
             raise Cut(reader, f"{node.name!r} has other dimensions on each place") from None
         replicas, split = self._setting.replicas, len(self.donated)
-        values = [x.stacked if isinstance(x := env[node], Spread) else None for node in nodes]
+        values = [
+            x.stacked if isinstance(x := env[node], PerDeviceArray) else None for node in nodes
+        ]
         on_host: list[dict[int, Any]] = [{} for _ in replicas.local]
         for position, shares in padded.items():
             if position >= split and can_pack(shares):
@@ -134,13 +138,15 @@ class Together:
             self._cuts[arrays] = cut
             raise
         devices = self._setting.replicas.local
-        env.update((n, Spread(x, devices)) for n, x in zip(self._outputs, outputs, strict=True))
+        env.update(
+            (n, PerDeviceArray(x, devices)) for n, x in zip(self._outputs, outputs, strict=True)
+        )
         if status is None:
             return None
         return lambda: checks.raise_if_failed(status.addressable_data(0).reshape(-1), messages)
 
 
-class Apart:
+class PerDeviceSegment:
     """Ops that each device runs for itself, at the exact size of its share."""
 
     def __init__(self, segment: Segment, setting: Setting) -> None:
@@ -166,7 +172,9 @@ class Apart:
     def _run_on(self, index: int, env: Values, seeds: np.ndarray) -> dict[VarNode, Any]:
         device = self._setting.replicas.local[index]
         local = {
-            node: x.on(device) if isinstance(x := env[node], Spread) else _moved(x[index], device)
+            node: x.on(device)
+            if isinstance(x := env[node], PerDeviceArray)
+            else _moved(x[index], device)
             for node in self.segment.inputs
         }
         self._plans[device].run(local, self._setting.context(*seeds[index].tolist()))
@@ -192,27 +200,29 @@ class Schedule:
         }
         ops = computation.ops
         # Effects such as printing keep their order only on one device.
-        on_host = {op for op in ops if host_reason(op) or (has_effects(op) and not _talks(op))}
+        on_host = {
+            op for op in ops if host_reason(op) or (has_effects(op) and not has_collective(op))
+        }
         # What follows the sum of the gradients has one shape everywhere, so it can stay together.
         self._apart = {
             op
             for op in ops
-            if op in on_host or not (_talks(op) or op.attrs.get("op_role", 0) & OPTIMIZE)
+            if op in on_host or not (has_collective(op) or op.attrs.get("op_role", 0) & OPTIMIZE)
         }
         self.whole = None if on_host else self._stages(())
-        self._staged: list[Together | Apart] | None = None
+        self._staged: list[SpmdSegment | PerDeviceSegment] | None = None
 
-    def _stages(self, apart: Collection[OpNode]) -> list[Together | Apart]:
+    def _stages(self, apart: Collection[OpNode]) -> list[SpmdSegment | PerDeviceSegment]:
         computation = self._setting.computation
         for op in apart:
-            if _talks(op):
+            if has_collective(op):
                 raise UnsupportedError(f"{op} talks to other devices, but cannot be compiled")
         segments = partition(computation.ops, computation.targets, dict.fromkeys(apart, ""), {})
         # Only the last stage overwrites anything, so that a failure before it loses nothing.
         return [
-            Apart(s, self._setting)
+            PerDeviceSegment(s, self._setting)
             if s.on_host
-            else Together(s, self._setting, self._donated if s is segments[-1] else {})
+            else SpmdSegment(s, self._setting, self._donated if s is segments[-1] else {})
             for s in segments
         ]
 
@@ -234,7 +244,7 @@ class Schedule:
             try:
                 return _run_all(self._staged, env, seeds, overwritten)
             except Cut as cut:
-                if _talks(cut.op):
+                if has_collective(cut.op):
                     raise FeedError(
                         f"{cut.op} cannot run across the places: {cut.reason}"
                     ) from None
@@ -243,7 +253,7 @@ class Schedule:
 
 
 def _run_all(
-    stages: Sequence[Together | Apart],
+    stages: Sequence[SpmdSegment | PerDeviceSegment],
     env: Values,
     seeds: np.ndarray,
     overwritten: Callable[[Sequence[VarNode]], None],
@@ -255,6 +265,6 @@ def _run_all(
             raise_if_failed()
 
 
-def _talks(op: OpNode) -> bool:
+def has_collective(op: OpNode) -> bool:
     block = (op.forward or op).block
-    return "axis_name" in op.attrs or any(map(_talks, block.ops if block else ()))
+    return "axis_name" in op.attrs or any(map(has_collective, block.ops if block else ()))

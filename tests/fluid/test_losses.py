@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fluidjax import fluid
-from tests.training import losses
+from tests.fluid import losses
 
 RECORDED = json.loads(losses.FIXTURE.read_text())
 # Each costs a compilation. For the others, the differential test shows that the program is Fluid's.

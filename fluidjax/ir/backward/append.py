@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.formats.kinds import Kind
-from fluidjax.ir.adjoint import Adjoint
 from fluidjax.ir.attributes import AttrType
+from fluidjax.ir.backward.builder import BackwardBuilder
+from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS, backward_op
 from fluidjax.ir.net import NetOp
 from fluidjax.ir.program import EMPTY, Block, Operator, Variable
-from fluidjax.ir.recipes import BACKWARD, LOSS, backward_op
 
 # Told of each op once it is in its block, and of what each whole gradient is the gradient of.
 Callback = Callable[[Operator, Mapping[str, str]], None]
@@ -100,7 +100,7 @@ def _start(
     block: Block,
     no_grad: Collection[str],
     skips: Callable[[Operator], bool] = lambda op: False,
-) -> Adjoint:
+) -> BackwardBuilder:
     for target in targets:
         if target.block.program is not block.program:
             raise FluidError(f"{target.name!r} and {targets[0].name!r} are in different programs")
@@ -114,7 +114,7 @@ def _start(
         # Only the variables of the Fluid facade have this flag.
         return name in no_grad or getattr(block.find_var(name), "stop_gradient", False)
 
-    return Adjoint(stops, block, skips)
+    return BackwardBuilder(stops, block, skips)
 
 
 def _writer(variable: Variable) -> Operator:

@@ -7,20 +7,20 @@ import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import Stream
-from fluidjax.cli.instances import as_declared_shape
-from fluidjax.cli.training.job import Job
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError
 from fluidjax.formats.files import listing
 from fluidjax.ir import Graph
-from fluidjax.runtime.buckets import Bucket, choose_bucket
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.tensor import to_user
 from fluidjax.values import Ragged
+from fluidjax.values.buckets import Bucket, choose_bucket
+from fluidjax.values.instances import as_declared_shape
 from fluidjax.values.ragged import rows_like, values_of
+from fluidjax.workflows.training.job import Job
 
 _BUCKETS_KEPT = 24
 
@@ -45,7 +45,7 @@ class Stepper:
         graph = Graph(job.program.global_block())
         computation = Computation.of_step(graph, job.feed_names, [job.loss, *metrics])
         self._expected = [
-            Expected(name, node.variable, strict=True, check_dims=name == job.label)
+            FeedSpec(name, node.variable, strict=True, check_dims=name == job.label)
             for name, node in computation.feeds.items()
         ]
         self._runner = Runner(computation, self._device, Options.resolve(precision))
@@ -59,7 +59,7 @@ class Stepper:
     def step(self, batch: Mapping[str, Any], seed: int, number: int) -> list[float]:
         """Train on one batch, and return the mean of the loss and of each metric."""
         env = self._runner.computation.bind(self.variables, self._padded(self._convert(batch)))
-        fetches = self._runner.run(env, Stream(seed, (number,)), self.variables.__setitem__)
+        fetches = self._runner.run(env, KeySource(seed, (number,)), self.variables.__setitem__)
         return [float(np.mean(to_user(value, return_numpy=True))) for value in fetches]
 
     def _convert(self, batch: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fluidjax.cli.output import to_json
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.files import opened, reporting
+from fluidjax.formats.strict_json import to_json
 from fluidjax.ir import Program
-from fluidjax.runtime.buckets import Bucket
 from fluidjax.runtime.state import TrainState, write_state
+from fluidjax.values.buckets import Bucket
 
 _RUN, _VERSION = "fluidjax-run.json", 1
 _LOG_START = b'{"version": %d, "step": 1, "epoch": 1, "loss": ' % _VERSION

@@ -70,7 +70,7 @@ def backward_op(
 
 @functools.cache
 def _table() -> dict[str, str]:
-    text = importlib.resources.files(__package__).joinpath("recipes.txt").read_text("utf-8")
+    text = importlib.resources.files(__package__).joinpath("grad_op_makers.txt").read_text("utf-8")
     return dict(line.split(": ") for line in text.splitlines() if not line.startswith("#"))
 
 

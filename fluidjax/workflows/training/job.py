@@ -9,8 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from fluidjax.cli import programs
-from fluidjax.cli.training.recipe import Loss, Recipe
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.models import SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
@@ -18,7 +16,9 @@ from fluidjax.ir import Program
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.ir.training import optimizer_ops
 from fluidjax.runtime.state import as_declared
-from fluidjax.runtime.training import Source, TrainStep
+from fluidjax.runtime.train_step import Source, TrainStep
+from fluidjax.workflows import loading
+from fluidjax.workflows.training.options import FineTuneOptions, Loss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,8 +74,8 @@ class Job:
 
 
 def make_job(
-    found: programs.Found,
-    recipe: Recipe,
+    found: loading.Found,
+    recipe: FineTuneOptions,
     batch: Mapping[str, Any],
     *,
     startup: Path | None = None,
@@ -91,9 +91,9 @@ def make_job(
         fetches: The outputs of the model that is saved.
     """
     saved, sources = found.saved, list[Source]()
-    original = programs.without_readers(found.program)
+    original = loading.without_readers(found.program)
     if first := startup or found.startup:
-        sources.append(programs.without_readers(Program(read_program(first.expanduser()))))
+        sources.append(loading.without_readers(Program(read_program(first.expanduser()))))
     elif found.problem and not init:
         raise FormatError(f"{found.problem}, or give --startup or --init")
     if found.startup and not startup and found.problem:
@@ -110,7 +110,9 @@ def make_job(
             f"{saved.source} has no optimizer. To fine-tune it, choose a --loss: {', '.join(Loss)}"
         )
     else:
-        from fluidjax.cli.training.objective import for_fine_tuning  # the facade is slow to import
+        from fluidjax.workflows.training.objective import (
+            for_fine_tuning,  # the facade is slow to import
+        )
 
         if recipe.loss not in [*Loss, *original.global_block().vars]:
             raise FluidError(f"--loss {recipe.loss} is no variable, nor one of {', '.join(Loss)}")
@@ -126,14 +128,14 @@ def make_job(
     return Job(program, loss, feed_names, label, sources, model, saved, settings)
 
 
-def _own_loss(program: Program, recipe: Recipe) -> str:
+def _own_loss(program: Program, recipe: FineTuneOptions) -> str:
     unwanted = [name for name in recipe.chosen() if name != "loss"]
     if recipe.loss in list(Loss) and recipe.loss not in program.global_block().vars:
         unwanted.append(f"loss {recipe.loss}")
     if unwanted:
         option = unwanted[0].replace("_", "-")
         raise FluidError(f"the program has its own loss and optimizer, so --{option} has no use")
-    if loss := recipe.loss or programs.find_loss(program):
+    if loss := recipe.loss or loading.find_loss(program):
         return loss
     raise FluidError("the program has no single loss. Name the variable to watch with --loss")
 

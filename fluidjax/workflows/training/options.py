@@ -21,7 +21,7 @@ class Optimizer(enum.StrEnum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class FineTuneOptions:
     """Each field is the option of its name.
 
     Attributes:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 from fluidjax.errors import UnsupportedError
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir.attributes import AttrType
+from fluidjax.ir.backward.grad_op_makers import Names, backward_op, gradient_ops, is_gradient
 from fluidjax.ir.program import EMPTY, GRAD, Block, Operator, Slots
-from fluidjax.ir.recipes import Names, backward_op, gradient_ops, is_gradient
 
 if TYPE_CHECKING:
     from fluidjax.ir.net import NetOp
@@ -51,7 +51,7 @@ class _Gradient:
     parts: list[str] = dataclasses.field(default_factory=list)
 
 
-class Adjoint:
+class BackwardBuilder:
     """One backward pass through one block's ops.
 
     Args:
@@ -231,7 +231,7 @@ class Adjoint:
         forward = program.blocks[op.attrs["sub_block"]]
         block = program.add_block((self._home or op.block).idx)
         block.forward_block_idx = forward.idx
-        inner = Adjoint(self._stops, block)
+        inner = BackwardBuilder(self._stops, block)
         inner._in_loop = self._in_loop or op.type == "while"
         seeds = self._seeds(op, names)
         inner.of(net_class(forward.ops), seeds).add_to(block)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
-from fluidjax.cli import instances
 from fluidjax.errors import FeedError
+from fluidjax.values import instances
 
 if TYPE_CHECKING:
     from fluidjax.data import DataFeed

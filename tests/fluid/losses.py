@@ -1,7 +1,7 @@
 """Train the differential cases for a few steps, alike under fluidjax and under Fluid 1.8.5.
 
-    python -m tests.training.losses write FOLDER                  # with fluidjax
-    FLUID_1_8_5/bin/python -m tests.training.losses record FOLDER
+    python -m tests.fluid.losses write FOLDER                  # with fluidjax
+    FLUID_1_8_5/bin/python -m tests.fluid.losses record FOLDER
 
 The second has Fluid train our programs and its own, requires the same losses of both, and keeps
 them in `FIXTURE`.

@@ -10,7 +10,7 @@ from fluidjax import Ragged
 from fluidjax.ir import Program
 from fluidjax.runtime.scope import Scope
 
-FOLDER = Path(__file__).parent.parent / "fixtures" / "train"
+FOLDER = Path(__file__).parent / "fixtures" / "train"
 
 
 def load(name, folder=FOLDER):

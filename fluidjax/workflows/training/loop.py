@@ -14,16 +14,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from fluidjax.cli.instances import size_of
-from fluidjax.cli.training.data import Batch, Data
-from fluidjax.cli.training.folder import Progress, RunFolder, log_line
-from fluidjax.cli.training.job import Job
-from fluidjax.cli.training.stepper import Stepper
 from fluidjax.errors import FluidError
 from fluidjax.formats.files import reporting
 from fluidjax.parallel import processes
 from fluidjax.runtime.state import TrainState
 from fluidjax.values.arrays import is_inexact
+from fluidjax.values.instances import size_of
+from fluidjax.workflows.training.data import Batch, Data
+from fluidjax.workflows.training.folder import Progress, RunFolder, log_line
+from fluidjax.workflows.training.job import Job
+from fluidjax.workflows.training.stepper import Stepper
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300
 

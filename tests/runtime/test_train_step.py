@@ -9,7 +9,7 @@ from fluidjax import fluid
 from fluidjax.ir import Program
 from fluidjax.runtime.executor import Executor
 from fluidjax.runtime.scope import Scope
-from tests.training.recordings import load, scope_of
+from tests.recordings import load, scope_of
 
 
 def stacked(feeds):

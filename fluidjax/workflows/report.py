@@ -8,20 +8,20 @@ import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.support import linked_graph, unsupported
-from fluidjax.cli import programs
 from fluidjax.errors import FluidError
 from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Graph, Program, Variable
 from fluidjax.ir.passes.prune import prune
 from fluidjax.ir.training import optimizer_ops
 from fluidjax.ops.registry import PADDLE_2
-from fluidjax.runtime.feeds import Expected
+from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.runner import Runner
-from fluidjax.runtime.samples import sample_feed
+from fluidjax.samples import sample_feed
+from fluidjax.workflows import loading
 
 Report = dict[str, Any]
 
@@ -32,11 +32,11 @@ class Survey:
         graph: The ops that a run needs: all of a training program, or those behind the fetches.
     """
 
-    def __init__(self, found: programs.Found, fetches: Sequence[str] | None = None) -> None:
-        self._found, self._program = found, programs.without_readers(found.program)
+    def __init__(self, found: loading.Found, fetches: Sequence[str] | None = None) -> None:
+        self._found, self._program = found, loading.without_readers(found.program)
         self.is_for_training = bool(optimizer_ops(self._program))
-        loss = programs.find_loss(self._program) if self.is_for_training else None
-        self.feeds = programs.input_names(self._program)
+        loss = loading.find_loss(self._program) if self.is_for_training else None
+        self.feeds = loading.input_names(self._program)
         self.fetches = list(fetches or self._program.fetch_names or ([loss] if loss else []))
         self._is_model = bool(self.fetches) and not self.is_for_training
         self.graph = linked_graph(Graph(self._program.global_block()))
@@ -109,12 +109,12 @@ class Survey:
     def _run(self, runner: Runner, feed: Mapping[str, Any]) -> None:
         computation = runner.computation
         converted = {
-            name: Expected(name, node.variable, strict=True).convert(feed[name])
+            name: FeedSpec(name, node.variable, strict=True).convert(feed[name])
             for name, node in computation.feeds.items()
         }
         with jax.enable_x64(True):
             state = jax.device_put(self._found.saved.params)
-        runner.run(computation.bind(state, converted), Stream(0), state.__setitem__)
+        runner.run(computation.bind(state, converted), KeySource(0), state.__setitem__)
 
 
 def _version(program: Program) -> str:

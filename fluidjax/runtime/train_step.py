@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import Stream
+from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.files import listing
@@ -18,7 +18,7 @@ from fluidjax.ir import Graph, Program
 from fluidjax.ir.program import GRAD
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import expected_feeds, fetch_names
-from fluidjax.runtime.feeds import Expected, check_untruncated
+from fluidjax.runtime.feeds import FeedSpec, check_untruncated
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.pure import PureFunction
@@ -54,7 +54,7 @@ class TrainStep:
             raise FluidError(f"a step is made from a Program, not a {type(program).__name__}")
         self._program, self._options = program.copy(), Options.resolve(precision)
         self.fetch_names = list(fetch_names(fetches) or program.fetch_names)
-        self._functions: Cache[tuple[PureFunction, list[Expected]]] = Cache(_FEED_SETS_KEPT)
+        self._functions: Cache[tuple[PureFunction, list[FeedSpec]]] = Cache(_FEED_SETS_KEPT)
         self._declared = {
             v.name: v for v in self._program.list_vars() if v.persistable and v.holds_data
         }
@@ -126,7 +126,7 @@ class TrainStep:
         values: dict[str, Any] = {}
         Runner(computation, device_of(None), self._options).run(
             computation.bind(earlier, {}),
-            Stream(seed % 2**32, (0,), startup.random_seed),
+            KeySource(seed % 2**32, (0,), startup.random_seed),
             values.__setitem__,
         )
         return values
@@ -142,12 +142,12 @@ class TrainStep:
         feeds = tuple(sorted(batch))
         function, expected = self._functions.get(feeds, lambda: self._prepare(feeds))
         feed = {one.name: _padded(one.convert(batch[one.name])) for one in expected}
-        stream = Stream(state.seed, (state.step,), self._program.random_seed)
+        stream = KeySource(state.seed, (state.step,), self._program.random_seed)
         fetches, updates, passed = function.attempt(state.variables, feed, stream)
         variables = {n: _like(updates.get(n, old), old) for n, old in state.variables.items()}
         return TrainState(variables, state.seed, state.step + jnp.uint32(passed)), fetches
 
-    def _prepare(self, feeds: Sequence[str]) -> tuple[PureFunction, list[Expected]]:
+    def _prepare(self, feeds: Sequence[str]) -> tuple[PureFunction, list[FeedSpec]]:
         if unfed := [name for name in self.feed_names if name not in feeds]:
             raise FeedError(f"the batch lacks {listing(map(repr, unfed))}; it has {list(feeds)}")
         computation = self._lower(feeds)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fluidjax import FluidError, Ragged, fluid
-from fluidjax.runtime.samples import sample_feed
+from fluidjax.samples import sample_feed
 from tests.cli.networks import building
 
 layers = fluid.layers

@@ -8,7 +8,7 @@ import fluidjax
 from fluidjax import fluid
 from fluidjax.fluid import layers
 from fluidjax.runtime.executor import Executor
-from tests.training.recordings import load, scope_of
+from tests.recordings import load, scope_of
 
 pytestmark = pytest.mark.usefixtures("fresh")
 

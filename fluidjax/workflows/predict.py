@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fluidjax.cli import instances
 from fluidjax.errors import FeedError
 from fluidjax.formats.files import listing
 from fluidjax.runtime.model import Model
 from fluidjax.runtime.tensor import SelectedRows
+from fluidjax.values import instances
 
 if TYPE_CHECKING:
     from fluidjax.data import DataFeed

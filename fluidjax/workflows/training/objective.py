@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fluidjax import fluid, ir
-from fluidjax.cli.training.recipe import Loss, Optimizer, Recipe
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.fluid.data import data
 from fluidjax.fluid.framework import Program, Variable, program_guard
 from fluidjax.formats.files import listing
+from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
-from fluidjax.runtime.tuning import for_training, trainable_names
 from fluidjax.values.ragged import values_of
+from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
 
 _KEEP_VALUES = ("assign", "cast", "flatten", "reshape", "squeeze", "transpose", "unsqueeze")
 _OPTIMIZERS: Mapping[Optimizer, Any] = {
@@ -28,7 +28,7 @@ _LEARNING_RATE = 1e-3
 
 
 def for_fine_tuning(
-    model: ir.Program, recipe: Recipe, batch: Mapping[str, Any]
+    model: ir.Program, recipe: FineTuneOptions, batch: Mapping[str, Any]
 ) -> tuple[ir.Program, ir.Program, str]:
     """The training program, the startup program of its optimizer, and the name of its loss.
 
@@ -64,7 +64,7 @@ def for_fine_tuning(
     return main, startup, loss.name
 
 
-def _target(model: ir.Program, recipe: Recipe) -> str:
+def _target(model: ir.Program, recipe: FineTuneOptions) -> str:
     if recipe.target is None and len(model.fetch_names) != 1:
         raise FluidError(f"the model's outputs are {model.fetch_names}. Choose one with --target")
     return recipe.target or model.fetch_names[0]
@@ -84,7 +84,7 @@ def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
     return names
 
 
-def _losses(output: Variable, recipe: Recipe, batch: Mapping[str, Any]) -> Any:
+def _losses(output: Variable, recipe: FineTuneOptions, batch: Mapping[str, Any]) -> Any:
     if recipe.label not in batch:
         raise FeedError(f"the data has no {recipe.label!r}. Name the labels with --label")
     if output.block.has_var(recipe.label):
