@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fluidjax.errors import FeedError, FluidError
+from fluidjax.errors import FeedError
 from fluidjax.ir.program import GRAD
 from fluidjax.runtime.feeds import FeedSpec
-from fluidjax.runtime.tensor import LoDTensor, SelectedRows
+from fluidjax.runtime.tensor import LoDTensor, SelectedRows, to_user
 from fluidjax.values import Ragged
+from fluidjax.values.instances import join, take
 from fluidjax.values.ragged import unpadded, values_of
 
 DeviceBatch: TypeAlias = dict[str, Any]
@@ -66,7 +67,7 @@ class BatchSplitter:
         if not size:
             raise FeedError(f"{one.name!r} is empty, so no place would have anything to do")
         each = -(-size // count)
-        return [take(value, start, min(start + each, size)) for start in range(0, size, each)]
+        return [take(value, slice(start, start + each)) for start in range(0, size, each)]
 
 
 def checked_feed(feed: Any) -> tuple[Any, list[str]]:
@@ -94,19 +95,6 @@ def exact(value: Any) -> Any:
         return value
     value = unpadded(value)
     return value if value.offsets else value.values
-
-
-def take(value: Any, start: int, stop: int) -> Any:
-    """Some rows, or some outermost sequences with their LoD rebased."""
-    if not isinstance(value, Ragged):
-        return value[start:stop]
-    levels = []
-    for level in value.offsets:
-        window = level[start : stop + 1]
-        levels.append(window - window[0])
-        start, stop = int(window[0]), int(window[-1])
-    bounds = tuple(int((level[1:] - level[:-1]).max(initial=0)) for level in levels)
-    return Ragged(value.values[start:stop], tuple(levels), bounds)
 
 
 def to_bytes(share: DeviceBatch) -> bytes:
@@ -140,15 +128,10 @@ def merge(name: str, fetched: Sequence[Any]) -> Any:
         joined.get_tensor().set(merge(name, [one.get_tensor().data for one in fetched]))
         return joined
     if isinstance(first, LoDTensor):
-        levels = zip(*(one.recursive_sequence_lengths() for one in fetched), strict=False)
-        tensor = LoDTensor([list(itertools.chain(*level)) for level in levels])
-        # Where every sequence is empty, ctc_align gives a row that belongs to none.
-        filled = [one for one in fetched if not one.offsets or one.offsets[-1][-1]]
-        tensor.data = merge(name, [one.data for one in filled or fetched[:1]])
+        has_lod = all(one.offsets for one in fetched)
+        parts = [Ragged(x.data, tuple(x.offsets), ()) if has_lod else x.data for x in fetched]
+        tensor = to_user(merge(name, parts), return_numpy=False)
+        if not len(tensor.data):  # where every sequence is empty, ctc_align still gives a row
+            tensor.data = first.data
         return tensor
-    if len({array.shape[1:] for array in fetched}) > 1:
-        raise FluidError(
-            f"{name!r} has the shapes {[array.shape for array in fetched]} on the places, which "
-            "cannot be joined. Fetch it with return_merged=False."
-        )
-    return np.concatenate([np.atleast_1d(array) for array in fetched])
+    return join(name, fetched, ". Fetch it with return_merged=False")

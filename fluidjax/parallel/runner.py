@@ -14,7 +14,7 @@ from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, Program, VarNode
 from fluidjax.ir.program import GRAD
 from fluidjax.parallel.builder import ACTIVE, NUM_ACTIVE, SHARDED, Builder
-from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch, take
+from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch
 from fluidjax.parallel.reading import without_readers
 from fluidjax.parallel.replicas import PerDeviceArray, Replicas
 from fluidjax.parallel.segments import Schedule, Setting, Values
@@ -23,6 +23,7 @@ from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.scope import Scope
 from fluidjax.values import Ragged
+from fluidjax.values.instances import take
 
 # Each device counts its steps from a far-off start, so it draws other numbers even for an op with
 # a seed of its own. The first device draws what a single one would.
@@ -57,7 +58,7 @@ def fill_places(
     if len(shares) < count and any(op.type == "sync_batch_norm" for op in computation.graph.walk()):
         # Its rows would count in everyone's statistics.
         stand_in = {
-            name: take(x, 0, 0) if _has_batch(computation.feeds[name], x) else x
+            name: take(x, slice(0)) if _has_batch(computation.feeds[name], x) else x
             for name, x in stand_in.items()
         }
     return [

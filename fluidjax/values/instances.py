@@ -8,6 +8,7 @@ import numpy as np
 
 from fluidjax.errors import FeedError
 from fluidjax.values import Ragged
+from fluidjax.values.ragged import values_of
 
 
 def count(feed: Mapping[str, Any]) -> int:
@@ -29,34 +30,19 @@ def size_of(value: Any) -> int | None:
     return len(value) if np.ndim(value) else None
 
 
-def take(value: Any, indices: np.ndarray) -> Any:
+def take(value: Any, indices: np.ndarray | slice) -> Any:
     """Those instances of `value`, in that order."""
-    if not isinstance(value, Ragged):
-        return value[indices]
-    offsets = []
-    for level in map(np.asarray, value.offsets):
-        starts, lengths = level[indices], level[indices + 1] - level[indices]
-        offsets.append(np.cumsum(np.append(0, lengths)))
-        indices = np.repeat(starts - offsets[-1][:-1], lengths) + np.arange(offsets[-1][-1])
-    return Ragged.from_offsets(value.values[indices], offsets)
+    return value.take(indices) if isinstance(value, Ragged) else value[indices]
 
 
-def join(name: str, parts: Sequence[Any]) -> Any:
+def join(name: str, parts: Sequence[Any], advice: str = "") -> Any:
     """The results of several batches, end to end. Single numbers make a vector."""
-    if len(parts) == 1:
-        return parts[0]
-    rows = [np.atleast_1d(part.values if isinstance(part, Ragged) else part) for part in parts]
-    forms = {
-        (x.shape[1:], len(getattr(p, "offsets", ()))) for x, p in zip(rows, parts, strict=True)
-    }
-    if len(forms) > 1:
+    rows = [np.atleast_1d(values_of(part)) for part in parts]
+    depths = {len(getattr(part, "offsets", ())) for part in parts}
+    if len({x.shape[1:] for x in rows}) > 1 or len(depths) > 1:
         shapes = sorted({x.shape for x in rows})[:3]
-        raise FeedError(f"{name!r} cannot be joined, as batches give it different forms: {shapes}")
-    if not isinstance(parts[0], Ragged):
-        return np.concatenate(rows)
-    levels = zip(*(part.offsets for part in parts), strict=True)
-    lengths = [np.concatenate([np.diff(offsets) for offsets in level]) for level in levels]
-    return Ragged.from_offsets(np.concatenate(rows), [np.cumsum(np.append(0, n)) for n in lengths])
+        raise FeedError(f"{name!r} cannot be joined, as it comes in the shapes {shapes}{advice}")
+    return Ragged.concatenate(parts) if isinstance(parts[0], Ragged) else np.concatenate(rows)
 
 
 def as_declared_shape(value: Any, declared: Sequence[int]) -> Any:

@@ -73,6 +73,32 @@ class Ragged:
             raise FeedError(f"sequences must be arrays of like rows, but their shapes are {shapes}")
         return cls.from_lengths(np.concatenate(filled), [*lengths, [len(a) for a in arrays]])
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Ragged]) -> Ragged:
+        """The outermost sequences of `parts`, end to end and without padding, on the host."""
+        parts = [part.trimmed() for part in parts]
+        levels = zip(*(part.offsets for part in parts), strict=True)
+        lengths = [np.concatenate([[0], *map(np.diff, level)]) for level in levels]
+        values = np.concatenate([part.values for part in parts])
+        return cls.from_offsets(values, [np.cumsum(level) for level in lengths])
+
+    def take(self, indices: Any) -> Ragged:
+        """Some outermost sequences, on the host. A slice of neighbours copies no rows."""
+        whole = self.trimmed() if self.count is not None else self
+        levels: list[Any] = []
+        for level in map(np.asarray, whole.offsets):
+            if isinstance(indices, slice) and indices.step in (None, 1):
+                start, stop, _ = indices.indices(len(level) - 1)
+                window = level[start : max(start, stop) + 1]
+                levels.append(window - window[0])
+                indices = slice(int(window[0]), int(window[-1]))
+            else:
+                starts, ends = level[:-1][indices], level[1:][indices]
+                levels.append(packed := np.cumsum(np.append(0, ends - starts), dtype=np.int32))
+                indices = np.repeat(starts - packed[:-1], ends - starts) + np.arange(packed[-1])
+        bounds = tuple(int((level[1:] - level[:-1]).max(initial=0)) for level in levels)
+        return Ragged(whole.values[indices], tuple(levels), bounds)
+
     @property
     def capacity(self) -> int:
         """The number of rows, padding included."""

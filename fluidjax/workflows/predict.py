@@ -23,8 +23,7 @@ def in_batches(feed: Feed, size: int | None) -> Iterator[Feed]:
         yield feed
         return
     for first in range(0, count, size):
-        chosen = np.arange(first, min(first + size, count))
-        yield {name: instances.take(value, chosen) for name, value in feed.items()}
+        yield {name: instances.take(x, slice(first, first + size)) for name, x in feed.items()}
 
 
 def slot_feeds(model: Model, slots: "DataFeed") -> Iterator[Feed]:
@@ -55,7 +54,7 @@ def predict(model: Model, feeds: Iterable[Feed]) -> dict[str, Any]:
         raise FeedError("the data holds no instances")
     if partial := [name for name, values in parts.items() if len(values) < batches]:
         raise FeedError(f"{partial[0]!r} cannot be joined, as only some batches give it")
-    return {name: instances.join(name, values) for name, values in parts.items()}
+    return {name: instances.join(name, xs) if batches > 1 else xs[0] for name, xs in parts.items()}
 
 
 def _flattened(fetched: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
