@@ -193,10 +193,14 @@ def _read_every_file(folder: Path) -> dict[str, Stored]:
     if any(path.suffix in _SUFFIXES or path.name == "__params__" for path in paths):
         return {}
     return {
-        path.relative_to(folder).as_posix(): read_variable_file(path)
+        _name_of(path.relative_to(folder)): read_variable_file(path)
         for path in paths
         if content_of(path) in (Content.TENSORS, Content.LFS_POINTER)
     }
+
+
+def _name_of(path: Path) -> str:
+    return os.fsencode(path.as_posix()).decode(errors="surrogateescape")
 
 
 def _is_one_variable(path: Path) -> bool:

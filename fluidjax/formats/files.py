@@ -87,7 +87,7 @@ def inside(folder: Path, name: str, what: str = "variable") -> Path:
     """The path that `name` has in `folder`. A slash in it makes a subfolder."""
     if not stays_inside(name):
         raise FormatError(f"the {what} {name!r} does not name a file inside {folder}")
-    return folder / name
+    return folder / os.fsdecode(name.encode(errors="surrogateescape"))  # UTF-8, in any locale
 
 
 def stays_inside(name: str) -> bool:
@@ -98,7 +98,7 @@ def stays_inside(name: str) -> bool:
 
 
 def has_file(folder: Path, name: str) -> bool:
-    return stays_inside(name) and os.path.isfile(folder / name)
+    return stays_inside(name) and os.path.isfile(inside(folder, name))
 
 
 def visible(folder: Path) -> list[Path]:

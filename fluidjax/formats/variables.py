@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fluidjax.errors import FormatError
-from fluidjax.formats.files import has_file, listing, stays_inside
+from fluidjax.formats.files import has_file, inside, listing, stays_inside
 from fluidjax.formats.framework_pb2 import ProgramDesc, VarDesc
 from fluidjax.formats.kinds import Kind
 from fluidjax.formats.tensors import (
@@ -53,7 +53,7 @@ def read_declared_files(folder: Path, desc: ProgramDesc) -> dict[str, Stored]:
     for name, var in saved_variables(desc).items():
         if has_file(folder, name):
             sparse = var.type.type == Kind.SELECTED_ROWS
-            values[name] = read_variable_file(folder / name, sparse=sparse)
+            values[name] = read_variable_file(inside(folder, name), sparse=sparse)
             if name in needed:
                 check_variable(var, values[name], folder / name)
     return values
@@ -122,7 +122,7 @@ def write_variables(folder: Path, values: Mapping[str, Any], filename: str | Non
 def create_file(folder: Path, name: str, what: str) -> BinaryIO:
     if not stays_inside(name):
         raise FormatError(f"cannot save the {what} {name!r}: its path would leave the folder")
-    path = folder / name
+    path = inside(folder, name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.open("xb")
