@@ -1,5 +1,8 @@
 """PaddlePaddle Fluid, rebuilt on JAX."""
 
+import importlib
+import typing
+
 from fluidjax.alias import install_as_paddle
 from fluidjax.bridge.support import is_registered, is_supported
 from fluidjax.errors import FluidError
@@ -12,6 +15,18 @@ from fluidjax.runtime.net import NetOp
 from fluidjax.runtime.state import TrainState
 from fluidjax.runtime.train_step import TrainStep
 from fluidjax.values import Ragged
+
+if typing.TYPE_CHECKING:
+    from fluidjax.workflows.report import inspect
+    from fluidjax.workflows.training.run import train
+else:
+
+    def __getattr__(name):
+        """Import a workflow at its first use, which keeps `import fluidjax` quick."""
+        if module := {"inspect": "report", "train": "training.run"}.get(name):
+            return getattr(importlib.import_module(f"fluidjax.workflows.{module}"), name)
+        raise AttributeError(f"module 'fluidjax' has no attribute {name!r}")
+
 
 __version__ = "0.1.0"
 
@@ -26,9 +41,11 @@ __all__ = [
     "TrainState",
     "TrainStep",
     "compilation_count",
+    "inspect",
     "install_as_paddle",
     "is_registered",
     "is_supported",
     "load",
     "op",
+    "train",
 ]

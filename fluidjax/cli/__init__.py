@@ -1,7 +1,10 @@
 """The `fluidjax` command. Each subcommand has a module of its name."""
 
+import contextvars
+import sys
 import warnings
 from collections.abc import Sequence
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -21,6 +24,7 @@ from fluidjax.cli import (
     verify,
 )
 from fluidjax.parallel import processes
+from fluidjax.workflows import spelling
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -61,8 +65,13 @@ def _fluidjax(
     ] = False,
 ) -> None:
     """Run, train and convert PaddlePaddle Fluid programs, on JAX."""
-    if context.invoked_subcommand != "exec":  # a script's warnings should point at its lines
+    is_script = context.invoked_subcommand == "exec"
+    if not is_script:  # a script's warnings should point at its lines
         warnings.formatwarning = output.format_warning
+        spelling.as_flags.set(True)
+    # A script that passes bytes through, as Python lets it in some locales, must still do so.
+    if isinstance(out := sys.stdout, TextIOWrapper) and (out.errors == "strict" or not is_script):
+        out.reconfigure(errors="backslashreplace")
     process.tune_allocator()
     process.configure_cache(enabled=not no_cache)
 
@@ -70,7 +79,7 @@ def _fluidjax(
 def main(argv: Sequence[str] | None = None) -> None:
     """Run one command, and exit with its status."""
     try:
-        app(argv, prog_name="fluidjax")
+        contextvars.copy_context().run(app, argv, prog_name="fluidjax")
     except FluidError as error:
         output.print_error(str(error))
         processes.abandon()

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -15,13 +15,6 @@ from fluidjax.cli.display import Display
 from fluidjax.demo import DATA, MODEL
 from fluidjax.errors import FluidError
 from fluidjax.formats.arrays import read_arrays
-from fluidjax.workflows import loading
-from fluidjax.workflows.training.data import Arrays, first_batch
-from fluidjax.workflows.training.folder import RunFolder
-from fluidjax.workflows.training.job import make_job
-from fluidjax.workflows.training.loop import Schedule, Trainer
-from fluidjax.workflows.training.options import FineTuneOptions, Loss
-from fluidjax.workflows.training.stepper import Stepper
 
 _CREDIT = (
     'Data: "Optical Recognition of Handwritten Digits", E. Alpaydin and C. Kaynak (1998),\n'
@@ -29,7 +22,7 @@ _CREDIT = (
 )
 _SHADES = " .:+*#@"
 _DIGITS_SHOWN = 4
-_EPOCHS, _BATCH_SIZE, _LEARNING_RATE = 4, 32, 2e-3
+_TUNING: dict[str, Any] = {"loss": "cross-entropy", "epochs": 4, "learning_rate": 2e-3, "keep": 1}
 
 
 def demo(
@@ -87,24 +80,20 @@ def _draw(images: np.ndarray, answers: np.ndarray) -> None:
 def _fine_tune(model: fluidjax.Model, data: dict[str, np.ndarray], folder: Path) -> Path:
     output.say("\n2. Fine-tune it on negatives of the images, which it has never seen\n", "bold")
     negatives = {"image": 1 - data["train_images"], "label": data["train_labels"]}
-    batches = Arrays(negatives, _BATCH_SIZE, seed=0)
-    job = make_job(loading.find(MODEL), FineTuneOptions(Loss.CROSS_ENTROPY), first_batch(batches))
-    trainer = Trainer(job, batches, Stepper(job), RunFolder(folder, job.settings, keep=1), seed=0)
-    trainer.start(learning_rate=_LEARNING_RATE)
-    schedule, display = Schedule(_EPOCHS), Display()
-    with display.showing(0, schedule.total(batches.batches_per_epoch)):
-        if stopped_by := trainer.train(schedule, display.update):
-            raise typer.Exit(128 + stopped_by)
+    with Display() as display:
+        shown: dict[str, Any] = {"on_start": display.start, "on_step": display.update}
+        run = fluidjax.train(MODEL, negatives, folder, **_TUNING, **shown)
+    assert run.model is not None
     before, after = (
         _accuracy(each.run({"image": 1 - data["test_images"]})[0], data)
-        for each in (model, fluidjax.load(trainer.folder.model))
+        for each in (model, fluidjax.load(run.model))
     )
-    steps = f"{trainer.progress.step} steps of Adam"
+    steps = f"{run.steps} steps of Adam"
     output.print_table(
         ["", ""],
         [("accuracy before", f"{before:.1%}"), ("accuracy after", f"{after:.1%}, in {steps}")],
     )
-    return trainer.folder.model
+    return run.model
 
 
 def _convert(model: Path, images: np.ndarray, destination: Path, *, kept: bool) -> None:

@@ -1,22 +1,16 @@
 """`fluidjax inspect`: what a saved program holds, and whether and how it runs."""
 
-import shutil
-import subprocess
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import fluidjax
 from fluidjax.cli import options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
-from fluidjax.errors import FluidError, FormatError
-from fluidjax.formats.atomic import atomic_file
-from fluidjax.ir import Graph
-from fluidjax.ir.graphviz import to_graphviz
+from fluidjax.errors import FormatError
 from fluidjax.workflows import loading
-from fluidjax.workflows.report import Report, Survey
-
-_SOURCES, _PICTURES = (".dot", ".gv"), (".svg", ".png", ".pdf")
+from fluidjax.workflows.report import Report
 
 
 def inspect(
@@ -36,37 +30,20 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, parameters and ops, and what keeps it from running."""
     shapes, found = parse_shapes(input_shapes), loading.find(path)
-    survey = Survey(found, fetches)
-    given = read_inputs(inputs, survey.feeds)
+    given = read_inputs(inputs, loading.input_names(found.program))
+    with output.ops_printing_aside():
+        report = fluidjax.inspect(
+            found, fetches=fetches or (), inputs=given, input_shapes=shapes, run=run, graph=graph
+        )
     if graph is not None:
-        _draw(survey.graph, graph.expanduser())
-    report = survey.facts() | {"segments": None, "provisional": None}
-    if not report["unsupported"]:
-        with output.ops_printing_aside():
-            report |= survey.segments(given, shapes, run=run)
+        output.remark(f"Wrote {graph}")
     if as_json:
         output.print_json(report)
     else:
         _print_contents(report, parameters)
         _print_support(report)
-    if found.problem and found.program.fetch_names and not survey.is_for_training:
+    if found.problem and found.program.fetch_names and report["kind"] == "inference":
         raise FormatError(found.problem)
-
-
-def _draw(graph: Graph, path: Path) -> None:
-    if path.suffix not in _SOURCES + _PICTURES:
-        raise FluidError(f"--graph writes {', '.join(_SOURCES + _PICTURES)}, not {path}")
-    drawing = to_graphviz(graph, label=lambda node: node.name).encode()
-    if path.suffix in _PICTURES:
-        if not (dot := shutil.which("dot")):
-            raise FluidError(f"{path} needs Graphviz's `dot`. Install it, or ask for a .dot file")
-        done = subprocess.run([dot, f"-T{path.suffix[1:]}"], input=drawing, capture_output=True)
-        if done.returncode:
-            raise FluidError(f"dot could not draw {path}: {done.stderr.decode(errors='replace')}")
-        drawing = done.stdout
-    with atomic_file(path) as file:
-        file.write(drawing)
-    output.remark(f"Wrote {path}")
 
 
 def _print_contents(report: Report, each_parameter: bool) -> None:

@@ -2,11 +2,14 @@
 
 import contextlib
 import ctypes
+import glob
 import os
 import platform
+import re
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -17,6 +20,7 @@ _ALLOCATOR = {
     "MALLOC_ARENA_MAX": (-8, 1),
 }
 _CACHE_BYTES = 2**30
+_DAMAGED = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
 def tune_allocator() -> None:
@@ -33,16 +37,34 @@ def configure_cache(*, enabled: bool) -> None:
     if not enabled:
         _configure("jax_enable_compilation_cache", False)
         return
-    # A full disk or a damaged entry costs one compilation, which is no cause for alarm.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # A full disk costs one compilation, which is no cause for alarm.
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         _configure("jax_persistent_cache_min_compile_time_secs", 0)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    if (chosen := os.environ.get("JAX_COMPILATION_CACHE_DIR")) is None:
         with contextlib.suppress(OSError, RuntimeError):  # no home, or a read-only one
             folder = _user_cache() / "fluidjax" / "xla"
             folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds machine code
-            _configure("jax_compilation_cache_dir", str(folder))
+            _configure("jax_compilation_cache_dir", chosen := str(folder))
+            _drop_damaged_entries(folder)
             trim(folder, _CACHE_BYTES)
+    if chosen and not chosen.isprintable():  # XLA's own caches take only a path that is Unicode
+        _configure("jax_persistent_cache_enable_xla_caches", "none")
+
+
+def _drop_damaged_entries(folder: Path) -> None:
+    """JAX never replaces an entry. Its warning names only the function, so all of those go."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Warning | str, *where: Any, **more: Any) -> None:
+        if not (damaged := re.match(_DAMAGED, str(message))):
+            return show(message, *where, **more)
+        for entry in folder.glob(f"{glob.escape(damaged[1])}-*"):
+            with contextlib.suppress(OSError):
+                entry.unlink()
+
+    warnings.filterwarnings("always", _DAMAGED)
+    warnings.showwarning = drop_or_show
 
 
 def _configure(name: str, value: object) -> None:

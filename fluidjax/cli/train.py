@@ -1,25 +1,21 @@
 """`fluidjax train`: train a training program, or fine-tune an inference model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import fluidjax
 from fluidjax.cli import options, output
 from fluidjax.cli.display import Display
 from fluidjax.cli.inputs import open_slots, read_inputs
 from fluidjax.errors import FeedError
 from fluidjax.parallel import processes
 from fluidjax.workflows import loading
-from fluidjax.workflows.training import data as sources
-from fluidjax.workflows.training import parallel
-from fluidjax.workflows.training.folder import RunFolder
-from fluidjax.workflows.training.job import make_job
-from fluidjax.workflows.training.loop import Schedule, Trainer
-from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
-from fluidjax.workflows.training.stepper import Stepper
+from fluidjax.workflows.training.data import BATCH_SIZE
+from fluidjax.workflows.training.loop import Stopped, TrainingRun
+from fluidjax.workflows.training.options import Loss, Optimizer
 
-_BATCH_SIZE = 32
 _START, _TUNING, _RUN = "Starting values", "Fine-tuning an inference model", "Length and saving"
 
 
@@ -34,7 +30,7 @@ def train(
     desc: options.Desc = None,
     allow_pipe_command: options.AllowPipeCommand = False,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help=f"By default the desc's, or {_BATCH_SIZE}.")
+        int | None, typer.Option(min=1, help=f"By default the desc's, or {BATCH_SIZE}.")
     ] = None,
     shuffle: Annotated[bool, typer.Option(help="Shuffle the data for each epoch.")] = True,
     learning_rate: Annotated[
@@ -108,61 +104,40 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a training program, or fine-tune an inference model with a --loss."""
-    several = parallel.find_devices(devices, device)
     found = loading.find(model)
-    order = seed if shuffle else None
-    data: sources.Data
-    if feed := open_slots(desc, files, inputs, batch_size, allow_pipe_command):
-        feed.files = parallel.own_files(feed.files)
-        data = sources.Slots(feed, order)
-    elif files or inputs:
+    data: Any = open_slots(desc, files, inputs, batch_size, allow_pipe_command)
+    if data is None:
+        if not (files or inputs):
+            raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
         wanted = [*loading.input_names(found.program), label]
-        values = read_inputs([*(files or ()), *(inputs or ())], wanted)
-        data = sources.Arrays(parallel.own_instances(values), batch_size or _BATCH_SIZE, order)
-    else:
-        raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
-
-    decay, clip = weight_decay or None, clip_norm or None
-    recipe = FineTuneOptions(loss, target, label, optimizer, decay, clip, freeze or ())
-    example = sources.first_batch(data)
-    job = make_job(found, recipe, example, startup=startup, init=init, fetches=fetches)
-    folder_type = RunFolder
-    if processes.job().size > 1:
-        data, folder_type = parallel.InStep(data), parallel.SharedFolder
-    settings = {**job.settings, **data.settings, "seed": seed, "shuffle": shuffle}
-    stepper: Stepper
-    if several:
-        stepper = parallel.ParallelStepper(job, metrics or (), several, precision)
-    else:
-        stepper = Stepper(job, metrics or (), device, precision)
-    trainer = Trainer(job, data, stepper, folder_type(out, settings, keep), seed, metrics or ())
-    trainer.start(resume=resume, learning_rate=learning_rate)
-    is_first = processes.job().index == 0
-    if resume and is_first:
-        output.remark(f"Resuming from {trainer.checkpoint or 'the start: no checkpoint yet'}")
-
-    schedule = Schedule(epochs or (None if steps else 1), steps, checkpoint_every)
-    display = Display()
-    last_step = schedule.total(data.batches_per_epoch)
-    with display.showing(trainer.progress.step, last_step), output.ops_printing_aside():
-        stopped_by = trainer.train(schedule, display.update if is_first else lambda _: None)
-    if is_first:
-        _summarise(trainer, display.loss, finished=stopped_by is None, as_json=as_json)
-    if stopped_by:
-        raise typer.Exit(128 + stopped_by)
+        data = read_inputs([*(files or ()), *(inputs or ())], wanted)
+    try:
+        with Display(resume=resume) as display, output.ops_printing_aside():
+            run = fluidjax.train(
+                found, data, out, loss=loss, label=label, target=target, optimizer=optimizer,
+                weight_decay=weight_decay, clip_norm=clip_norm, freeze=freeze or (),
+                startup=startup, init=init, learning_rate=learning_rate, batch_size=batch_size,
+                shuffle=shuffle, epochs=epochs, steps=steps, checkpoint_every=checkpoint_every,
+                keep=keep, resume=resume, metrics=metrics or (), fetches=fetches or (), seed=seed,
+                device=device, devices=devices, precision=precision,
+                on_start=display.start, on_step=display.update,
+            )  # fmt: skip
+    except Stopped as stopped:
+        _summarise(stopped.run, as_json)
+        raise typer.Exit(128 + stopped.signal) from None
+    _summarise(run, as_json)
 
 
-def _summarise(trainer: Trainer, loss: float | None, *, finished: bool, as_json: bool) -> None:
-    step, folder = trainer.progress.step, trainer.folder
-    paths = {"model": folder.model if finished else None, "checkpoint": trainer.checkpoint}
-    paths |= {"log": folder.log}
-    if as_json:
-        output.print_json({"finished": finished, "steps": step, "loss": loss, **paths})
+def _summarise(run: TrainingRun, as_json: bool) -> None:
+    if processes.job().index:
         return
-    recent = "" if loss is None else f", with a recent loss of {loss:.4g}"
-    output.say(f"{'Finished' if finished else 'Stopped'} at step {step:,}{recent}.", "bold")
+    finished = run.model is not None
+    paths = {"model": run.model, "checkpoint": run.checkpoint, "log": run.log}
+    if as_json:
+        output.print_json({"finished": finished, "steps": run.steps, "loss": run.loss, **paths})
+        return
+    recent = "" if run.loss is None else f", with a recent loss of {run.loss:.4g}"
+    output.say(f"{'Finished' if finished else 'Stopped'} at step {run.steps:,}{recent}.", "bold")
     output.print_table(["", ""], [row for row in paths.items() if row[1]])
-    if not finished:
-        output.say("To carry on, run the same command with --resume.")
-    elif trainer.job.model.fetch_names == [trainer.job.loss]:
-        output.say("The model's output is the loss. Choose others with --fetch, here or later.")
+    for note in run.notes if finished else ["To carry on, run the same command with --resume."]:
+        output.say(note)

@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.discovery import find_program
+from fluidjax.formats.files import PathLike
 from fluidjax.formats.kinds import Kind
 from fluidjax.formats.models import SavedModel, read_model
 from fluidjax.formats.programs import read_program
@@ -16,8 +18,9 @@ from fluidjax.ir.training import loss_names
 
 
 @dataclasses.dataclass(frozen=True)
-class Found:
-    """
+class ProgramFiles:
+    """A saved program, and what lies beside it.
+
     Attributes:
         problem: Why no parameters could be read, if none could.
         startup: The startup program that lies beside the program, if one does.
@@ -32,7 +35,7 @@ class Found:
         return Program(self.saved.desc)
 
 
-def with_startup(path: Path) -> tuple[Path, Path | None]:
+def with_startup(path: PathLike) -> tuple[Path, Path | None]:
     """Fluid's own tools save a training program as `main_program` beside `startup_program`."""
     path = Path(os.path.expanduser(path))
     if os.path.isfile(path / "main_program") and not os.path.exists(path / "__model__"):
@@ -41,18 +44,26 @@ def with_startup(path: Path) -> tuple[Path, Path | None]:
     return path, startup if path.name == "main_program" and startup.is_file() else None
 
 
-def find(path: Path) -> Found:
+def find(path: PathLike | ProgramFiles) -> ProgramFiles:
     """The model at `path`, or failing that, its program alone."""
+    if isinstance(path, ProgramFiles):
+        return path
     path, beside = with_startup(path)
     try:
-        return Found(read_model(path), None, beside)
+        return ProgramFiles(read_model(path), None, beside)
     except FormatError as error:
         try:
             file = find_program(path)
             desc = read_program(file)
         except FormatError:
             raise error from None
-        return Found(SavedModel(desc, {}, f"{file.name} alone", str(file)), str(error), beside)
+        return ProgramFiles(
+            SavedModel(desc, {}, f"{file.name} alone", str(file)), str(error), beside
+        )
+
+
+def as_names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 def find_loss(program: Program) -> str | None:

@@ -1,7 +1,8 @@
-"""What there is to know of a saved program, as the JSON of `fluidjax inspect`."""
+"""What there is to know of a saved program."""
 
 import collections
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.support import linked_graph, unsupported
 from fluidjax.errors import FluidError
+from fluidjax.formats.files import PathLike
 from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Graph, Program, Variable
 from fluidjax.ir.passes.prune import prune
@@ -22,17 +24,44 @@ from fluidjax.runtime.places import device_of
 from fluidjax.runtime.runner import Runner
 from fluidjax.samples import sample_feed
 from fluidjax.workflows import loading
+from fluidjax.workflows.drawing import draw
 
 Report = dict[str, Any]
 
 
-class Survey:
+def inspect(
+    model: PathLike | loading.ProgramFiles,
+    *,
+    fetches: Sequence[str] = (),
+    inputs: Mapping[str, Any] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    run: bool = True,
+    graph: PathLike | None = None,
+) -> Report:
+    """What a saved program holds, and whether and how it runs, as in `fluidjax inspect --json`.
+
+    Args:
+        fetches: Consider only the ops that these variables need.
+        inputs: A feed for the run. What it lacks is generated, in the `input_shapes` if given.
+        run: Whether to run the model once, which finds every cut between its segments.
+        graph: A file to draw the ops into.
     """
+    report = ModelReport(loading.find(model), loading.as_names(fetches))
+    if graph is not None:
+        draw(report.graph, Path(graph).expanduser())
+    if (facts := report.facts())["unsupported"]:
+        return facts | {"segments": None, "provisional": None}
+    return facts | report.segments(inputs or {}, input_shapes or {}, run=run)
+
+
+class ModelReport:
+    """The parts of the report on one program.
+
     Attributes:
         graph: The ops that a run needs: all of a training program, or those behind the fetches.
     """
 
-    def __init__(self, found: loading.Found, fetches: Sequence[str] | None = None) -> None:
+    def __init__(self, found: loading.ProgramFiles, fetches: Sequence[str] | None = None) -> None:
         self._found, self._program = found, loading.without_readers(found.program)
         self.is_for_training = bool(optimizer_ops(self._program))
         loss = loading.find_loss(self._program) if self.is_for_training else None

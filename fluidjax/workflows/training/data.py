@@ -3,13 +3,17 @@
 import contextlib
 import copy
 import os
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from fluidjax.errors import FeedError
-from fluidjax.values import instances
+from fluidjax.formats import arrays
+from fluidjax.formats.files import PathLike, listing
+from fluidjax.parallel import processes
+from fluidjax.runtime.tensor import LoDTensor
+from fluidjax.values import Ragged, instances
 
 if TYPE_CHECKING:
     from fluidjax.data import DataFeed
@@ -17,9 +21,12 @@ if TYPE_CHECKING:
 Batch: TypeAlias = dict[str, Any]
 Pass: TypeAlias = Generator[tuple[Batch, Any], None, None]
 
+BATCH_SIZE = 32
+
 
 class Data(Protocol):
-    """
+    """A source of batches.
+
     Attributes:
         batches_per_epoch: None if only reading them all would tell.
         settings: What a position depends on, fit for JSON.
@@ -30,6 +37,39 @@ class Data(Protocol):
 
     def epoch(self, number: int, start: Any = None) -> Pass:
         """Each batch after the position `start`, with the position that follows it."""
+
+
+def open_data(
+    data: "Mapping[str, Any] | PathLike | DataFeed",
+    names: Sequence[str],
+    batch_size: int | None,
+    seed: int | None,
+) -> Data:
+    """This process's part of the data. Of arrays, only `names` are kept."""
+    job = processes.job()
+    if isinstance(data, str | os.PathLike):
+        data = arrays.read_arrays(data, names)
+    if isinstance(data, Mapping):
+        keys = [key for key in data if key in names or arrays.owner(key) in names]
+        if not (values := arrays.assemble({key: _on_host(key, data[key]) for key in keys}, names)):
+            raise FeedError(f"the data has none of {names}, only {listing(map(repr, data))}")
+        own = slice(job.index, instances.count(values), job.size)
+        values = {name: instances.take(value, own) for name, value in values.items()}
+        return Arrays(values, batch_size or BATCH_SIZE, seed)
+    if not hasattr(data, "batches"):
+        raise FeedError(f"data is arrays by name, a .npz or a feed, not a {type(data).__name__}")
+    if batch_size not in (None, data.desc.batch_size):
+        raise FeedError(f"the feed has batches of {data.desc.batch_size}. Set that in open_feed")
+    if job.size > max(len(data.files), 1):
+        raise FeedError(f"{len(data.files)} file(s) cannot be shared among {job.size} processes")
+    feed = copy.copy(data)  # shuffling would change the caller's, and so the order of a resumed run
+    feed.files = data.files[job.index :: job.size]
+    return Slots(feed, seed)
+
+
+def _on_host(name: str, value: Any) -> Any:
+    value = value.load(name) if isinstance(value, LoDTensor) else value
+    return value if isinstance(value, Ragged) else np.asarray(value)
 
 
 def first_batch(data: Data) -> Batch:

@@ -1,27 +1,29 @@
 """The folder of a training run: `checkpoints/step-N/`, `log.jsonl` and `model/`."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from fluidjax.errors import FluidError, FormatError
-from fluidjax.formats.files import opened, reporting
+from fluidjax.formats.files import PathLike, opened, reporting
 from fluidjax.formats.strict_json import to_json
 from fluidjax.ir import Program
 from fluidjax.runtime.state import TrainState, write_state
 from fluidjax.values.buckets import Bucket
+from fluidjax.workflows.spelling import option
+
+if sys.platform != "win32":
+    import fcntl
 
 _RUN, _VERSION = "fluidjax-run.json", 1
 _LOG_START = b'{"version": %d, "step": 1, "epoch": 1, "loss": ' % _VERSION
-
-
-def log_line(record: Mapping[str, Any]) -> bytes:
-    return f"{to_json({'version': _VERSION, **record})}\n".encode()
 
 
 @dataclasses.dataclass
@@ -42,17 +44,19 @@ class Progress:
 
 
 class RunFolder:
-    """
+    """What a run keeps on disk. Use it inside `claimed`.
+
     Args:
         settings: All that must stay the same for a checkpoint to be resumed.
         keep: How many checkpoints to keep.
     """
 
-    def __init__(self, path: Path, settings: Mapping[str, Any], keep: int) -> None:
+    def __init__(self, path: PathLike, settings: Mapping[str, Any], keep: int) -> None:
         self.path = Path(os.path.expanduser(path))
         self.model, self.log = self.path / "model", self.path / "log.jsonl"
         self._settings, self._keep = json.loads(to_json(settings)), keep
-        self._log_bytes = 0
+        # The length of the log's whole lines, and a line that the disk had no room for.
+        self._log_bytes, self._unlogged = 0, ""
 
     def checkpoint_at(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08d}"
@@ -63,19 +67,42 @@ class RunFolder:
         numbered = (folder for folder in folders if re.fullmatch(r"step-\d+", folder.name))
         return sorted(numbered, key=lambda folder: int(folder.name.removeprefix("step-")))
 
-    def start(self, *, resume: bool) -> tuple[Path | None, Progress]:
-        """The checkpoint to carry on from, if any. Nothing of an earlier run is overwritten."""
-        if not (checkpoints := self.checkpoints()):
-            if self.model.exists():
-                raise FluidError(f"{self.model} already exists. Choose another --output")
-            if self._log_is_foreign():
-                raise FluidError(f"{self.log} is not the log of a run. Choose another --output")
-            return None, Progress()
-        if not resume:
-            raise FluidError(
-                f"{self.path} holds an earlier run. Add --resume, or choose another --output"
-            )
-        return checkpoints[-1], self._read(checkpoints[-1] / _RUN)
+    @contextlib.contextmanager
+    def claimed(self, *, resume: bool) -> Iterator[None]:
+        """Keep other runs out, by a lock on the log. Nothing of an earlier run is overwritten."""
+        self._check_free(resume)
+        with self._open_log() as self._file:
+            self._check_free(resume)  # another run may have ended since
+            yield
+
+    def _check_free(self, resume: bool) -> None:
+        elsewhere = f"another {option('output')}"
+        if self.checkpoints():
+            if not resume:
+                advice = f"Add {option('resume', True)}, or choose {elsewhere}"
+                raise FluidError(f"{self.path} holds an earlier run. {advice}")
+        elif self.model.exists():
+            raise FluidError(f"{self.model} already exists. Choose {elsewhere}")
+        elif self._log_is_foreign():
+            raise FluidError(f"{self.log} is not the log of a run. Choose {elsewhere}")
+
+    def _open_log(self) -> BinaryIO:
+        with reporting("write", self.log):
+            self.path.mkdir(parents=True, exist_ok=True)
+            file = self.log.open("a+b", buffering=0)
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            try:
+                if sys.platform != "win32":
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                file.close()
+                raise FluidError(f"another run is training in {self.path}") from None
+        return file
+
+    def start(self) -> tuple[Path | None, Progress]:
+        """The checkpoint to carry on from, if there is one."""
+        last = self.checkpoints()[-1:]
+        return (last[0], self._read(last[0] / _RUN)) if last else (None, Progress())
 
     def _log_is_foreign(self) -> bool:
         """A run that stopped before its first checkpoint leaves a log that may be replaced."""
@@ -90,6 +117,7 @@ class RunFolder:
             if run["version"] != _VERSION:
                 raise FormatError(f"{file} has version {run['version']}; upgrade fluidjax")
             settings, self._log_bytes = dict(run["settings"]), int(run["log_bytes"])
+            self._unlogged = str(run.get("unlogged", ""))
             buckets = [Bucket(*(tuple(map(tuple, part)) for part in b)) for b in run["buckets"]]
             progress = Progress(int(run["step"]), int(run["epoch"]), run["position"], buckets)
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -100,17 +128,31 @@ class RunFolder:
             if (then := settings.get(name)) != (now := self._settings.get(name)):
                 raise FluidError(
                     f"{file.parent} cannot be resumed: its {name.replace('_', ' ')} was {then}, "
-                    f"and is now {now}. To start a new run from its weights, give it as --init"
+                    f"and is now {now}. A new run can start from its weights, as {option('init')}"
                 )
         return progress
 
-    def open_log(self) -> BinaryIO:
-        """The log, less the steps that came after the checkpoint and will be taken again."""
+    def rewind_log(self) -> None:
+        """Drop the steps that came after the checkpoint, and will be taken again."""
         with reporting("write", self.log):
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = self.log.open("ab", buffering=0)
-            file.truncate(min(self._log_bytes, self.log.stat().st_size))
-        return file
+            self._file.seek(0)
+            self._log_bytes = self._file.read().rfind(b"\n", 0, self._log_bytes) + 1
+            self._file.truncate(self._log_bytes)
+        self._append(self._unlogged)
+
+    def write_log(self, record: Mapping[str, Any]) -> None:
+        self._append(f"{to_json({'version': _VERSION, **record})}\n")
+
+    def _append(self, line: str) -> None:
+        self._unlogged, rest = line, line.encode()
+        with reporting("write", self.log):
+            try:
+                while rest:  # a disk that is nearly full takes a part
+                    rest = rest[self._file.write(rest) :]
+            except OSError:
+                self._file.truncate(self._log_bytes)
+                raise
+        self._log_bytes, self._unlogged = self._log_bytes + len(line), ""
 
     def save(self, program: Program, state: TrainState, progress: Progress) -> Path:
         """Add a checkpoint, and only then remove old ones."""
@@ -119,8 +161,11 @@ class RunFolder:
             **vars(progress),
             "buckets": [(bucket.sizes, bucket.bounds) for bucket in progress.buckets],
             "settings": self._settings,
-            "log_bytes": self.log.stat().st_size if self.log.exists() else 0,
+            "log_bytes": self._log_bytes,
+            "unlogged": self._unlogged,
         }
+        with reporting("write", self.log):
+            os.fsync(self._file.fileno())
         folder = self.checkpoint_at(progress.step)
         write_state(folder, program, state, {_RUN: to_json(run) + "\n"})
         for old in self.checkpoints()[: -self._keep]:

@@ -1,10 +1,12 @@
 """The training loop: steps, the log, checkpoints, and the ways of stopping."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
 import math
 import signal
+import statistics
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -15,16 +17,17 @@ import jax
 import numpy as np
 
 from fluidjax.errors import FluidError
-from fluidjax.formats.files import reporting
 from fluidjax.parallel import processes
 from fluidjax.runtime.state import TrainState
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.instances import size_of
+from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.data import Batch, Data
-from fluidjax.workflows.training.folder import Progress, RunFolder, log_line
-from fluidjax.workflows.training.job import Job
+from fluidjax.workflows.training.folder import Progress, RunFolder
 from fluidjax.workflows.training.stepper import Stepper
+from fluidjax.workflows.training.task import TrainingTask
 
+STEPS_AVERAGED = 50
 _SECONDS_BETWEEN_CHECKPOINTS = 300
 
 
@@ -33,77 +36,96 @@ class DivergedError(FluidError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
-    """When to stop and to save. Both totals count from the start of the run, not from a resume."""
+class TrainingRun:
+    """Where a run stands.
 
-    epochs: int | None = None
-    steps: int | None = None
-    checkpoint_every: int | None = None
+    Attributes:
+        steps: How many have been taken since its very start.
+        total_steps: How many there will be, if that is known.
+        loss: The mean over the last 50 steps of this call.
+        model: The folder of the trained model, once the run has finished.
+        notes: What the model's user should know, a sentence each.
+    """
 
-    def total(self, batches_per_epoch: int | None) -> int | None:
-        """The last step, if it is known."""
-        by_epochs = self.epochs and batches_per_epoch and self.epochs * batches_per_epoch
-        return min(filter(None, [self.steps, by_epochs]), default=None)
+    steps: int
+    total_steps: int | None
+    loss: float | None
+    model: Path | None
+    checkpoint: Path | None
+    log: Path
+    notes: Sequence[str]
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal has ended a run at a checkpoint."""
+
+    def __init__(self, signal: int, run: TrainingRun) -> None:
+        super().__init__(f"stopped at step {run.steps}. Carry on with {option('resume', True)}")
+        self.signal, self.run = signal, run
 
 
 @dataclasses.dataclass
 class Trainer:
-    """One run, new or resumed. Call `start`, then `train`."""
+    """One run, new or resumed: `start`, then `train`. `epochs` and `steps` count from its start."""
 
-    job: Job
+    task: TrainingTask
     data: Data
     stepper: Stepper
     folder: RunFolder
     seed: int
-    metrics: Sequence[str] = ()
-    progress: Progress = dataclasses.field(default_factory=Progress, init=False)
-    checkpoint: Path | None = dataclasses.field(default=None, init=False)
+    metrics: Sequence[str]
+    epochs: int | None
+    steps: int | None
 
-    def start(self, *, resume: bool = False, learning_rate: float | None = None) -> None:
-        self.checkpoint, self.progress = self.folder.start(resume=resume)
-        sources = [self.checkpoint] if self.checkpoint else list(self.job.sources)
-        rates = [] if learning_rate is None else [self.job.learning_rates(learning_rate)]
-        self.stepper.set(self.job.variables([*sources, *rates], self.seed))
+    def start(self, learning_rate: float | None) -> None:
+        self.checkpoint, self.progress = self.folder.start()
+        sources = [self.checkpoint] if self.checkpoint else list(self.task.sources)
+        rates = [] if learning_rate is None else [self.task.learning_rates(learning_rate)]
+        self.stepper.set(self.task.variables([*sources, *rates], self.seed))
         self.stepper.buckets = self.progress.buckets
         self._never_finite = set(_not_finite(self.stepper.variables))  # masks and running minima
         self._saved_step, self._saved_at = self.progress.step, time.monotonic()
+        self._losses = collections.deque[float](maxlen=STEPS_AVERAGED)
+        self.folder.rewind_log()
+
+    def summary(self, model: Path | None = None) -> TrainingRun:
+        by_epochs = (self.epochs or 0) * (self.data.batches_per_epoch or 0)
+        total = min(filter(None, [self.steps, by_epochs]), default=None)
+        loss = statistics.fmean(self._losses) if self._losses else None
+        step, log = self.progress.step, self.folder.log
+        return TrainingRun(step, total, loss, model, self.checkpoint, log, self.task.notes)
 
     def train(
-        self, schedule: Schedule, report: Callable[[Mapping[str, Any]], None]
-    ) -> signal.Signals | None:
-        """Train and save the model, giving `report` each line of the log.
-
-        Returns:
-            The signal that stopped the run early, if one did. There is then only a checkpoint.
-        """
-        remaining = None if schedule.steps is None else max(schedule.steps - self.progress.step, 0)
+        self, checkpoint_every: int | None, report: Callable[[Mapping[str, Any]], object]
+    ) -> TrainingRun:
+        """Train and save the model, giving `report` each line of the log."""
+        remaining = None if self.steps is None else max(self.steps - self.progress.step, 0)
         with (
             _deferred_signals() as signals,
-            self.folder.open_log() as log,
-            contextlib.closing(self._batches(schedule.epochs)) as batches,
+            contextlib.closing(self._batches()) as batches,
             self._keeping_progress(),
         ):
             for epoch, batch, position in itertools.islice(batches, remaining):
                 record = self._step(epoch, batch, position)
-                with reporting("write", self.folder.log):
-                    log.write(log_line(record))
+                self._losses.append(record["loss"])
+                self.folder.write_log(record)
                 report(record)
                 # A signal to one process of a job stops them all.
                 if stopping := max(processes.gather(list(signals))):
                     signals.append(signal.Signals(stopping[0]))
                     break
-                if self._is_due(schedule.checkpoint_every):
+                if self._is_due(checkpoint_every):
                     self._save()
             self._save()
             if signals:
-                return signals[0]
+                raise Stopped(signals[0], self.summary())
             if processes.job().index == 0:
-                self.job.save_model(self.folder.model, self.stepper.variables)
-        return None
+                self.task.save_model(self.folder.model, self.stepper.variables)
+        return self.summary(self.folder.model)
 
-    def _batches(self, epochs: int | None) -> Generator[tuple[int, Batch, Any], None, None]:
+    def _batches(self) -> Generator[tuple[int, Batch, Any], None, None]:
         epoch, start = self.progress.epoch, self.progress.position
-        while epochs is None or epoch < epochs:
+        while self.epochs is None or epoch < self.epochs:
             with contextlib.closing(self.data.epoch(epoch, start)) as batches:
                 yield from ((epoch, batch, position) for batch, position in batches)
             epoch, start = epoch + 1, None
@@ -117,7 +139,7 @@ class Trainer:
             raise
         if not math.isfinite(loss):
             causes = (f"The data holds such values in {name!r}" for name in _not_finite(batch))
-            cause = next(causes, "A lower --learning-rate may help")
+            cause = next(causes, f"A lower {option('learning_rate')} may help")
             raise DivergedError(f"the loss is {loss} at step {step}. {cause}")
         self.progress = Progress(step, epoch, position, self.stepper.buckets)
         return {
@@ -143,7 +165,7 @@ class Trainer:
             raise DivergedError(f"{broken[0]!r} is not finite after step {step}")
         numbers: Any = np.array([self.seed, step], np.uint32)
         state = TrainState(variables, *numbers)
-        self.checkpoint = self.folder.save(self.job.program, state, self.progress)
+        self.checkpoint = self.folder.save(self.task.program, state, self.progress)
         self._saved_step, self._saved_at = step, time.monotonic()
 
     @contextlib.contextmanager

@@ -14,10 +14,11 @@ from fluidjax.formats.files import listing
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.values.ragged import values_of
+from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
 
 _KEEP_VALUES = ("assign", "cast", "flatten", "reshape", "squeeze", "transpose", "unsqueeze")
-_OPTIMIZERS: Mapping[Optimizer, Any] = {
+_OPTIMIZERS: Mapping[str, Any] = {
     Optimizer.SGD: fluid.optimizer.SGD,
     Optimizer.MOMENTUM: lambda rate, **more: fluid.optimizer.Momentum(rate, 0.9, **more),
     Optimizer.ADAM: fluid.optimizer.Adam,
@@ -28,19 +29,19 @@ _LEARNING_RATE = 1e-3
 
 
 def for_fine_tuning(
-    model: ir.Program, recipe: FineTuneOptions, batch: Mapping[str, Any]
+    model: ir.Program, options: FineTuneOptions, batch: Mapping[str, Any]
 ) -> tuple[ir.Program, ir.Program, str]:
     """The training program, the startup program of its optimizer, and the name of its loss.
 
     `batch` shows whether the labels are classes or probabilities, and whether they are ragged.
     """
-    is_named = recipe.loss in list(Loss)
-    output = _target(model, recipe) if is_named else str(recipe.loss)
+    is_named = options.loss in list(Loss)
+    output = _target(model, options) if is_named else str(options.loss)
     feeds = model.feed_names
     main = Program(for_training(prune_program(model, feeds, [output])).to_proto())
     block, startup = main.global_block(), Program()
     block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
-    trained = _trained_names(main, recipe.freeze)
+    trained = _trained_names(main, options.freeze)
     for variable in block.vars.values():
         is_constant = variable.persistable and variable.name not in trained
         variable.stop_gradient = is_constant or variable.name in feeds
@@ -49,25 +50,25 @@ def for_fine_tuning(
         if losses.numpy_dtype is None or losses.numpy_dtype.kind in "biu":
             raise FluidError(
                 f"{output!r} holds {losses.numpy_dtype}, which has no gradient. "
-                "Name the scores that it is made from with --target"
+                f"Name the scores that it is made from with {option('target')}"
             )
         if is_named:
-            losses = _losses(losses, recipe, batch)
+            losses = _losses(losses, options, batch)
         loss = fluid.layers.mean(losses)
-        optimizer = _OPTIMIZERS[recipe.optimizer or Optimizer.ADAM](
+        optimizer = _OPTIMIZERS[options.optimizer or Optimizer.ADAM](
             _LEARNING_RATE,
-            regularization=recipe.weight_decay and fluid.regularizer.L2Decay(recipe.weight_decay),
-            grad_clip=recipe.clip_norm and fluid.clip.GradientClipByGlobalNorm(recipe.clip_norm),
+            regularization=options.weight_decay and fluid.regularizer.L2Decay(options.weight_decay),
+            grad_clip=options.clip_norm and fluid.clip.GradientClipByGlobalNorm(options.clip_norm),
         )
         if not optimizer.minimize(loss, parameter_list=trained)[1]:
             raise FluidError(f"no gradient leads from {output!r} to a parameter that is trained")
     return main, startup, loss.name
 
 
-def _target(model: ir.Program, recipe: FineTuneOptions) -> str:
-    if recipe.target is None and len(model.fetch_names) != 1:
-        raise FluidError(f"the model's outputs are {model.fetch_names}. Choose one with --target")
-    return recipe.target or model.fetch_names[0]
+def _target(model: ir.Program, options: FineTuneOptions) -> str:
+    if options.target is None and len(model.fetch_names) != 1:
+        raise FluidError(f"choose one of the outputs {model.fetch_names} with {option('target')}")
+    return options.target or model.fetch_names[0]
 
 
 def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
@@ -77,30 +78,32 @@ def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
     for pattern in frozen:
         matches = {pattern, *fnmatch.filter(trainable, pattern)}.intersection(trainable)
         if not matches:
-            raise FluidError(f"--freeze {pattern} matches none of {listing(map(repr, trainable))}")
+            raise FluidError(
+                f"{option('freeze', pattern)} matches none of {listing(map(repr, trainable))}"
+            )
         names = [name for name in names if name not in matches]
     if not names:
         raise FluidError("the model has no parameter left to train")
     return names
 
 
-def _losses(output: Variable, recipe: FineTuneOptions, batch: Mapping[str, Any]) -> Any:
-    if recipe.label not in batch:
-        raise FeedError(f"the data has no {recipe.label!r}. Name the labels with --label")
-    if output.block.has_var(recipe.label):
-        raise FluidError(f"the model has a variable {recipe.label!r}. Give the labels another name")
-    labels, layers = batch[recipe.label], fluid.layers
+def _losses(output: Variable, options: FineTuneOptions, batch: Mapping[str, Any]) -> Any:
+    if options.label not in batch:
+        raise FeedError(f"the data has no {options.label!r}. Name labels with {option('label')}")
+    if output.block.has_var(options.label):
+        raise FluidError(f"the model has a variable {options.label!r}. Rename the labels")
+    labels, layers = batch[options.label], fluid.layers
 
     def label(shape: Sequence[int], dtype: Any = output.numpy_dtype) -> Any:
         depth = len(getattr(labels, "offsets", ()))
-        return data(recipe.label, [-1, *shape[1:]], dtype, depth)
+        return data(options.label, [-1, *shape[1:]], dtype, depth)
 
-    if recipe.loss == Loss.MSE:
+    if options.loss == Loss.MSE:
         return layers.square_error_cost(output, label(output.shape))
-    if recipe.loss == Loss.MAE:
+    if options.loss == Loss.MAE:
         return layers.abs(layers.elementwise_sub(output, label(output.shape)))
     activation, logits = _activation(output)
-    if recipe.loss == Loss.BINARY_CROSS_ENTROPY:
+    if options.loss == Loss.BINARY_CROSS_ENTROPY:
         if logits is not None and activation.type == "sigmoid":
             return layers.sigmoid_cross_entropy_with_logits(logits, label(logits.shape))
         if activation.type in ("sigmoid", "softmax"):

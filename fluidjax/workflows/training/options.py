@@ -4,6 +4,8 @@ import dataclasses
 import enum
 from collections.abc import Sequence
 
+from fluidjax.errors import FluidError
+
 
 class Loss(enum.StrEnum):
     CROSS_ENTROPY = "cross-entropy"
@@ -33,10 +35,14 @@ class FineTuneOptions:
     loss: str | None = None
     target: str | None = None
     label: str = "label"
-    optimizer: Optimizer | None = None
+    optimizer: str | None = None
     weight_decay: float | None = None
     clip_norm: float | None = None
     freeze: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.optimizer not in (None, *Optimizer):
+            raise FluidError(f"the optimizer {self.optimizer!r} is none of {', '.join(Optimizer)}")
 
     def chosen(self) -> dict[str, object]:
         """The fields that differ from their defaults."""

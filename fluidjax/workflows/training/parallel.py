@@ -1,7 +1,7 @@
 """Training on several devices, and in the several processes of `fluidjax launch`."""
 
 import contextlib
-import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fluidjax.bridge.random import KeySource
-from fluidjax.errors import FeedError, FluidError
+from fluidjax.errors import FluidError
 from fluidjax.ir import Program
 from fluidjax.parallel import processes
 from fluidjax.parallel.devices import devices_of, request_cpu_devices
@@ -18,38 +18,23 @@ from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.state import TrainState
-from fluidjax.values import instances
+from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.data import Data, Pass
 from fluidjax.workflows.training.folder import Progress, RunFolder
-from fluidjax.workflows.training.job import Job
 from fluidjax.workflows.training.stepper import Stepper
+from fluidjax.workflows.training.task import TrainingTask
 
 
-def find_devices(count: int, device: str | None) -> tuple[Any, ...] | None:
+def find_devices(count: int, device: Any) -> tuple[Any, ...] | None:
     """Join the job and return this process's devices, or None if there is just one in all."""
     request_cpu_devices(count)
     if processes.job().size * count == 1:
         return None
     if count == 1:
         return (device_of(device),)
-    if device is not None and ":" in device:
-        raise FluidError("--devices takes the first GPUs; choose others with CUDA_VISIBLE_DEVICES")
+    if isinstance(device, str) and ":" in device:
+        raise FluidError(f"{option('devices')} takes the first GPUs of CUDA_VISIBLE_DEVICES")
     return devices_of(["cpu"] * count if device_of(device).platform == "cpu" else count)
-
-
-def own_files(files: Sequence[str]) -> list[str]:
-    job = processes.job()
-    if job.size > max(len(files), 1):
-        raise FeedError(f"{len(files)} file(s) cannot be shared among {job.size} processes")
-    return list(files[job.index :: job.size])
-
-
-def own_instances(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    job = processes.job()
-    if job.size == 1:
-        return values
-    chosen = np.arange(job.index, instances.count(values), job.size)
-    return {name: instances.take(value, chosen) for name, value in values.items()}
 
 
 class InStep:
@@ -80,16 +65,16 @@ class InStep:
 class SharedFolder(RunFolder):
     """The folder of a run with several processes. All read it, and only the first writes."""
 
-    def start(self, *, resume: bool) -> tuple[Path | None, Progress]:
-        checkpoint, progress = super().start(resume=resume)
+    def start(self) -> tuple[Path | None, Progress]:
+        checkpoint, progress = super().start()
         if len(set(steps := processes.gather(progress.step))) > 1:
             raise FluidError(
                 f"the processes would resume from the steps {steps}: all must see one {self.path}"
             )
         return checkpoint, progress
 
-    def open_log(self) -> BinaryIO:
-        return open(os.devnull, "wb") if processes.job().index else super().open_log()
+    def _open_log(self) -> BinaryIO:
+        return tempfile.TemporaryFile("a+b", 0) if processes.job().index else super()._open_log()
 
     def save(self, program: Program, state: TrainState, progress: Progress) -> Path:
         if processes.job().index:
@@ -110,7 +95,11 @@ class ParallelStepper(Stepper):
     """Splits each batch among `devices`, and averages the gradients of all the processes."""
 
     def __init__(
-        self, job: Job, metrics: Sequence[str], devices: tuple[Any, ...], precision: str | None
+        self,
+        job: TrainingTask,
+        metrics: Sequence[str],
+        devices: tuple[Any, ...],
+        precision: str | None,
     ) -> None:
         super().__init__(job, metrics, devices[0], precision)
         self._fetches = [job.loss, *metrics]

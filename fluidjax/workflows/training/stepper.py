@@ -20,7 +20,7 @@ from fluidjax.values import Ragged
 from fluidjax.values.buckets import Bucket, choose_bucket
 from fluidjax.values.instances import as_declared_shape
 from fluidjax.values.ragged import rows_like, values_of
-from fluidjax.workflows.training.job import Job
+from fluidjax.workflows.training.task import TrainingTask
 
 _BUCKETS_KEPT = 24
 
@@ -36,7 +36,7 @@ class Stepper:
 
     def __init__(
         self,
-        job: Job,
+        job: TrainingTask,
         metrics: Sequence[str] = (),
         device: Any = None,
         precision: str | None = None,

@@ -1,4 +1,4 @@
-"""A job: the program to train, where its state starts, and the model that comes of it."""
+"""Setting up what a run trains, from a saved program and the options."""
 
 import dataclasses
 import zlib
@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
+from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
@@ -18,18 +19,20 @@ from fluidjax.ir.training import optimizer_ops
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.train_step import Source, TrainStep
 from fluidjax.workflows import loading
+from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.options import FineTuneOptions, Loss
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
-    """
+class TrainingTask:
+    """The program to train, where its state starts, and the model that comes of it.
+
     Attributes:
         program: The forward pass, the backward pass and the updates.
         label: The input that was added for the loss, if one was.
         sources: What a new run's variables come from; later ones win.
         model: The inference program that is saved at the end.
-        origin: The files that the job was made from, whose layout the model keeps.
+        origin: The files that the task was made from, whose layout the model keeps.
         settings: What a checkpoint depends on, fit for JSON.
     """
 
@@ -41,6 +44,11 @@ class Job:
     model: Program
     origin: SavedModel
     settings: Mapping[str, Any]
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"The model's output is the loss. Choose others with {option('fetches')}."
+        return [note] if self.model.fetch_names == [self.loss] else []
 
     def variables(self, sources: Sequence[Source], seed: int) -> dict[str, Any]:
         with jax.enable_x64(True):
@@ -57,7 +65,7 @@ class Job:
         names |= {op.inputs["X"][0] for op in scaled}
         if len(names) != 1 or names & written:
             raise FluidError(
-                "--learning-rate needs a program with one constant rate; this one has "
+                f"{option('learning_rate')} needs a program with one constant rate; this one has "
                 + ("a schedule" if names & written else f"{len(names)}")
             )
         variable = block.vars[names.pop()]
@@ -73,16 +81,16 @@ class Job:
             write_model(folder, desc, params, layout="combined" if combined else "separate")
 
 
-def make_job(
-    found: loading.Found,
-    recipe: FineTuneOptions,
+def make_task(
+    found: loading.ProgramFiles,
+    options: FineTuneOptions,
     batch: Mapping[str, Any],
     *,
-    startup: Path | None = None,
-    init: Path | None = None,
+    startup: PathLike | None = None,
+    init: PathLike | None = None,
     fetches: Sequence[str] | None = None,
-) -> Job:
-    """Train the program that was `found` as it is, or as `recipe` says if it has no optimizer.
+) -> TrainingTask:
+    """Train the program that was `found` as it is, or as `options` says if it has no optimizer.
 
     Args:
         batch: An example of the data.
@@ -93,9 +101,9 @@ def make_job(
     saved, sources = found.saved, list[Source]()
     original = loading.without_readers(found.program)
     if first := startup or found.startup:
-        sources.append(loading.without_readers(Program(read_program(first.expanduser()))))
+        sources.append(loading.without_readers(Program(read_program(Path(first).expanduser()))))
     elif found.problem and not init:
-        raise FormatError(f"{found.problem}, or give --startup or --init")
+        raise FormatError(f"{found.problem}, or give {option('startup')} or {option('init')}")
     if found.startup and not startup and found.problem:
         # The startup program stands in for what was not saved, but never for what is damaged.
         sources.append(read_model(saved.source, partial=True).params)
@@ -103,41 +111,39 @@ def make_job(
         sources.append(saved.params)
     if init:
         sources.append(init)
+    losses = ", ".join(Loss)
     if optimizer_ops(original):
-        program, loss, label = original, _own_loss(original, recipe), None
-    elif recipe.loss is None:
+        program, loss, label = original, _own_loss(original, options), None
+    elif options.loss is None:
         raise FluidError(
-            f"{saved.source} has no optimizer. To fine-tune it, choose a --loss: {', '.join(Loss)}"
+            f"{saved.source} has no optimizer. To fine-tune it, choose a {option('loss')}: {losses}"
         )
     else:
-        from fluidjax.workflows.training.objective import (
-            for_fine_tuning,  # the facade is slow to import
-        )
+        from fluidjax.workflows.training import objective  # the facade is slow to import
 
-        if recipe.loss not in [*Loss, *original.global_block().vars]:
-            raise FluidError(f"--loss {recipe.loss} is no variable, nor one of {', '.join(Loss)}")
-        program, optimizer_state, loss = for_fine_tuning(original, recipe, batch)
-        label = recipe.label if recipe.loss in list(Loss) else None
+        if options.loss not in [*Loss, *original.global_block().vars]:
+            raise FluidError(f"{option('loss', options.loss)} is no variable, nor one of {losses}")
+        program, optimizer_state, loss = objective.for_fine_tuning(original, options, batch)
+        label = options.label if options.loss in list(Loss) else None
         sources.insert(0, optimizer_state)
     feed_names = TrainStep(program, [loss]).feed_names
     if program is original or not original.fetch_names:
-        fetches = fetches or [loss if program is original else recipe.target or str(recipe.loss)]
+        fetches = fetches or [loss if program is original else options.target or str(options.loss)]
     model = _for_inference(original, fetches) if fetches else original
     checksum = zlib.crc32(saved.desc.SerializeToString(deterministic=True))
-    settings = {"program": f"{checksum:08x}", **recipe.chosen()}
-    return Job(program, loss, feed_names, label, sources, model, saved, settings)
+    settings = {"program": f"{checksum:08x}", **options.chosen()}
+    return TrainingTask(program, loss, feed_names, label, sources, model, saved, settings)
 
 
-def _own_loss(program: Program, recipe: FineTuneOptions) -> str:
-    unwanted = [name for name in recipe.chosen() if name != "loss"]
-    if recipe.loss in list(Loss) and recipe.loss not in program.global_block().vars:
-        unwanted.append(f"loss {recipe.loss}")
+def _own_loss(program: Program, options: FineTuneOptions) -> str:
+    unwanted = [option(name) for name in options.chosen() if name != "loss"]
+    if options.loss in list(Loss) and options.loss not in program.global_block().vars:
+        unwanted.append(option("loss", options.loss))
     if unwanted:
-        option = unwanted[0].replace("_", "-")
-        raise FluidError(f"the program has its own loss and optimizer, so --{option} has no use")
-    if loss := recipe.loss or loading.find_loss(program):
+        raise FluidError(f"the program has its own loss and optimizer, so {unwanted[0]} has no use")
+    if loss := options.loss or loading.find_loss(program):
         return loss
-    raise FluidError("the program has no single loss. Name the variable to watch with --loss")
+    raise FluidError(f"the program has no single loss. Name the one to watch with {option('loss')}")
 
 
 def _for_inference(program: Program, fetches: Sequence[str]) -> Program:
