@@ -1,10 +1,11 @@
-"""Write fluidjax/ir/recipes.txt: the slots of each op's gradient op, as Paddle reports them.
+"""Write fluidjax/ir/backward/grad_op_makers.txt: the slots of gradient ops, as Paddle has them.
 
-    FLUID_1_8_5/bin/python tools/extract_gradient_recipes.py
-    PADDLE_2_6_2/bin/python tools/extract_gradient_recipes.py
+    FLUID_1_8_5/bin/python tools/extract_grad_op_makers.py
+    PADDLE_2_6_2/bin/python tools/extract_grad_op_makers.py
 
 The first run starts the table, and the second adds the ops that only Paddle 2 has. An op whose
-gradient is not one op with fixed slots is marked `?`, and needs a rule in fluidjax/ir/recipes.py.
+gradient is not one op with fixed slots is marked `?`, and gets a rule or the generic gradient
+op in grad_op_makers.py. Ops that docs/operators.md does not list as supported are left out.
 """
 
 import os
@@ -20,9 +21,10 @@ if IS_PADDLE_2:
 else:
     from paddle.fluid import core, framework
 
-TABLE = Path(__file__).parent.parent / "fluidjax" / "ir" / "recipes.txt"
+ROOT = Path(__file__).parent.parent
+TABLE = ROOT / "fluidjax" / "ir" / "backward" / "grad_op_makers.txt"
 HEADER = """\
-# Made by tools/extract_gradient_recipes.py from Fluid 1.8.5, then Paddle 2.6.2. Do not edit.
+# Made by tools/extract_grad_op_makers.py from Fluid 1.8.5, then Paddle 2.6.2. Do not edit.
 # op: gradient op, its inputs -> its outputs. `A=B` fills the slot A from the op's slot B.
 # `!` means that the op's attributes are not passed on, `-` that the op has no gradient.
 """
@@ -68,7 +70,7 @@ def describe(block, op):
     return " ".join([gradient.type() + mark, *inputs, "->", *outputs])
 
 
-def recipe(proto):
+def row(proto):
     if not core.has_non_empty_grad_op_maker(proto.type):
         return "-"
     switches = [attr.name for attr in proto.attrs if attr.type == BOOLEAN]
@@ -77,7 +79,7 @@ def recipe(proto):
     return variants.pop() if len(variants) == 1 else "?"
 
 
-def second_recipe(proto):
+def second_row(proto):
     """The gradient of the op's gradient op, whose variables are renamed after its own slots."""
     block, op = build(proto)
     (first,), _ = core.get_grad_op_desc(op, set(), [])
@@ -113,11 +115,14 @@ def in_child(function, proto):
 def main():
     lines = TABLE.read_text().splitlines()[HEADER.count("\n") :] if IS_PADDLE_2 else []
     table = dict(line.split(": ") for line in lines)
+    page = (ROOT / "docs" / "operators.md").read_text().partition("## Refused")[0]
     for proto in framework.get_all_op_protos():
+        if f"\n| `{proto.type}` |" not in page:
+            continue
         if proto.type not in table:
-            table[proto.type] = in_child(recipe, proto) or "?"
+            table[proto.type] = in_child(row, proto) or "?"
         if not IS_PADDLE_2 and table[proto.type][0] not in "-?":
-            second = in_child(second_recipe, proto)
+            second = in_child(second_row, proto)
             if second:
                 table[proto.type + "_grad"] = second
     TABLE.write_text(HEADER + "".join(f"{op}: {line}\n" for op, line in sorted(table.items())))

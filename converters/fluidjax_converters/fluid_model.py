@@ -9,9 +9,8 @@ from fluidjax.formats.files import has_file
 from fluidjax.formats.models import Layout, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.formats.variables import saved_variables
-from fluidjax.ir import Graph, Program
-from fluidjax.ir.graph import free_variables
-from fluidjax.ir.passes.prune import prune, prune_program
+from fluidjax.ir import Program
+from fluidjax.ir.passes.modes import between, for_inference
 from fluidjax.ir.training import is_training
 
 
@@ -21,37 +20,7 @@ def pruned(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str]
         return program
     if not (fetches := fetches or program.fetch_names):
         raise FluidError("the program has no fetch op, so name the variables to fetch")
-    if is_training(program):
-        program = _for_inference(program)
-    graph = Graph(program.global_block())
-    given, targets = prune(graph, feeds or (), fetches)
-    inputs = [*free_variables(graph.ops), *(node for node in targets if node.producer is None)]
-    declared = program.feed_names
-    needed = [
-        node.name
-        for node in dict.fromkeys(inputs)
-        if node not in given and node.variable and node.variable.holds_data and not node.persistable
-        if node.name in declared or graph.latest[node.name] is node
-    ]
-    if feeds is None:
-        feeds = [name for name in dict.fromkeys([*declared, *needed]) if name in needed]
-    elif needed:
-        raise FluidError(f"the fetches also need {needed}, which are not among the feeds")
-    return prune_program(program, feeds, fetches)
-
-
-def _for_inference(program: Program) -> Program:
-    """A copy without the backward pass and the optimizer, whose ops are in test mode."""
-    program = program.copy()
-    backward_or_optimize = 0x3
-    for block in program.blocks:
-        block.ops = [
-            op for op in block.ops if not op.attrs.get("op_role", 0) & backward_or_optimize
-        ]
-        for op in block.ops:
-            if "is_test" in op.attrs or op.type in ("batch_norm", "dropout"):
-                op.set_attr("is_test", True)
-    return program
+    return between(for_inference(program) if is_training(program) else program, feeds, fetches)
 
 
 def export(program: Program, params: Mapping[str, Any], folder: Path, layout: Layout) -> None:

@@ -34,8 +34,8 @@ class KeySource:
         return dataclasses.replace(self, path=path)
 
     def _path_to(self, op: OpNode) -> tuple[Any, ...]:
-        """An op that is lent to a sub-block draws again what it drew outside."""
-        return self.path[: len(self.path) - 2 * op.lent]
+        """An op that is rematerialized in a sub-block draws again what it drew outside."""
+        return self.path[: len(self.path) - 2 * op.outer_depth]
 
     def own_seed(self, op: OpNode) -> int | None:
         """The seed that `op` asks for in place of the program's, if any."""

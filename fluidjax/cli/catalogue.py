@@ -23,15 +23,12 @@ generated from the registry by `fluidjax ops --markdown > docs/operators.md`. To
 - **Limits:** the attribute values that are accepted, and what the op does not do.
 """
 
-_INTERNAL = ("fluidjax.ops.cpu", "fluidjax.ops.data_parallel", "fluidjax.ops.control.lending")
+_INTERNAL = ("fluidjax.ops.cpu", "fluidjax.ops.data_parallel", "fluidjax.ops.control.renaming")
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """
-    Attributes:
-        host_reason: Why the op does not run in XLA; empty if it does.
-    """
+    """A row of the table. `host_reason` is empty for an op that runs in XLA."""
 
     type: str
     gradient: bool

@@ -10,6 +10,7 @@ import typer
 
 from fluidjax.cli import options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
+from fluidjax.ir.passes import modes
 from fluidjax.ir.training import is_training
 from fluidjax.workflows import loading
 
@@ -75,10 +76,10 @@ def convert(
     if runs or weights or feeds or fetches or reading.has_program(source):
         starts_up = runs and bool(startup or beside)
         source, params = reading.read_source(source, weights, partial=starts_up)
-        source = loading.without_readers(source) if runs or feeds or fetches else source
-        names = names or loading.input_names(source)
+        source = modes.without_readers(source) if runs or feeds or fetches else source
+        names = names or modes.input_names(source)
         if runs and (first := startup or (beside if is_training(source) else None)):
-            start = loading.without_readers(reading.read_startup(first))
+            start = modes.without_readers(reading.read_startup(first))
     with output.ops_printing_aside():
         result = fluidjax_converters.convert(
             source,

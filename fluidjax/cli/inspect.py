@@ -9,6 +9,7 @@ import fluidjax
 from fluidjax.cli import options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
 from fluidjax.errors import FormatError
+from fluidjax.ir.passes import modes
 from fluidjax.workflows import loading
 from fluidjax.workflows.report import Report
 
@@ -30,7 +31,7 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs, parameters and ops, and what keeps it from running."""
     shapes, found = parse_shapes(input_shapes), loading.find(path)
-    given = read_inputs(inputs, loading.input_names(found.program))
+    given = read_inputs(inputs, modes.input_names(found.program))
     with output.ops_printing_aside():
         report = fluidjax.inspect(
             found, fetches=fetches or (), inputs=given, input_shapes=shapes, run=run, graph=graph

@@ -10,6 +10,7 @@ from fluidjax.cli import options, output
 from fluidjax.cli.display import Display
 from fluidjax.cli.inputs import open_slots, read_inputs
 from fluidjax.errors import FeedError
+from fluidjax.ir.passes import modes
 from fluidjax.parallel import processes
 from fluidjax.workflows import loading
 from fluidjax.workflows.training.data import BATCH_SIZE
@@ -109,7 +110,7 @@ def train(
     if data is None:
         if not (files or inputs):
             raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")
-        wanted = [*loading.input_names(found.program), label]
+        wanted = [*modes.input_names(found.program), label]
         data = read_inputs([*(files or ()), *(inputs or ())], wanted)
     try:
         with Display(resume=resume) as display, output.ops_printing_aside():

@@ -9,6 +9,7 @@ import typer
 from fluidjax.cli import options, output
 from fluidjax.cli.convert import print_differences
 from fluidjax.cli.inputs import parse_shapes, read_inputs
+from fluidjax.ir.passes import modes
 from fluidjax.workflows import loading
 
 
@@ -26,7 +27,7 @@ def verify(
     """Run a model in your own Paddle too, and name the first op at which the results differ."""
     from fluidjax_converters import verification
 
-    names = loading.input_names(loading.find(model).program) if inputs else ()
+    names = modes.input_names(loading.find(model).program) if inputs else ()
     with output.ops_printing_aside():
         result = verification.verify(
             model,

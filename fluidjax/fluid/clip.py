@@ -7,7 +7,6 @@ from typing import Any
 
 from fluidjax.fluid.framework import (
     Block,
-    OpRole,
     Parameter,
     Program,
     Variable,
@@ -17,6 +16,7 @@ from fluidjax.fluid.framework import (
 )
 from fluidjax.fluid.layers.builder import apply
 from fluidjax.fluid.layers.tensor import fill_constant, sums
+from fluidjax.ir.roles import is_optimizer
 
 __all__ = [
     "ErrorClipByValue",
@@ -189,7 +189,7 @@ def set_gradient_clip(
     if not isinstance(clip, GradientClipBase):
         raise TypeError(f"clip must be one of the GradientClipBy classes, not {clip!r}")
     block = (program or default_main_program()).global_block()
-    if any(op._has_role(OpRole.Optimize) and "Grad" in op.inputs for op in block.ops):
+    if any(map(is_optimizer, block.ops)):
         warnings.warn("set_gradient_clip does not affect an earlier minimize", stacklevel=2)
     chosen = block.all_parameters() if param_list is None else list(param_list)
     params = [block.var(each) if isinstance(each, str) else each for each in chosen]

@@ -19,6 +19,7 @@ from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.initializer import Constant, Initializer, Xavier
 from fluidjax.fluid.param_attr import ParamAttr, WeightNormParamAttr
+from fluidjax.fluid.weight_norm import normalized_weight
 
 __all__ = ["LayerHelper"]
 
@@ -105,10 +106,7 @@ class LayerHelper:
                 )
             attr.initializer = Constant() if is_bias else Xavier()
         if isinstance(attr, WeightNormParamAttr):
-            # It is made of layers, which are made with this class.
-            from fluidjax.fluid.layers.weight_norm import normalized_weight
-
-            return normalized_weight(self, attr, shape, dtype)
+            return normalized_weight(self.name, attr, shape, dtype)
         startup, main = self.startup_program.global_block(), self.main_program.global_block()
         startup.create_parameter(shape, dtype, type, **attr._to_kwargs(with_initializer=True))
         return main.create_parameter(shape, dtype, type, **attr._to_kwargs())

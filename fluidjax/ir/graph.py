@@ -64,7 +64,7 @@ class OpNode:
         block: The graph of its sub-block, if any.
         forward: For a gradient op that has been linked, the op that it differentiates.
         waits: Hazards: empty variables that order it after ops whose values it overwrites.
-        lent: For a copy of an op that ran in an enclosing block, how many blocks further out.
+        outer_depth: For a copy of an op that ran in an enclosing block, how many blocks out.
     """
 
     type: str
@@ -76,7 +76,7 @@ class OpNode:
     block: Graph | None = None
     forward: OpNode | None = None
     waits: list[VarNode] = dataclasses.field(default_factory=list)
-    lent: int = 0
+    outer_depth: int = 0
 
     def __post_init__(self) -> None:
         for output in self.writes():

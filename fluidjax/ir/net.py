@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -123,17 +122,20 @@ class NetOp:
             raise FluidError(f"the net has no output {unknown[0]!r}")
         if of is None:
             of = outputs - temporaries - set(no_grad) - _scratch_outputs(self)
-        return BackwardBuilder(lambda name, block: name in no_grad).of(self, of).seal()
+        builder = BackwardBuilder(lambda name, block: name in no_grad)
+        groups = iter(builder.reverse(list(self.leaves()), of))
+        return type(self)([*self._mirrored(groups).ops, *next(groups)]).seal()
+
+    def _mirrored(self, groups: Iterator[list[Operator]]) -> NetOp:
+        """This net in reverse, with the next group of ops in place of each plain operator."""
+        return type(self)(
+            op._mirrored(groups) if isinstance(op, NetOp) else type(self)(next(groups))
+            for op in reversed(self._ops)
+        )
 
     def add_to(self, block: Block) -> list[Operator]:
         """Append copies of the plain operators to `block`."""
-        copies = []
-        for op in self.leaves():
-            copies.append(block.operator_class(block, copy.deepcopy(op.proto)))
-            copies[-1].trusted = op.trusted
-        block.ops += copies
-        block.program.touch()
-        return copies
+        return [block.add_copy(op) for op in list(self.leaves())]
 
     def __str__(self) -> str:
         lines = (line for op in self._ops for line in _describe(op).splitlines())

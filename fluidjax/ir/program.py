@@ -13,11 +13,11 @@ from fluidjax.formats import framework_pb2 as pb
 from fluidjax.formats.kinds import Kind
 from fluidjax.formats.programs import parse_program
 from fluidjax.ir import attributes
+from fluidjax.ops.versions import FLUID, PADDLE_2, ZERO_DIM
 from fluidjax.values.dtypes import DTYPES
 
 EMPTY = "@EMPTY@"
 GRAD = "@GRAD"
-FLUID_VERSION = 1_008_005
 
 Slots = Mapping[str, Sequence[str]]
 
@@ -234,6 +234,13 @@ class Block:
         self.ops.insert(len(self.ops) if index is None else index, op)
         return op
 
+    def add_copy(self, op: Operator) -> Operator:
+        """Append a copy of an op, which may be of another block or of none."""
+        self.ops.append(self.operator_class(self, copy.deepcopy(op.proto)))
+        self.ops[-1].trusted = op.trusted
+        self.program.touch()
+        return self.ops[-1]
+
     def remove_op(self, index: int) -> None:
         del self.ops[index]
         self.program.touch()
@@ -255,7 +262,7 @@ class Program:
     def __init__(self, proto: pb.ProgramDesc | None = None) -> None:
         if proto is None:
             blocks = [pb.BlockDesc(idx=0, parent_idx=-1)]
-            proto = pb.ProgramDesc(blocks=blocks, version=pb.Version(version=FLUID_VERSION))
+            proto = pb.ProgramDesc(blocks=blocks, version=pb.Version(version=FLUID))
         self.revision = 0
         self.random_seed = 0
         self.blocks = [self.block_class(self, block) for block in copy.deepcopy(proto).blocks]
@@ -277,8 +284,8 @@ class Program:
     def copy(self) -> Self:
         program = type(self)(self.to_proto())
         program.random_seed = self.random_seed
-        for block, twin in zip(self.blocks, program.blocks, strict=True):
-            for op, copied in zip(block.ops, twin.ops, strict=True):
+        for block, new in zip(self.blocks, program.blocks, strict=True):
+            for op, copied in zip(block.ops, new.ops, strict=True):
                 copied.trusted = op.trusted
         return program
 
@@ -319,14 +326,13 @@ class Program:
         on by its constants without dimensions.
         """
         if self.saved_version or not self._header.HasField("op_version_map"):
-            return self.saved_version or FLUID_VERSION
+            return self.saved_version or FLUID
         scalars = (
-            op.attrs.get("shape") == [] and not any(op.inputs.values())
+            op.attrs.get("shape") == [] and "value" in op.attrs and not any(op.inputs.values())
             for block in self.blocks
             for op in block.ops
-            if op.type == "fill_constant"
         )
-        return 2_005_000 if any(scalars) else 2_000_000
+        return ZERO_DIM if any(scalars) else PADDLE_2
 
     @property
     def feed_names(self) -> list[str]:

@@ -1,12 +1,12 @@
 """Recognising a saved training program, and its loss."""
 
-from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS
 from fluidjax.ir.program import GRAD, Operator, Program
+from fluidjax.ir.roles import is_optimizer, seeds_loss
 
 
 def optimizer_ops(program: Program) -> list[Operator]:
     ops = (op for block in program.blocks for op in block.ops)
-    return [op for op in ops if "Grad" in op.inputs and "ParamOut" in op.outputs]
+    return [op for op in ops if is_optimizer(op)]
 
 
 def is_training(program: Program) -> bool:
@@ -18,7 +18,7 @@ def is_training(program: Program) -> bool:
 def loss_names(program: Program) -> list[str]:
     """The variables whose gradients start a backward pass."""
     seeds = {
-        name.partition(GRAD)[0]: op.attrs.get("op_role") == BACKWARD | LOSS
+        name.partition(GRAD)[0]: seeds_loss(op)
         for op in program.global_block().ops
         if op.type in ("fill_constant", "fill_any_like")
         for name in op.output_arg_names

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fluidjax.ops.axes import PADDLE_2_3, positive_axis, spares_rows
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.axes import positive_axis, spares_rows
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_3
 
 
 def clamp(x: Array, low: float | Array, high: float | Array) -> Array:

@@ -6,10 +6,8 @@ from typing import Any
 from jax import Array
 
 from fluidjax.ops.checks import check, check_index
-from fluidjax.ops.registry import ZERO_DIM
+from fluidjax.ops.versions import ZERO_DIM
 from fluidjax.values.arrays import namespace
-
-PADDLE_2_3, PADDLE_2_6 = 2_003_000, 2_006_000
 
 
 def positive_axis(axis: int, rank: int) -> int:

@@ -5,8 +5,9 @@ from jax import Array
 
 from fluidjax.ops.axes import broadcast_at, versioned_rank
 from fluidjax.ops.elementwise import binary_op
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, masked_rows
+from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, namespace
 

@@ -12,8 +12,9 @@ from jax import Array
 
 from fluidjax.ops.axes import versioned_rank
 from fluidjax.ops.checks import check_index
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace
 from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of

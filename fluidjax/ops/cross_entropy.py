@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fluidjax.ops.checks import check, check_index
-from fluidjax.ops.registry import FLUID, ZERO_DIM, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of, with_slope
+from fluidjax.ops.versions import FLUID, ZERO_DIM
 
 LABELLED_ROWS = RowWise("X Label")
 # What Fluid puts in place of an infinite logarithm, and how far below the top a logit may lie.

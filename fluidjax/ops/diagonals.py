@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array
 
 from fluidjax.ops.axes import versioned_rank
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of
 
 

@@ -13,8 +13,9 @@ from jax import Array
 from fluidjax.ops.activations import elu, leaky_relu, relu
 from fluidjax.ops.axes import broadcast_at
 from fluidjax.ops.products import mul
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.surrogates import second_gradient
+from fluidjax.ops.versions import FLUID
 
 
 def _or_zeros(dd: Array | None, like: Array) -> Array:

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fluidjax.ops.activations import gelu, relu
-from fluidjax.ops.axes import PADDLE_2_6, broadcast_at
+from fluidjax.ops.axes import broadcast_at
 from fluidjax.ops.checks import check
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, align
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_6
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.ragged import values_of

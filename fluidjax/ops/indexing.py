@@ -11,9 +11,10 @@ from jax import Array, lax
 from fluidjax.ops.axes import checked_index, positive_axis, versioned_rank
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.reductions import value_range
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced, namespace, per_row
 from fluidjax.values.ragged import values_of

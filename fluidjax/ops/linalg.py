@@ -8,8 +8,9 @@ from jax import Array, lax
 
 from fluidjax.ops.axes import versioned_rank
 from fluidjax.ops.checks import check
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.versions import FLUID
 
 
 def _checked_solution(matrix: Array, solution: Array, message: str) -> Array:

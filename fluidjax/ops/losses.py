@@ -9,8 +9,9 @@ from jax import Array, lax
 from fluidjax.ops.axes import as_matrix
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.cross_entropy import as_scalar, require_same_shape
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
+from fluidjax.ops.versions import FLUID
 
 
 def _huber(residual: Array, delta: float) -> Array:

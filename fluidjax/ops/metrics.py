@@ -8,8 +8,9 @@ from jax import Array
 
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.cross_entropy import as_scalar
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import align
+from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 

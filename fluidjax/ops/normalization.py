@@ -7,13 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import second_gradient, with_slope
+from fluidjax.ops.versions import FLUID, PADDLE_2_6
 from fluidjax.ops.windows import Layout, along, channel_axis
-
-# The version from which layer norm's moments keep the leading axes, rather than being flat.
-SHAPED_MOMENTS = 2_006_000
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
@@ -38,7 +36,7 @@ def _per_channel(x: Array, axis: int) -> tuple[int, ...]:
 
 
 def _has_moments_per_row(*_: Any, begin_norm_axis: int, paddle_version: int, **__: Any) -> bool:
-    return begin_norm_axis == 1 or (begin_norm_axis > 1 and paddle_version >= SHAPED_MOMENTS)
+    return begin_norm_axis == 1 or (begin_norm_axis > 1 and paddle_version >= PADDLE_2_6)
 
 
 @op(
@@ -60,7 +58,7 @@ def layer_norm(
         raise ValueError(f"begin_norm_axis {begin_norm_axis} is not an axis of X")
     y, mean, variance = _standardize(x, tuple(range(begin_norm_axis, x.ndim)), epsilon)
     y = _scale_and_shift(y, scale, bias, x.shape[begin_norm_axis:])
-    if paddle_version < SHAPED_MOMENTS:
+    if paddle_version < PADDLE_2_6:  # the moments are flat until then
         mean, variance = mean.ravel(), variance.ravel()
     return y.astype(x.dtype), mean, variance
 

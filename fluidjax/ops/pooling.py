@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.checks import check_index
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.ops.windows import (
     Layout,
     Padding,

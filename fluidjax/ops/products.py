@@ -8,8 +8,9 @@ from jax import Array
 
 from fluidjax.ops.activations import relu
 from fluidjax.ops.axes import as_matrix, versioned_rank
-from fluidjax.ops.registry import FLUID, ZERO_DIM, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.versions import FLUID, ZERO_DIM
 
 
 @op("mul", inputs="X Y", rows=ROW_WISE)

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.axes import positive_axis, versioned_rank
-from fluidjax.ops.registry import FLUID, ZERO_DIM, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import align
+from fluidjax.ops.versions import FLUID, ZERO_DIM
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, per_row, resize_rows
 from fluidjax.values.dtypes import INT64, dtype_of

@@ -21,9 +21,6 @@ from fluidjax.ops.rows import RowWise
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# What `paddle_version` is for a program of Fluid 1.8, and where 2.x began to differ.
-FLUID, PADDLE_2, ZERO_DIM = 1_008_005, 2_000_000, 2_005_000
-
 
 @dataclasses.dataclass(frozen=True)
 class Slot:

@@ -176,23 +176,23 @@ def nce_grad(
 
 
 def _paths(
-    label: Array, nodes: Array | None, turns: Array | None, num_classes: int
+    label: Array, nodes: Array | None, codes: Array | None, num_classes: int
 ) -> tuple[Array, Array]:
     """The inner nodes on each label's path, then NO_CLASS; and where the path turns right."""
-    if nodes is not None and turns is not None:
-        return jnp.where(jnp.cumsum(nodes < 0, 1) > 0, NO_CLASS, nodes), turns != 0
-    if nodes is not None or turns is not None:
+    if nodes is not None and codes is not None:
+        return jnp.where(jnp.cumsum(nodes < 0, 1) > 0, NO_CLASS, nodes), codes != 0
+    if nodes is not None or codes is not None:
         raise ValueError("PathTable and PathCode must be given together")
     # The default tree is a binary heap whose leaves are the classes.
     ancestors = (label.reshape(-1, 1) + num_classes) >> jnp.arange((num_classes - 1).bit_length())
     return jnp.maximum((ancestors >> 1) - 1, NO_CLASS), ancestors % 2 == 1
 
 
-def _path_loss(logits: Array, nodes: Array, turns: Array) -> tuple[Array, Array]:
+def _path_loss(logits: Array, nodes: Array, codes: Array) -> tuple[Array, Array]:
     """As in Fluid, each step by which a path falls short of the longest adds log 2."""
     logits = jnp.where(nodes == NO_CLASS, 0, with_gradient_of(jnp.clip(logits, -40, 40), logits))
     softplus = jax.nn.softplus(logits)
-    return (softplus - jnp.where(turns, logits, 0)).sum(1, keepdims=True), softplus
+    return (softplus - jnp.where(codes, logits, 0)).sum(1, keepdims=True), softplus
 
 
 @op(
@@ -208,15 +208,15 @@ def hierarchical_sigmoid(
     table: Array,
     bias: Array | None = None,
     nodes: Array | None = None,
-    turns: Array | None = None,
+    codes: Array | None = None,
     *,
     num_classes: int = 2,
 ) -> tuple[Array, Array]:
     if nodes is None:
         check_index(label, num_classes, "label")
-    nodes, turns = _paths(label, nodes, turns, num_classes)
+    nodes, codes = _paths(label, nodes, codes, num_classes)
     check_index(nodes, table.shape[0], "node", unless=nodes == NO_CLASS)
-    return _path_loss(_logits(x, table, bias, nodes), nodes, turns)
+    return _path_loss(_logits(x, table, bias, nodes), nodes, codes)
 
 
 @op(
@@ -232,13 +232,13 @@ def hierarchical_sigmoid_grad(
     table: Array,
     bias: Array | None = None,
     nodes: Ragged | Array | None = None,
-    turns: Ragged | Array | None = None,
+    codes: Ragged | Array | None = None,
     *,
     num_classes: int = 2,
     is_sparse: bool = False,
 ) -> Gradients:
-    nodes, turns = (None if value is None else _rows_of(value, x) for value in (nodes, turns))
-    path, rights = _paths(_rows_of(label, x), nodes, turns, num_classes)
+    nodes, codes = (None if value is None else _rows_of(value, x) for value in (nodes, codes))
+    path, rights = _paths(_rows_of(label, x), nodes, codes, num_classes)
 
     def loss(logits: Array) -> Array:
         return _path_loss(logits, path, rights)[0]

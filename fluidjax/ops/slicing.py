@@ -6,10 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fluidjax.ops.axes import PADDLE_2_6, checked_index, positive_axis
+from fluidjax.ops.axes import checked_index, positive_axis
 from fluidjax.ops.checks import check
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
+from fluidjax.ops.versions import FLUID, PADDLE_2_6
 from fluidjax.values.arrays import is_traced, namespace
 from fluidjax.values.tensor_array import ListArray, TensorArray
 

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.axes import positive_axis, spares_rows, versioned_rank
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.dtypes import dtype_of
 

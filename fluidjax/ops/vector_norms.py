@@ -17,9 +17,10 @@ from fluidjax.ops.reductions import (
     smallest,
     total,
 )
-from fluidjax.ops.registry import FLUID, op
+from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, masked_rows
 from fluidjax.ops.unary import absolute, power
+from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged, SparseRows
 
 

@@ -9,12 +9,12 @@ import jax
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.formats.atomic import atomic_file
 from fluidjax.ir import Graph, OpNode, Program, VarNode
-from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS
 from fluidjax.ir.graphviz import to_graphviz
 from fluidjax.ir.passes.branches import starts_backward_pass
 from fluidjax.ir.passes.gradients import forward_type
 from fluidjax.ir.passes.prune import fetch_node
 from fluidjax.ir.program import GRAD
+from fluidjax.ir.roles import OpRole, has_role, is_optimizer, seeds_loss
 from fluidjax.ops.registry import definitions
 from fluidjax.parallel.replicas import AXIS
 from fluidjax.parallel.sharding import shard_optimizers
@@ -24,7 +24,6 @@ from fluidjax.parallel.strategy import BuildStrategy
 ACTIVE, NUM_ACTIVE = "@ACTIVE", "@NUM_ACTIVE"
 # The graph attribute that gives the length of each variable that is held in shards.
 SHARDED = "sharded"
-OPTIMIZE = 2  # a value of `op_role`
 
 Builder: TypeAlias = Callable[[Graph], Graph]
 
@@ -129,7 +128,7 @@ class MultiDeviceBuilder:
 
     def _scale_loss_gradient(self, graph: Graph) -> None:
         scale = self.strategy.gradient_scale_strategy
-        for op in [op for op in graph.ops if op.attrs.get("op_role") == BACKWARD | LOSS]:
+        for op in [op for op in graph.ops if seeds_loss(op)]:
             (seed,) = op.writes()
             if scale == _Scale.Customized:
                 graph.ops.remove(op)
@@ -193,7 +192,7 @@ def gradients_in(graph: Graph, parameter_names: Collection[str]) -> list[VarNode
     marked: list[tuple[str, VarNode]] = []
     last: dict[str, VarNode] = {}
     for op in graph.ops:
-        if op.attrs.get("op_role", 0) & (BACKWARD | OPTIMIZE) == BACKWARD:
+        if has_role(op, OpRole.Backward) and not has_role(op, OpRole.Optimize):
             written = {node.name: node for node in op.writes()}
             names = op.attrs.get("op_role_var") or ()
             pairs = zip(names[::2], names[1::2], strict=False)
@@ -213,8 +212,7 @@ def check_loss(program: Program, loss_name: str | None) -> None:
         except FluidError as error:
             raise FluidError(f"the loss is unknown: {error}") from None
         return
-    trains = any(op.inputs.get("Param") and op.inputs.get("Grad") for op in graph.walk())
-    if trains and not has_collectives(program):
+    if any(map(is_optimizer, graph.walk())) and not has_collectives(program):
         raise FluidError("the program trains, so data parallelism needs its loss_name")
 
 

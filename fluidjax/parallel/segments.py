@@ -20,9 +20,10 @@ from fluidjax.bridge.partition import Segment, host_reason, partition
 from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, OpError, UnsupportedError
 from fluidjax.ir import OpNode, VarNode
+from fluidjax.ir.roles import OpRole, has_role
 from fluidjax.ops import checks
 from fluidjax.parallel import processes
-from fluidjax.parallel.builder import ACTIVE, OPTIMIZE
+from fluidjax.parallel.builder import ACTIVE
 from fluidjax.parallel.packing import Packed, can_pack
 from fluidjax.parallel.padding import Padder, ShapeMismatch
 from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
@@ -207,7 +208,7 @@ class Schedule:
         self._apart = {
             op
             for op in ops
-            if op in on_host or not (has_collective(op) or op.attrs.get("op_role", 0) & OPTIMIZE)
+            if op in on_host or not (has_collective(op) or has_role(op, OpRole.Optimize))
         }
         self.whole = None if on_host else self._stages(())
         self._staged: list[SpmdSegment | PerDeviceSegment] | None = None

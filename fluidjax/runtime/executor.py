@@ -11,7 +11,7 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, Program
-from fluidjax.ops.registry import PADDLE_2
+from fluidjax.ops.versions import PADDLE_2
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.options import Options

@@ -9,11 +9,9 @@ from pathlib import Path
 from fluidjax.errors import FormatError
 from fluidjax.formats.discovery import find_program
 from fluidjax.formats.files import PathLike
-from fluidjax.formats.kinds import Kind
 from fluidjax.formats.models import SavedModel, read_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
-from fluidjax.ir.program import GRAD
 from fluidjax.ir.training import loss_names
 
 
@@ -69,32 +67,3 @@ def as_names(names: Sequence[str]) -> list[str]:
 def find_loss(program: Program) -> str | None:
     losses = loss_names(program)
     return losses[0] if len(losses) == 1 else None
-
-
-def input_names(program: Program) -> list[str]:
-    """The feeds; where there are no feed ops, the variables that are read and never written."""
-    if program.feed_names:
-        return program.feed_names
-    program = without_readers(program)
-    ops = [op for block in program.blocks for op in block.ops]
-    read = {name for op in ops for name in op.input_arg_names}
-    unwritten = read - {name for op in ops for name in op.output_arg_names}
-    return [
-        name
-        for name, variable in program.global_block().vars.items()
-        if name in unwritten and variable.holds_data and not variable.persistable
-        if GRAD not in name
-    ]
-
-
-def without_readers(program: Program) -> Program:
-    """A copy in which what a `py_reader` or a `DataLoader` gave is fed instead."""
-    program = program.copy()
-    block = program.global_block()
-    readers = {name for name, variable in block.vars.items() if variable.kind == Kind.READER}
-    block.ops = [
-        op for op in block.ops if readers.isdisjoint([*op.input_arg_names, *op.output_arg_names])
-    ]
-    for name in readers:
-        block.remove_var(name)
-    return program

@@ -15,9 +15,10 @@ from fluidjax.errors import FluidError
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Graph, Program, Variable
+from fluidjax.ir.passes import modes
 from fluidjax.ir.passes.prune import prune
 from fluidjax.ir.training import optimizer_ops
-from fluidjax.ops.registry import PADDLE_2
+from fluidjax.ops.versions import PADDLE_2
 from fluidjax.runtime.feeds import FeedSpec
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
@@ -62,10 +63,10 @@ class ModelReport:
     """
 
     def __init__(self, found: loading.ProgramFiles, fetches: Sequence[str] | None = None) -> None:
-        self._found, self._program = found, loading.without_readers(found.program)
+        self._found, self._program = found, modes.without_readers(found.program)
         self.is_for_training = bool(optimizer_ops(self._program))
         loss = loading.find_loss(self._program) if self.is_for_training else None
-        self.feeds = loading.input_names(self._program)
+        self.feeds = modes.input_names(self._program)
         self.fetches = list(fetches or self._program.fetch_names or ([loss] if loss else []))
         self._is_model = bool(self.fetches) and not self.is_for_training
         self.graph = linked_graph(Graph(self._program.global_block()))

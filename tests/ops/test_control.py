@@ -23,9 +23,9 @@ def constant(name, value):
     return "fill_constant", "", f"Out={name}", {"shape": [1], "dtype": 3, "value": value}
 
 
-def counted_loop(turns, *body):
+def counted_loop(iterations, *body):
     compare = ("less_than", "X=i Y=n", "Out=go")
-    source = program(constant("i", 0), constant("n", turns), compare, x=X)
+    source = program(constant("i", 0), constant("n", iterations), compare, x=X)
     with_block(source, *body, ("increment", "X=i", "Out=i"), compare)
     attrs = {"sub_block": source.blocks[1]}
     source.global_block().add_op("while", slots("Condition=go"), slots("Out=x"), attrs)

@@ -11,11 +11,12 @@ from fluidjax.bridge.interpreter import definition_of
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.graph import READS, WRITES, NodeSlots, names
 from fluidjax.ir.program import GRAD
-from fluidjax.ops.registry import FLUID, Slot
+from fluidjax.ops.registry import Slot
+from fluidjax.ops.versions import FLUID
 from fluidjax_converters.jax_source import text
 from fluidjax_converters.jax_source.arguments import literal_attributes, mentioned
 from fluidjax_converters.jax_source.calls import Caller, draws
-from fluidjax_converters.jax_source.kinds import Kind
+from fluidjax_converters.jax_source.kinds import ValueKind
 from fluidjax_converters.jax_source.liveness import live_ops, loop_counters
 from fluidjax_converters.jax_source.support import blocks, pullbacks
 from fluidjax_converters.jax_source.text import Code
@@ -91,7 +92,9 @@ class Body:
         if op.type not in ("assign", "scale") or op in self._gradients:
             return False
         inputs, outputs = list(mentioned(op)), list(op.writes())
-        dense = len(inputs) == len(outputs) == 1 and self._caller.kinds[inputs[0]] is not Kind.ANY
+        dense = (
+            len(inputs) == len(outputs) == 1 and self._caller.kinds[inputs[0]] is not ValueKind.ANY
+        )
         return dense and not outputs[0].gradient_range and not literal_attributes(op, FLUID)
 
     def _alias(self, copy: VarNode, original: VarNode) -> None:
@@ -230,8 +233,8 @@ class Body:
         name, depth = self._lasting_name(wish), self._depth + 1
         caller, opening = self._caller.within_block(), []
         if any(map(draws, ops)):
-            parameters.append("turn")
-            within = f"{caller.keys} = {self._caller.keys_of(op)}.within({op.index}, turn)"
+            parameters.append("iteration")
+            within = f"{caller.keys} = {self._caller.keys_of(op)}.within({op.index}, iteration)"
             opening = text.wrapped(within, depth)
         body = Body(caller, ops, targets.values(), given, [caller.keys], depth)
         result = text.mapped((key, body.spell(node)) for key, node in targets.items())

@@ -18,7 +18,7 @@ from fluidjax_converters.jax_source.arguments import (
     takes_integers,
     tensor_attributes,
 )
-from fluidjax_converters.jax_source.kinds import Kind, Kinds
+from fluidjax_converters.jax_source.kinds import ValueKind, ValueKinds
 from fluidjax_converters.jax_source.modules import Symbol
 from fluidjax_converters.jax_source.shaking import symbol_of
 from fluidjax_converters.jax_source.support import attributes, lifting
@@ -59,7 +59,7 @@ class Caller:
     """
 
     uses: Uses
-    kinds: Kinds
+    kinds: ValueKinds
     paddle_version: int
     program_seed: int
     always_lifted: bool = False
@@ -70,7 +70,7 @@ class Caller:
         return dataclasses.replace(self, keys=f"inner_{self.keys}")
 
     def keys_of(self, op: OpNode) -> str:
-        return self.keys + ".outside()" * op.lent
+        return self.keys + ".outside()" * op.outer_depth
 
     def is_plain(self, op: OpNode) -> bool:
         """Whether the op's function can take its inputs as they are."""
@@ -79,8 +79,8 @@ class Caller:
             return False
         if not all(takes_integers(definition, name) for name in tensor_attributes(op)):
             return False
-        all_known = set(given) == {Kind.KNOWN}
-        return Kind.ANY not in given and not (
+        all_known = set(given) == {ValueKind.KNOWN}
+        return ValueKind.ANY not in given and not (
             all_known and self.keeps_known and not definition.folds
         )
 
@@ -96,11 +96,11 @@ class Caller:
 
     def inputs(self, op: OpNode, spell: Callable[[VarNode | None], str]) -> list[Code]:
         definition = definition_of(op)
-        stays_known = definition.folds and Kind.ARRAY not in self.kinds.of_inputs(op)
+        stays_known = definition.folds and ValueKind.ARRAY not in self.kinds.of_inputs(op)
         converts = self.is_plain(op) and not stays_known
 
         def value(node: VarNode | None, types: tuple[Any, ...]) -> str:
-            known = node and self.kinds[node] is Kind.KNOWN and spell(node) != "None"
+            known = node and self.kinds[node] is ValueKind.KNOWN and spell(node) != "None"
             if known and converts and Any not in types:
                 self.uses.jnp = True
                 return f"jnp.asarray({spell(node)})"

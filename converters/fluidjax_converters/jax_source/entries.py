@@ -11,7 +11,7 @@ from fluidjax.values import Ragged
 from fluidjax_converters.jax_source import text
 from fluidjax_converters.jax_source.bodies import Body
 from fluidjax_converters.jax_source.calls import Caller, Uses
-from fluidjax_converters.jax_source.kinds import Kind, Kinds
+from fluidjax_converters.jax_source.kinds import ValueKind, ValueKinds
 from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.modules import Symbol
 from fluidjax_converters.jax_source.stages import Stages
@@ -50,7 +50,9 @@ def write_model(source: Source, uses: Uses) -> ModelText:
 
 def _caller(source: Source, uses: Uses) -> Caller:
     feeds = source.computation.feeds
-    kinds = Kinds({node: Kind.ANY for name, node in feeds.items() if name in source.ragged_feeds})
+    kinds = ValueKinds(
+        {node: ValueKind.ANY for name, node in feeds.items() if name in source.ragged_feeds}
+    )
     return Caller(uses, kinds, source.program.paddle_version, source.program.random_seed)
 
 
@@ -64,7 +66,9 @@ def _inference(source: Source, uses: Uses) -> ModelText:
         if node.producer and node.producer not in in_segments and node not in keys:
             keys[node] = text.unused(node.name, set(keys.values()))
     caller.kinds.infer(needed_ops(computation.ops, keys.keys() - weights.keys()))
-    caller.kinds.update({node: Kind.ARRAY for node in keys if caller.kinds[node] is Kind.KNOWN})
+    caller.kinds.update(
+        {node: ValueKind.ARRAY for node in keys if caller.kinds[node] is ValueKind.KNOWN}
+    )
     given = {node: f"feed[{text.quoted(name)}]" for name, node in computation.feeds.items()}
     stages = Stages(caller, "network", segments, computation.fetches, {}, keys, given)
     used = {node: keys[node] for node in stages.used if node in keys}
@@ -100,7 +104,7 @@ def _prepare(
 ) -> tuple[list[str], list[str]]:
     """The function that does the work on weights alone, and the weights that it reads."""
     ops, free = live_ops(computation.ops, params, effects=False)
-    kinds = Kinds(dict.fromkeys(free, Kind.KNOWN))
+    kinds = ValueKinds(dict.fromkeys(free, ValueKind.KNOWN))
     kinds.infer(ops)
     given = {node: f"weights[{text.quoted(weights[node])}]" for node in free}
     body = Body(dataclasses.replace(caller, kinds=kinds, keeps_known=False), ops, params, given)
@@ -148,7 +152,7 @@ def _init(source: Source, uses: Uses) -> tuple[list[str], list[list[str]], set[s
     if source.startup is None or not source.initialised:
         return [*lines, f"    return {first_state}(load_weights(), seed)"], [], set()
     startup = source.startup_computation()
-    caller = Caller(uses, Kinds(), source.startup.paddle_version, source.startup.random_seed)
+    caller = Caller(uses, ValueKinds(), source.startup.paddle_version, source.startup.random_seed)
     updates = {name: node for name, node in startup.updates.items() if name in source.initialised}
     saved = {node: name for name, node in startup.state.items() if name in source.params}
     stages = Stages(caller, "startup", _segments(startup), (), updates, saved, {}, "weights")

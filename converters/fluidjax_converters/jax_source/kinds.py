@@ -20,20 +20,20 @@ from fluidjax.values import SparseRows
 _MEASURES = ("shape", "size", "is_empty")
 
 
-class Kind(enum.IntEnum):
+class ValueKind(enum.IntEnum):
     ARRAY = 0  # a JAX array
     KNOWN = 1  # perhaps a NumPy array, known while tracing
     ANY = 2  # perhaps ragged, sparse, tagged, or a tensor array
 
 
-class Kinds(dict[VarNode, Kind]):
-    def __missing__(self, node: VarNode) -> Kind:
-        return Kind.ANY if node.is_array else Kind.ARRAY
+class ValueKinds(dict[VarNode, ValueKind]):
+    def __missing__(self, node: VarNode) -> ValueKind:
+        return ValueKind.ANY if node.is_array else ValueKind.ARRAY
 
-    def of(self, nodes: Iterable[VarNode | None]) -> list[Kind]:
+    def of(self, nodes: Iterable[VarNode | None]) -> list[ValueKind]:
         return [self[node] for node in nodes if node]
 
-    def of_inputs(self, op: OpNode) -> list[Kind]:
+    def of_inputs(self, op: OpNode) -> list[ValueKind]:
         return self.of(n for slot in definition_of(op).inputs for n in op.inputs.get(slot.name, ()))
 
     def infer(self, ops: Sequence[OpNode]) -> None:
@@ -46,7 +46,7 @@ class Kinds(dict[VarNode, Kind]):
                 self._results(op)
 
     def _gradients(self, op: OpNode, forward: OpNode) -> None:
-        if forward.lent:
+        if forward.outer_depth:
             self.infer([forward])
         for slot, nodes in op.outputs.items():
             primals = forward.inputs.get(slot.removesuffix(GRAD), ())
@@ -56,9 +56,13 @@ class Kinds(dict[VarNode, Kind]):
 
     def _results(self, op: OpNode) -> None:
         definition, given = definition_of(op), self.of_inputs(op)
-        passes_on = Kind.KNOWN in given and any(Any in types for types in definition.input_types)
+        passes_on = ValueKind.KNOWN in given and any(
+            Any in types for types in definition.input_types
+        )
         known = passes_on and not definition.folds
-        known = known or Kind.ARRAY not in given or op.type in _MEASURES or bool(definition.host)
+        known = (
+            known or ValueKind.ARRAY not in given or op.type in _MEASURES or bool(definition.host)
+        )
         passes_rows = definition.rows or definition.lod
         for slot, types in zip(definition.outputs, _result_types(definition), strict=True):
             only_dense = set(types) <= {Array, np.ndarray, list, type(None)}
@@ -67,23 +71,23 @@ class Kinds(dict[VarNode, Kind]):
             if (
                 not may_be_dense
                 or sparse
-                or (Kind.ANY in given and (passes_rows or not only_dense))
+                or (ValueKind.ANY in given and (passes_rows or not only_dense))
             ):
-                kind = Kind.ANY
+                kind = ValueKind.ANY
             else:
-                kind = Kind.KNOWN if known else Kind.ARRAY
+                kind = ValueKind.KNOWN if known else ValueKind.ARRAY
             nodes = filter(None, op.outputs.get(slot.name, ()))
-            self.update((node, Kind.ANY if node.is_array else kind) for node in nodes)
+            self.update((node, ValueKind.ANY if node.is_array else kind) for node in nodes)
 
     def _block(self, op: OpNode) -> None:
-        """What one turn writes, the next reads, so go round until nothing changes."""
+        """What one iteration writes, the next reads, so go round until nothing changes."""
         graph = op.block
         assert graph is not None
         kinds = {node.name: self[node] for node in op.inputs[READS] if node}
-        others = Kind.ANY if Kind.ANY in self.of_inputs(op) else Kind.ARRAY
+        others = ValueKind.ANY if ValueKind.ANY in self.of_inputs(op) else ValueKind.ARRAY
         while True:
             for name, node in graph.initial.items():
-                self[node] = Kind.ANY if node.is_array else kinds.get(name, others)
+                self[node] = ValueKind.ANY if node.is_array else kinds.get(name, others)
             self.infer(graph.ops)
             widened = {name: max(kind, self[graph.latest[name]]) for name, kind in kinds.items()}
             if widened == kinds:

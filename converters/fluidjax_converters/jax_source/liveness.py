@@ -1,4 +1,4 @@
-"""Which ops a value needs, and which of a loop's ops only count its turns."""
+"""Which ops a value needs, and which of a loop's ops only count its iterations."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -38,7 +38,8 @@ class Mention(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Statement:
-    """
+    """A top-level statement.
+
     Attributes:
         defines: The names that it binds, or to which it attaches a rule for derivatives.
         registrations: The spans to leave out when the op's function is only called plainly.

@@ -8,7 +8,7 @@ from fluidjax.ir import OpNode, VarNode
 from fluidjax_converters.jax_source import text
 from fluidjax_converters.jax_source.bodies import Body
 from fluidjax_converters.jax_source.calls import Caller, draws
-from fluidjax_converters.jax_source.kinds import Kind
+from fluidjax_converters.jax_source.kinds import ValueKind
 from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.support import stages
 
@@ -71,7 +71,7 @@ class Stages:
         parameters = _named(passed, ())
         known = [name for node, name in parameters.items() if node in stage.segment.pinned]
         for node in stage.segment.pinned:
-            caller.kinds[node] = max(caller.kinds[node], Kind.KNOWN)
+            caller.kinds[node] = max(caller.kinds[node], ValueKind.KNOWN)
         caller.kinds.infer(stage.ops)
         # A weight that decides a shape is passed on its own, to be known by value.
         weights = [n for n in stage.inputs if n in self._params]

@@ -16,7 +16,7 @@ WIDTH = 100
 INDENT = "    "
 
 _OWN_NAMES = """apply batch feed init jax jnp keys l lifted load_params load_weights ops params
-prepare seed startup state step turn updates variables weights"""
+prepare seed startup state step iteration updates variables weights"""
 _RESERVED = frozenset([*keyword.kwlist, *vars(builtins), *_OWN_NAMES.split()])
 
 

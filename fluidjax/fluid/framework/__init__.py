@@ -2,12 +2,7 @@
 
 from fluidjax.fluid import unique_name
 from fluidjax.fluid.framework.block import Block
-from fluidjax.fluid.framework.enums import (
-    OpRole,
-    VarType,
-    convert_np_dtype_to_dtype_,
-    dtype_is_floating,
-)
+from fluidjax.fluid.framework.enums import VarType, convert_np_dtype_to_dtype_, dtype_is_floating
 from fluidjax.fluid.framework.environment import (
     in_dygraph_mode,
     is_compiled_with_cuda,
@@ -28,6 +23,7 @@ from fluidjax.fluid.framework.variable import Parameter, Variable
 from fluidjax.fluid.places import cpu_places, cuda_places
 from fluidjax.ir.program import EMPTY as EMPTY_VAR_NAME
 from fluidjax.ir.program import GRAD as GRAD_VAR_SUFFIX
+from fluidjax.ir.roles import OpRole
 
 
 def grad_var_name(var_name: str) -> str:

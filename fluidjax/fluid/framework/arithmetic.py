@@ -5,38 +5,49 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fluidjax import ir
 from fluidjax.fluid import unique_name
-from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_, dtype_is_floating
+from fluidjax.fluid.framework.enums import VarType, convert_np_dtype_to_dtype_, dtype_is_floating
 from fluidjax.fluid.framework.errors import BuildTypeError
 
-if TYPE_CHECKING:
-    from fluidjax.fluid.framework.variable import Variable
+
+class Operand(ir.Variable):
+    """What operators and subscripts need of a `Variable`."""
+
+    block: Any  # a `Block` of this package, which imports this module
+    stop_gradient: bool
+
+    @property
+    def dtype(self) -> VarType:
+        return VarType(self._tensor.data_type)
+
+
+V = TypeVar("V", bound=Operand)
 
 
 def _append(
-    near: Variable, type: str, inputs: dict[str, Any], out_dtype: Any = None, /, **attrs: Any
-) -> Variable:
+    near: V, type: str, inputs: dict[str, Any], out_dtype: Any = None, /, **attrs: Any
+) -> V:
     block = near.block.program.current_block()
-    out = block.create_var(name=unique_name.generate("tmp"), dtype=out_dtype or near.dtype)
+    out: V = block.create_var(name=unique_name.generate("tmp"), dtype=out_dtype or near.dtype)
     block.append_op(type, inputs, {"Out": out}, attrs)
     return out
 
 
-def cast(x: Variable, dtype: Any) -> Variable:
+def cast(x: V, dtype: Any) -> V:
     dtype = convert_np_dtype_to_dtype_(dtype)
     return _append(x, "cast", {"X": x}, dtype, in_dtype=x.dtype, out_dtype=dtype)
 
 
-def affine(x: Variable, scale: float, bias: float) -> Variable:
+def affine(x: V, scale: float, bias: float) -> V:
     return _append(x, "scale", {"X": x}, scale=scale, bias=bias)
 
 
-def _constant(like: Variable, value: float, shape: tuple[int, ...]) -> Variable:
+def _constant(like: V, value: float, shape: tuple[int, ...]) -> V:
     attrs: dict[str, Any] = {"value": value, "dtype": like.dtype}
     if -1 in shape:
         batch = shape.index(-1)
@@ -49,7 +60,7 @@ def _constant(like: Variable, value: float, shape: tuple[int, ...]) -> Variable:
     return out
 
 
-def _check_beside_integers(x: Variable, number: float, must_be_whole: bool) -> None:
+def _check_beside_integers(x: Operand, number: float, must_be_whole: bool) -> None:
     """Fluid keeps the number as a float32 and then truncates it, and models were trained so."""
     if must_be_whole and not number.is_integer():
         raise BuildTypeError(f"{x.name!r} holds integers; cast it to use it with {number}")
@@ -66,10 +77,10 @@ def method(
     *,
     reflected: bool = False,
     as_affine: Callable[[float], tuple[float, float]] | None = None,
-) -> Callable[[Variable, Any], Variable]:
+) -> Callable[[V, Any], V]:
     """A binary operator. `as_affine` turns a number into the scale and bias that stand for it."""
 
-    def apply(x: Variable, other: Any) -> Any:
+    def apply(x: V, other: Any) -> Any:
         if isinstance(other, np.ndarray) and other.size == 1:
             other = other.flat[0]
         if isinstance(other, numbers.Real):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fluidjax import ir
 from fluidjax.bridge.shapes import infer_shapes
@@ -12,9 +12,6 @@ from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.operator import Operator, listed
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.fluid.framework.variable import Parameter, Variable
-
-if TYPE_CHECKING:
-    from fluidjax.fluid.framework.program import Program
 
 Arguments = Mapping[str, Any] | None
 
@@ -25,7 +22,7 @@ class Block(ir.Block):
     variable_class = Variable
     operator_class = Operator
 
-    program: Program
+    program: Any  # a `Program` of this package, which imports this module
     vars: dict[str, Variable]  # type: ignore[assignment]
     ops: list[Operator]  # type: ignore[assignment]
 

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fluidjax import ir
 from fluidjax.fluid.framework import enums
-
-if TYPE_CHECKING:
-    from fluidjax.fluid.framework.block import Block
-    from fluidjax.fluid.framework.operator import Operator
-    from fluidjax.fluid.framework.program import Program
-    from fluidjax.fluid.framework.variable import Variable
 
 
 def _text(name: str | bytes) -> str:
@@ -22,20 +17,20 @@ def _text(name: str | bytes) -> str:
 class VarDesc:
     VarType = enums.VarType
 
-    def __init__(self, variable: Variable) -> None:
+    def __init__(self, variable: ir.Variable) -> None:
         self._variable = variable
 
     def name(self) -> str:
         return self._variable.name
 
     def type(self) -> enums.VarType:
-        return self._variable.type
+        return enums.VarType(self._variable.kind)
 
     def shape(self) -> list[int]:
         return list(self._variable.shape)
 
     def dtype(self) -> enums.VarType:
-        return self._variable.dtype
+        return enums.VarType(self._variable._tensor.data_type)
 
     def lod_level(self) -> int:
         return self._variable.lod_level
@@ -47,7 +42,7 @@ class VarDesc:
         return self._variable.proto.need_check_feed
 
     def set_name(self, name: str | bytes) -> None:
-        self._variable.name = _text(name)
+        self._variable.name = _text(name)  # type: ignore[misc]
 
     def set_type(self, type: int) -> None:
         self._variable.describe(kind=int(type))
@@ -74,7 +69,7 @@ class VarDesc:
 
 @dataclasses.dataclass(frozen=True)
 class OpDesc:
-    _op: Operator
+    _op: ir.Operator
 
     def __getattr__(self, name: str) -> Any:
         """What is a method or a property of the operator is a method here."""
@@ -102,7 +97,7 @@ class OpDesc:
 
 @dataclasses.dataclass(frozen=True)
 class BlockDesc:
-    _block: Block
+    _block: ir.Block
 
     @property
     def id(self) -> int:
@@ -116,14 +111,14 @@ class BlockDesc:
         return len(self._block.ops)
 
     def op(self, index: int) -> OpDesc:
-        return self._block.ops[index].desc
+        return OpDesc(self._block.ops[index])
 
     def _remove_op(self, start: int, end: int) -> None:
         del self._block.ops[start:end]
         self._block.program.touch()
 
     def all_vars(self) -> list[VarDesc]:
-        return [variable.desc for variable in self._block.vars.values()]
+        return list(map(VarDesc, self._block.vars.values()))
 
     def has_var(self, name: str | bytes) -> bool:
         return _text(name) in self._block.vars
@@ -132,13 +127,13 @@ class BlockDesc:
         return self.var(name) if self.has_var(name) else None
 
     def find_var_recursive(self, name: str | bytes) -> VarDesc | None:
-        variable = self._block._find_var_recursive(_text(name))
-        return None if variable is None else variable.desc
+        variable = self._block.find_var(_text(name))
+        return None if variable is None else VarDesc(variable)
 
     def var(self, name: str | bytes) -> VarDesc:
         """The variable of that name, made if need be."""
         block, name = self._block, _text(name)
-        return (block.vars.get(name) or block.create_var(name=name)).desc
+        return VarDesc(block.vars.get(name) or block.add_var(name))
 
     def serialize_to_string(self) -> bytes:
         return self._block.to_proto().SerializeToString()
@@ -146,13 +141,13 @@ class BlockDesc:
 
 @dataclasses.dataclass(frozen=True)
 class ProgramDesc:
-    _program: Program
+    _program: ir.Program
 
     def num_blocks(self) -> int:
         return len(self._program.blocks)
 
     def block(self, index: int) -> BlockDesc:
-        return self._program.blocks[index].desc
+        return BlockDesc(self._program.blocks[index])
 
     def flush(self) -> None:
         """Nothing to do: there is one copy of the program."""

@@ -1,4 +1,4 @@
-"""Fluid's numbers for types and for the roles of ops."""
+"""Fluid's numbers for types."""
 
 import enum
 from typing import Any
@@ -45,18 +45,6 @@ class VarType(enum.IntEnum):
     def __bool__(self) -> bool:
         # Or `dtype or default` would pass over BOOL.
         return True
-
-
-class OpRole(enum.IntFlag):
-    """Which part of a training step an op belongs to."""
-
-    Forward = 0
-    Backward = 1
-    Optimize = 2
-    RPC = 4
-    Dist = 8
-    LRSched = 16
-    Loss = 256
 
 
 _CODES = {np.dtype(dtype): VarType(code) for code, dtype in DTYPES.items()}

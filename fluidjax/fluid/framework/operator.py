@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +11,12 @@ from fluidjax import ir
 from fluidjax.bridge.support import is_registered
 from fluidjax.fluid.framework import labels
 from fluidjax.fluid.framework.descs import OpDesc
-from fluidjax.fluid.framework.enums import OpRole
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.attributes import AttrType
+from fluidjax.ir.roles import OpRole, has_role
 from fluidjax.ir.schemas import SlotSchema, schemas
-
-if TYPE_CHECKING:
-    from fluidjax.fluid.framework.block import Block
 
 _COMMON_TYPES = {
     "op_role": AttrType.INT,
@@ -33,12 +30,12 @@ _WHOLE = (AttrType.INT, AttrType.INTS, AttrType.LONG, AttrType.LONGS)
 class Operator(ir.Operator):
     """One step of a block. `Block.append_op` makes them."""
 
-    block: Block
+    block: Any  # a `Block` of this package, which imports this module
 
     @classmethod
     def build(
         cls,
-        block: Block,
+        block: Any,
         type: str,
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any],
@@ -78,7 +75,7 @@ class Operator(ir.Operator):
 
     @property
     def idx(self) -> int:
-        return self.block.ops.index(self)
+        return list(self.block.ops).index(self)
 
     @property
     def input_names(self) -> list[str]:
@@ -119,7 +116,7 @@ class Operator(ir.Operator):
     def _block_attr_id(self, name: str) -> int:
         return int(self._lookup(self.attrs, "attribute", name))
 
-    def _block_attr(self, name: str) -> Block:
+    def _block_attr(self, name: str) -> Any:
         return self.block.program.block(self._block_attr_id(name))
 
     def _set_attr(self, name: str, val: Any) -> None:
@@ -148,11 +145,8 @@ class Operator(ir.Operator):
     def _rename_output(self, old_name: str, new_name: str) -> None:
         self.set_slots(outputs=_renamed(self.outputs, old_name, new_name))
 
-    def _has_role(self, roles: OpRole) -> bool:
-        return bool(self.attrs.get("op_role", 0) & roles)
-
     def _is_optimize_op(self) -> bool:
-        return self._has_role(OpRole.Optimize)
+        return has_role(self, OpRole.Optimize)
 
     def to_string(self, throw_on_error: bool) -> str:
         return to_text(self.proto)

@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Self
 from fluidjax import ir
 from fluidjax.fluid.framework.block import Block
 from fluidjax.fluid.framework.descs import ProgramDesc
-from fluidjax.fluid.framework.enums import OpRole, VarType
 from fluidjax.fluid.framework.errors import BuildTypeError
 from fluidjax.fluid.framework.operator import Operator, listed
 from fluidjax.fluid.framework.pruning import prune_block
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.fluid.framework.variable import Parameter, Variable
 from fluidjax.formats import framework_pb2 as pb
+from fluidjax.ir.passes import modes
+from fluidjax.ir.roles import OpRole, seeds_loss
 
 
 class Program(ir.Program):
@@ -107,8 +108,8 @@ class Program(ir.Program):
 
     def copy(self) -> Self:
         program = super().copy()
-        for block, twin in zip(self.blocks, program.blocks, strict=True):
-            twin.vars = {name: variable._copy_to(twin) for name, variable in block.vars.items()}
+        for block, new in zip(self.blocks, program.blocks, strict=True):
+            new.vars = {name: variable._copy_to(new) for name, variable in block.vars.items()}
         program.current_block_idx = self.current_block_idx
         program._appending_grad_times = self._appending_grad_times
         return program
@@ -120,25 +121,14 @@ class Program(ir.Program):
         """A copy. One `for_test` has no backward pass or optimizer, and sets each `is_test`."""
         if not for_test:
             return self.copy()
-        program = self._inference_optimize(prune_read_op=False)
-        ops = [op for block in program.blocks for op in block.ops]
-        if any(op.attrs.get("op_role") == OpRole.Backward | OpRole.Loss for op in ops):
-            training = OpRole.Backward | OpRole.Optimize | OpRole.LRSched
-            for block in program.blocks:
-                block.ops = [op for op in block.ops if not op._has_role(training)]
-            program._drop_unused()
+        if not any(seeds_loss(op) for block in self.blocks for op in block.ops):
+            return modes.for_test(self)
+        program = modes.for_inference(self)
+        program._drop_unused()
         return program
 
     def _inference_optimize(self, prune_read_op: bool = True) -> Self:
-        program = self.copy()
-        main = program.global_block()
-        if prune_read_op:
-            readers = {v.name for v in main.vars.values() if v.kind == VarType.READER}
-            main.ops = [op for op in main.ops if readers.isdisjoint(_mentioned(op))]
-            main.vars = {name: v for name, v in main.vars.items() if name not in readers}
-        for op in (op for block in program.blocks for op in block.ops if "is_test" in op.attrs):
-            op.set_attr("is_test", True)
-        return program
+        return modes.for_test(modes.without_readers(self) if prune_read_op else self)
 
     def _prune(self, targets: Any) -> Self:
         """A copy with only the ops that `targets` need: variables, their names, or ops."""
@@ -150,8 +140,8 @@ class Program(ir.Program):
         asked = {target for target in targets if isinstance(target, Operator)}
         program = self.copy()
         main = program.global_block()
-        twins = zip(self.global_block().ops, main.ops, strict=True)
-        prune_block(main, feeds, names, {twin for op, twin in twins if op in asked})
+        pairs = zip(self.global_block().ops, main.ops, strict=True)
+        prune_block(main, feeds, names, {copied for op, copied in pairs if op in asked})
         program._drop_unused(keep=names)
         return program
 

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 
 from fluidjax import ir
 from fluidjax.fluid.framework.block import Block
-from fluidjax.fluid.framework.enums import OpRole
 from fluidjax.fluid.framework.operator import Operator
 from fluidjax.ir.graph import OpNode
 from fluidjax.ir.passes.gradients import link_gradients
 from fluidjax.ir.passes.prune import feed_node, fetch_node, needed_ops
+from fluidjax.ir.roles import OpRole, has_role
 
 
 def prune_block(
@@ -24,7 +24,7 @@ def prune_block(
     last = {
         node.name: node
         for op in graph.ops
-        if not op.attrs.get("op_role", 0) & OpRole.Optimize
+        if not has_role(op, OpRole.Optimize)
         for node in op.writes()
     }
     targets = [last[name] for name in names if name in last]

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fluidjax import ir
 from fluidjax.fluid import unique_name
+from fluidjax.fluid.framework.arithmetic import Operand, V
 from fluidjax.fluid.framework.errors import BuildIndexError, BuildTypeError
-
-if TYPE_CHECKING:
-    from fluidjax.fluid.framework.block import Block
-    from fluidjax.fluid.framework.variable import Variable
 
 # How Fluid spells "to the end". An axis known to be longer gets its own length.
 _END = 10_000_000
 
 
-def subscript(x: Variable, item: Any) -> Variable:
+def subscript(x: V, item: Any) -> V:
     block = x.block.program.current_block()
     ranges: dict[int, tuple[Any, Any, Any]] = {}
     dropped, flipped = [], []
@@ -39,15 +36,15 @@ def subscript(x: Variable, item: Any) -> Variable:
             else:
                 ranges[axis] = (index, _successor(block, index), 1)
             dropped.append(axis)
-    out = _slice(block, x, ranges, dropped) if ranges else x
+    out = _slice(x, ranges, dropped) if ranges else x
     if flipped:
         axes = [axis - sum(gone < axis for gone in dropped) for axis in flipped]
-        sliced, out = out, _result(block, x, "slice_reverse")
+        sliced, out = out, _result(x, "slice_reverse")
         block.append_op("reverse", {"X": sliced}, {"Out": out}, {"axis": axes})
     return out
 
 
-def _per_axis(x: Variable, item: Any) -> list[Any]:
+def _per_axis(x: Operand, item: Any) -> list[Any]:
     items = list(item) if isinstance(item, tuple) else [item]
     for position, index in enumerate(items):
         if index is Ellipsis:
@@ -60,7 +57,7 @@ def _per_axis(x: Variable, item: Any) -> list[Any]:
     return items
 
 
-def _bound(x: Variable, value: Any) -> Any:
+def _bound(x: Operand, value: Any) -> Any:
     if value is None or isinstance(value, ir.Variable):
         return value
     try:
@@ -71,7 +68,7 @@ def _bound(x: Variable, value: Any) -> Any:
         ) from None
 
 
-def _require_within(x: Variable, axis: int, index: int) -> None:
+def _require_within(x: Operand, axis: int, index: int) -> None:
     size = x.shape[axis] if x.holds_data and x.shape else -1
     if size >= 0 and not -size <= index < size:
         raise BuildIndexError(
@@ -79,26 +76,27 @@ def _require_within(x: Variable, axis: int, index: int) -> None:
         )
 
 
-def _result(block: Block, x: Variable, suffix: str) -> Variable:
-    return block.create_var(name=unique_name.generate(f"{x.name}_{suffix}"), dtype=x.dtype)
+def _result(x: V, suffix: str) -> V:
+    name = unique_name.generate(f"{x.name}_{suffix}")
+    out: V = x.block.program.current_block().create_var(name=name, dtype=x.dtype)
+    return out
 
 
-def _constant(block: Block, value: int, dtype: Any = "int32") -> Variable:
+def _constant(block: Any, value: int, dtype: Any = "int32") -> Any:
     out = block.create_var(dtype=dtype, stop_gradient=True)
     attrs = {"shape": [1], "dtype": out.dtype, "value": value, "force_cpu": True}
     block.append_op("fill_constant", {}, {"Out": out}, attrs)
     return out
 
 
-def _successor(block: Block, index: Variable) -> Variable:
+def _successor(block: Any, index: Operand) -> Any:
     one, out = _constant(block, 1, index.dtype), block.create_var(dtype=index.dtype)
     block.append_op("elementwise_add", {"X": index, "Y": one}, {"Out": out})
     return out
 
 
-def _slice(
-    block: Block, x: Variable, ranges: dict[int, tuple[Any, Any, Any]], dropped: list[int]
-) -> Variable:
+def _slice(x: V, ranges: dict[int, tuple[Any, Any, Any]], dropped: list[int]) -> V:
+    block = x.block.program.current_block()
     starts, ends, strides = zip(*ranges.values(), strict=True)
     inputs: dict[str, Any] = {"Input": x}
     attrs: dict[str, Any] = {"axes": list(ranges), "decrease_axis": dropped}
@@ -112,6 +110,6 @@ def _slice(
     known = (all(isinstance(part, int) for part in parts) for parts in ranges.values())
     attrs["infer_flags"] = [1 if is_known else -1 for is_known in known]
     type = "slice" if set(attrs["strides"]) == {1} else "strided_slice"
-    out = _result(block, x, type)
+    out = _result(x, type)
     block.append_op(type, inputs, {"Out": out}, attrs)
     return out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from fluidjax import ir
 from fluidjax.errors import UnsupportedError
@@ -13,24 +13,20 @@ from fluidjax.fluid.framework import arithmetic, subscripts
 from fluidjax.fluid.framework.descs import VarDesc
 from fluidjax.fluid.framework.enums import VarType, convert_np_dtype_to_dtype_, numpy_dtype
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
+from fluidjax.fluid.framework.operator import Operator
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.program import GRAD
 
-if TYPE_CHECKING:
-    from fluidjax.fluid.framework.block import Block
-    from fluidjax.fluid.framework.operator import Operator
 
-
-class Variable(ir.Variable):
+class Variable(arithmetic.Operand):
     """A name in a block. Arithmetic, comparisons and subscripts on it append ops."""
 
-    block: Block
     _DETAILS: tuple[str, ...] = ("error_clip", "stop_gradient")
 
     def __init__(
         self,
-        block: Block,
+        block: ir.Block,
         type: int | pb.VarDesc = VarType.LOD_TENSOR,
         name: str | None = None,
         shape: Sequence[int] | None = None,
@@ -93,21 +89,17 @@ class Variable(ir.Variable):
         return VarType(self.kind)
 
     @property
-    def dtype(self) -> VarType:
-        return VarType(self._tensor.data_type)
-
-    @property
     def desc(self) -> VarDesc:
         return VarDesc(self)
 
     def _set_error_clip(self, error_clip: Any) -> None:
         self.error_clip = error_clip
 
-    def _copy_to(self, block: Block) -> Variable:
-        """The twin of this variable in a copy of its block, with all that no message holds."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), block=block, proto=block.vars[self.name].proto, op=None)
-        return twin
+    def _copy_to(self, block: ir.Block) -> Variable:
+        """This variable in a copy of its block, with all that no message holds."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), block=block, proto=block.vars[self.name].proto, op=None)
+        return copied
 
     def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:
         details = (f"{name}: {getattr(self, name)}\n" for name in self._DETAILS if with_details)
@@ -175,7 +167,7 @@ class Parameter(Variable):
 
     def __init__(
         self,
-        block: Block,
+        block: ir.Block,
         shape: Sequence[int],
         dtype: Any,
         type: int = VarType.LOD_TENSOR,

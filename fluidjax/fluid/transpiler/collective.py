@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from fluidjax.fluid.framework import Program, default_main_program, default_startup_program
 from fluidjax.fluid.framework.block import Block
-from fluidjax.fluid.framework.enums import OpRole, VarType
+from fluidjax.fluid.framework.enums import VarType
 from fluidjax.ir import Graph
+from fluidjax.ir.roles import OpRole, is_optimizer
 from fluidjax.parallel.builder import gradients_in, parameters_of
 
 __all__ = ["GradAllReduce", "LocalSGD"]
@@ -53,8 +54,8 @@ class LocalSGD(Collective):
     """Averages the trainers' parameters after each has taken its own step."""
 
     def _rewrite(self, block: Block, nranks: int) -> None:
-        updates = [op for op in block.ops if "Grad" in op.inputs]
-        for name in dict.fromkeys(name for op in updates for name in op.inputs.get("Param", ())):
+        updates = filter(is_optimizer, block.ops)
+        for name in dict.fromkeys(name for op in updates for name in op.inputs["Param"]):
             _average(block, len(block.ops), name, nranks, OpRole.Optimize)
 
 

@@ -1,14 +1,16 @@
-"""Appending a backward net to a program, with the variables that it needs."""
+"""Appending a backward pass to a program, with the variables that it needs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.backward.builder import BackwardBuilder
-from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS, backward_op
-from fluidjax.ir.net import NetOp
+from fluidjax.ir.backward.grad_op_makers import backward_op
 from fluidjax.ir.program import EMPTY, Block, Operator, Variable
+from fluidjax.ir.roles import OpRole
+from fluidjax.ops.versions import ZERO_DIM
 
 # Told of each op once it is in its block, and of what each whole gradient is the gradient of.
 Callback = Callable[[Operator, Mapping[str, str]], None]
@@ -34,21 +36,21 @@ def append_backward(
 
     `block` receives the ops: the first, or the gradient block of a branch.
     """
-    adjoint = _start([loss], block, no_grad)
+    builder = _start([loss], block, no_grad)
     last = _writer(loss)
-    last.set_attr("op_role", LOSS)
+    last.set_attr("op_role", OpRole.Loss)
     if set(loss.shape) <= {1}:
-        zero_dim = not loss.shape and block.program.paddle_version >= 2_005_000
+        zero_dim = not loss.shape and block.program.paddle_version >= ZERO_DIM
         shape = [] if zero_dim else list(loss.shape or [1])
         attrs = {"shape": shape, "value": 1.0, "dtype": _dtype(loss), "force_cpu": False}
-        seed = [backward_op(last, "fill_constant", {}, {"Out": [adjoint.name(loss.name)]}, attrs)]
+        seed = [backward_op(last, "fill_constant", {}, {"Out": [builder.name(loss.name)]}, attrs)]
     else:
-        seed = _ones_like(loss, adjoint.name(loss.name))
-    seed[-1].set_attr("op_role", BACKWARD | LOSS)
+        seed = _ones_like(loss, builder.name(loss.name))
+    seed[-1].set_attr("op_role", OpRole.Backward | OpRole.Loss)
     start = len(block.ops)
-    forward = NetOp([op for each in _leading_to(block) for op in each.ops])
-    _install(adjoint.of(forward, (), seed), block, adjoint.primals, callback)
-    gradients = {name: gradient for name in parameters if (gradient := adjoint.result(name))}
+    forward = [op for each in _leading_to(block) for op in each.ops]
+    _install(chain(seed, *builder.reverse(forward, (), seed)), block, builder.primals, callback)
+    gradients = {name: gradient for name in parameters if (gradient := builder.result(name))}
     writers = {name: op for op in block.ops[start:] for name in op.output_arg_names}
     for parameter, gradient in gradients.items():
         pairs = [parameter, gradient, *writers[gradient].attrs.get("op_role_var", ())]
@@ -73,18 +75,18 @@ def gradients(
             between.add(op)
             varying.update(op.output_arg_names)
     block = targets[0].block.program.global_block()
-    adjoint = _start(targets, block, no_grad, skips=lambda op: op not in between)
+    builder = _start(targets, block, no_grad, skips=lambda op: op not in between)
     seed = []
     for target, cotangent in zip(targets, cotangents, strict=True):
-        name = adjoint.name(target.name)
+        name = builder.name(target.name)
         if cotangent is None:
             seed += _ones_like(target, name)
         else:
             seed += [backward_op(_writer(target), "assign", {"X": [cotangent]}, {"Out": [name]})]
     start = len(block.ops)
-    _install(adjoint.of(NetOp(block.ops), (), seed), block, adjoint.primals, None)
+    _install(chain(seed, *builder.reverse(block.ops, (), seed)), block, builder.primals, None)
     written = {name for op in block.ops[start:] for name in op.output_arg_names}
-    return [name if (name := adjoint.name(primal)) in written else None for primal in inputs]
+    return [name if (name := builder.name(primal)) in written else None for primal in inputs]
 
 
 def _leading_to(block: Block) -> list[Block]:
@@ -141,20 +143,19 @@ def _ones_like(target: Variable, name: str) -> list[Operator]:
 
 
 def _install(
-    net: NetOp,
+    ops: Iterable[Operator],
     block: Block,
     primals: Mapping[str, str],
     callback: Callback | None,
     given: Collection[str] = (),
 ) -> None:
-    """Append the net's ops. `given` names the gradients that a block gets from outside."""
+    """Append the ops. `given` names the gradients that a block gets from outside."""
     whole = {name: primal for name, primal in primals.items() if "@RENAME@" not in name}
-    for leaf in net.leaves():
-        (op,) = NetOp([leaf]).add_to(block)
+    for op in map(block.add_copy, ops):
         if "sub_block" in op.attrs:
             inner = block.program.blocks[op.attrs["sub_block"]]
-            inner_net, inner.ops = NetOp(inner.ops), []
-            _install(inner_net, inner, primals, callback, op.input_arg_names)
+            inner_ops, inner.ops = inner.ops, []
+            _install(inner_ops, inner, primals, callback, op.input_arg_names)
         for name in op.output_arg_names:
             exists = name in block.vars or (name in given and block.find_var(name))
             if name in primals and name != EMPTY and not exists:

@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
 
 from fluidjax.errors import UnsupportedError
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.backward.grad_op_makers import Names, backward_op, gradient_ops, is_gradient
 from fluidjax.ir.program import EMPTY, GRAD, Block, Operator, Slots
-
-if TYPE_CHECKING:
-    from fluidjax.ir.net import NetOp
-
-Net = TypeVar("Net", bound="NetOp")
 
 # Gradient ops that read only the shape of the forward pass, so that nothing is lost at them.
 _SHAPE_ONLY = ("mean_grad",)
@@ -89,21 +84,22 @@ class BackwardBuilder:
         return self._names[primal]
 
     def result(self, primal: str) -> str | None:
-        """After `of`: the gradient of the value that `primal` had before the net, if it has one."""
+        """The name of the gradient of `primal` as an input of the reversed ops, if it has one."""
         return self._live[primal].name if primal in self._live else None
 
-    def of(self, net: Net, seeds: Iterable[str], seeded_by: Sequence[Operator] = ()) -> Net:
-        """The backward of `net`, given the gradients of `seeds`, or the ops that write them."""
-        self._earlier = list(net.leaves())
+    def reverse(
+        self, ops: Sequence[Operator], seeds: Iterable[str] = (), seeded_by: Sequence[Operator] = ()
+    ) -> list[list[Operator]]:
+        """The gradient ops of each op, from the last, and then the sums that remain.
+
+        They start from the gradients of `seeds`, or from those that `seeded_by` writes.
+        """
+        self._earlier = list(ops)
         self._live = {seed: _Gradient(self.name(seed), given=True) for seed in seeds}
         for op in seeded_by:
             self._note_writes(op)
-        backward = self._reverse(net)
-        for op in self._sums(list(self._live)):
-            backward.append(op)
-        for position, op in enumerate(seeded_by):
-            backward.insert(position, op)
-        return backward
+        groups = [self._differentiate(self._earlier.pop()) for _ in ops]
+        return [*groups, self._sums(list(self._live))]
 
     @staticmethod
     def undifferentiated_outputs(op: Operator) -> set[str]:
@@ -114,17 +110,7 @@ class BackwardBuilder:
         read = {name for each in gradient_ops(op, names) for name in each.input_arg_names}
         return {name for name in op.output_arg_names if name + GRAD not in read}
 
-    def _reverse(self, net: Net) -> Net:
-        backward = type(net)()
-        for child in reversed(net.ops):
-            if isinstance(child, Operator):
-                self._earlier.pop()
-                backward.append(type(net)(self._differentiate(child, type(net))))
-            else:
-                backward.append(self._reverse(child))
-        return backward
-
-    def _differentiate(self, op: Operator, net_class: type[NetOp]) -> list[Operator]:
+    def _differentiate(self, op: Operator) -> list[Operator]:
         if op.type == "increment" and op.inputs["X"] == op.outputs["Out"]:
             return self._rewind(op)
         written = [name for name in op.output_arg_names if name in self._live]
@@ -142,7 +128,7 @@ class BackwardBuilder:
         if self._skips(op) or all(gradient(name) == EMPTY for name in op.input_arg_names):
             ops = []
         elif "sub_block" in op.attrs:
-            ops = [self._control_flow(op, names, net_class)]
+            ops = [self._control_flow(op, names)]
         elif not (ops := gradient_ops(op, names)):
             _warn_if_second_gradient_is_lost(op)
         flowing = any(name in self._live for name in asked) or op.type == "while"
@@ -205,7 +191,7 @@ class BackwardBuilder:
             if (primal := self.primals.get(name)) is None:
                 continue
             gradient = self._live.get(primal)
-            # A loop fills the entries of an array's gradient in place, one for each turn.
+            # A loop fills the entries of an array's gradient in place, one for each iteration.
             if gradient is None or (gradient.given and _is_array(primal, op.block)):
                 self._live[primal] = _Gradient(name, mentions=[mention])
                 continue
@@ -223,7 +209,7 @@ class BackwardBuilder:
         for mention in mentions:
             mention.rename(part)
 
-    def _control_flow(self, op: Operator, names: Names, net_class: type[NetOp]) -> Operator:
+    def _control_flow(self, op: Operator, names: Names) -> Operator:
         """The gradient op, with a new block for the backward of the op's own."""
         if op.type not in ("while", "conditional_block", "recurrent"):
             raise UnsupportedError(f"there is no gradient for the control-flow op {op.type}")
@@ -234,7 +220,8 @@ class BackwardBuilder:
         inner = BackwardBuilder(self._stops, block)
         inner._in_loop = self._in_loop or op.type == "while"
         seeds = self._seeds(op, names)
-        inner.of(net_class(forward.ops), seeds).add_to(block)
+        for each in itertools.chain(*inner.reverse(forward.ops, seeds)):
+            block.add_copy(each)
         self.primals |= inner.primals
         written = {name for each in block.ops for name in each.output_arg_names}
         read = {name for each in block.ops for name in each.input_arg_names}
@@ -272,7 +259,7 @@ class BackwardBuilder:
         """The names in the op's block that have gradients when the block ends."""
         if op.type == "recurrent":
             return [*op.attrs.get("states", ()), *op.outputs["outputs"]]
-        # What one turn of a loop writes and the next reads has one, even if nothing else reads it.
+        # What one iteration writes and the next reads has one, even if nothing else reads it.
         carried = op.inputs["X"] if op.type == "while" else ()
         return [
             name

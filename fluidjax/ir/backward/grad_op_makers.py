@@ -12,10 +12,9 @@ import numpy as np
 
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.program import EMPTY, GRAD, Operator, Slots
+from fluidjax.ir.roles import OpRole
 from fluidjax.ir.schemas import schemas
 from fluidjax.values.dtypes import DTYPES
-
-BACKWARD, LOSS = 1, 256  # values of `op_role`
 
 # Paddle cannot differentiate its fused ops, but JAX can.
 _FUSED = ("fusion_", "fused_", "attention_lstm", "fake_quantize_dequantize_")
@@ -63,7 +62,7 @@ def backward_op(
     types = schemas()[type].attribute_types if type in schemas() else {}
     for name, value in (attrs or {}).items():
         op.set_attr(name, value, types.get(name))
-    op.set_attr("op_role", BACKWARD)
+    op.set_attr("op_role", OpRole.Backward)
     op.set_attr("op_device", like.attrs.get("op_device", ""))
     return op
 
@@ -80,14 +79,14 @@ def gradient_ops(op: Operator, names: Names) -> list[Operator]:
         return list(_RULES[op.type](op, names))
     if not has_gradient(op.type):
         return []
-    recipe = _table().get(op.type, "-")
-    return [_generic(op, names) if recipe == "-" else _follow(recipe, op, names)]
+    row = _table().get(op.type, "-")
+    return [_generic(op, names) if row == "-" else _follow(row, op, names)]
 
 
 def has_gradient(type: str) -> bool:
     """Whether the backward pass goes through ops of this type."""
-    recipe = _table().get(type, "-" if type.endswith(("_grad", "_grad2")) else "?")
-    return type in _RULES or recipe != "-" or (type in _table() and _is_fused(type))
+    row = _table().get(type, "-" if type.endswith(("_grad", "_grad2")) else "?")
+    return type in _RULES or row != "-" or (type in _table() and _is_fused(type))
 
 
 def _is_fused(type: str) -> bool:
@@ -98,8 +97,8 @@ def is_gradient(op: Operator) -> bool:
     return op.type.endswith(("_grad", "_grad2"))
 
 
-def _follow(recipe: str, op: Operator, names: Names) -> Operator:
-    (type, *inputs), outputs = (side.split() for side in recipe.split("->"))
+def _follow(row: str, op: Operator, names: Names) -> Operator:
+    (type, *inputs), outputs = (side.split() for side in row.split("->"))
     own = {**op.outputs, **op.inputs}
 
     def read(source: str) -> Sequence[str]:

@@ -6,13 +6,13 @@ block differentiates the ops of the branch, and those of the blocks around it.
 
 import copy
 
-from fluidjax.ir.backward.grad_op_makers import BACKWARD, LOSS
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode
+from fluidjax.ir.roles import seeds_loss
 
 
 def starts_backward_pass(graph: Graph) -> bool:
     """Whether a loss is seeded here, or in a block below."""
-    return any(op.attrs.get("op_role") == BACKWARD | LOSS for op in graph.walk())
+    return any(map(seeds_loss, graph.walk()))
 
 
 def with_branches_joined(ops: list[OpNode]) -> list[OpNode]:
@@ -43,7 +43,9 @@ def _joined(branch: OpNode, gradient: OpNode) -> OpNode:
     return OpNode(branch.type, inputs, outputs, branch.attrs, branch.index, branch.source, body)
 
 
-def lend(op: OpNode, host: OpNode, outside: list[OpNode], inside: list[OpNode]) -> OpNode:
+def rematerialize_in_block(
+    op: OpNode, host: OpNode, outside: list[OpNode], inside: list[OpNode]
+) -> OpNode:
     """A copy of `op`, which ran before `host`, to be differentiated in the block of `host`.
 
     A block sees only the latest value of each name, so the inputs enter it under other names. The
@@ -57,7 +59,7 @@ def lend(op: OpNode, host: OpNode, outside: list[OpNode], inside: list[OpNode]) 
 
     def enter(node: VarNode) -> VarNode:
         assert host.block
-        name = f"{node.name}@LENT@{len(host.inputs[READS])}"
+        name = f"{node.name}@OUTER@{len(host.inputs[READS])}"
         host.inputs[READS].append(rename(node, name, outside))
         entered = VarNode(name, 0, node.variable)
         host.block.initial[name] = host.block.latest[name] = entered
@@ -65,4 +67,4 @@ def lend(op: OpNode, host: OpNode, outside: list[OpNode], inside: list[OpNode]) 
 
     inputs = {slot: [n and enter(n) for n in nodes] for slot, nodes in op.inputs.items()}
     # Each gradient block has its own say in where the gradients of a loop's body stop.
-    return op.on(inputs, block=op.block and Graph(op.block.block), lent=op.lent + 1)
+    return op.on(inputs, block=op.block and Graph(op.block.block), outer_depth=op.outer_depth + 1)

@@ -1,7 +1,7 @@
-"""What the layout and precision passes share: making ops read and write twins of their values.
+"""What the layout and precision passes share: making ops work on another representation.
 
-A twin is the same value in another form. One op joins a value to its twin, and pruning later
-removes those that nothing needs, so feeds, fetches and state only ever show Fluid's own form.
+Each value is converted by one op, and pruning later removes the conversions that nothing needs.
+So feeds, fetches and state only ever show Fluid's own representation.
 A linked gradient op follows its forward op.
 """
 
@@ -14,46 +14,47 @@ from fluidjax.ir.program import GRAD
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Form:
-    """Another form of a value, with the type and attributes of the ops that lead to it and back."""
+class Representation:
+    """A layout or a dtype, with the type and attributes of the ops that convert to it and back."""
 
     name: str
-    there: tuple[str, dict[str, Any]]
-    back: tuple[str, dict[str, Any]]
+    encode: tuple[str, dict[str, Any]]
+    decode: tuple[str, dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Rewrite:
-    """The form that each slot of an op is to have, and how the op itself changes."""
+    """The representation that each slot of an op is to have, and how the op itself changes."""
 
-    forms: Mapping[str, Form]
+    forms: Mapping[str, Representation]
     attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     type: str = ""
 
 
-def rewrite_with_twins(
-    graph: Graph, choose: Callable[[OpNode, Collection[tuple[VarNode, Form]]], Rewrite | None]
+def rewrite_with_conversions(
+    graph: Graph,
+    choose: Callable[[OpNode, Collection[tuple[VarNode, Representation]]], Rewrite | None],
 ) -> None:
-    """Rewrite ops in place. `choose` also sees which twins earlier ops now write directly."""
-    twins: dict[tuple[VarNode, Form], VarNode] = {}
-    written: set[tuple[VarNode, Form]] = set()
+    """Rewrite ops in place. `choose` also sees what earlier ops now write already converted."""
+    encoded: dict[tuple[VarNode, Representation], VarNode] = {}
+    written: set[tuple[VarNode, Representation]] = set()
     rewrites: dict[OpNode, Rewrite] = {}
     ops: list[OpNode] = []
 
     def join(step: tuple[str, dict[str, Any]], source: VarNode, target: VarNode) -> None:
         ops.append(OpNode(step[0], {"X": [source]}, {"Out": [target]}, dict(step[1])))
 
-    def read(node: VarNode, form: Form) -> VarNode:
-        if (node, form) not in twins:
-            twins[node, form] = VarNode(f"{node.name}@{form.name}", node.version)
-            join(form.there, node, twins[node, form])
-        return twins[node, form]
+    def read(node: VarNode, form: Representation) -> VarNode:
+        if (node, form) not in encoded:
+            encoded[node, form] = VarNode(f"{node.name}@{form.name}", node.version)
+            join(form.encode, node, encoded[node, form])
+        return encoded[node, form]
 
-    def write(node: VarNode, form: Form) -> VarNode:
-        twins[node, form] = VarNode(f"{node.name}@{form.name}", node.version, None, node.producer)
+    def write(node: VarNode, form: Representation) -> VarNode:
+        encoded[node, form] = VarNode(f"{node.name}@{form.name}", node.version, None, node.producer)
         written.add((node, form))
-        join(form.back, twins[node, form], node)
-        return twins[node, form]
+        join(form.decode, encoded[node, form], node)
+        return encoded[node, form]
 
     for op in graph.ops:
         rewrite = rewrites.get(op.forward) if op.forward else choose(op, written)
@@ -70,10 +71,12 @@ def rewrite_with_twins(
 
 
 def _through(
-    slots: NodeSlots, forms: Mapping[str, Form], twin: Callable[[VarNode, Form], VarNode]
+    slots: NodeSlots,
+    forms: Mapping[str, Representation],
+    convert: Callable[[VarNode, Representation], VarNode],
 ) -> NodeSlots:
     changed = dict(slots)
     for slot, nodes in slots.items():
         if form := forms.get(slot.removesuffix(GRAD)):
-            changed[slot] = [node and twin(node, form) for node in nodes]
+            changed[slot] = [node and convert(node, form) for node in nodes]
     return changed

@@ -12,12 +12,16 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode, names
-from fluidjax.ir.passes.branches import lend, starts_backward_pass, with_branches_joined
+from fluidjax.ir.passes.branches import (
+    rematerialize_in_block,
+    starts_backward_pass,
+    with_branches_joined,
+)
 from fluidjax.ir.program import EMPTY, GRAD
 
 # For a type of op and the name of a variable, the ops so far that read or write it.
 _Mentions: TypeAlias = dict[tuple[str, str], list[OpNode]]
-_Borrow: TypeAlias = Callable[[OpNode, list[OpNode]], OpNode]
+_Rematerialize: TypeAlias = Callable[[OpNode, list[OpNode]], OpNode]
 
 # Slots in which control-flow ops list what their sub-block touches.
 _CAPTURED = {"X": READS, "Input": READS, "parameters": READS, "Out": WRITES}
@@ -38,19 +42,22 @@ def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:
 
 
 def _link_block(
-    graph: Graph, has_own_rule: Callable[[str], bool], mentions: _Mentions, borrow: _Borrow
+    graph: Graph,
+    has_own_rule: Callable[[str], bool],
+    mentions: _Mentions,
+    rematerialize: _Rematerialize,
 ) -> None:
-    """`mentions` starts with the ops of enclosing blocks, which `borrow` brings into this one."""
+    """`mentions` starts with the ops of enclosing blocks, which `rematerialize` copies here."""
     linked: set[OpNode] = set()
     own: set[OpNode] = set()
     trained: set[VarNode] = set()
     ops: list[OpNode] = []
 
     def here(op: OpNode) -> OpNode:
-        return op if op in own else borrow(op, ops)
+        return op if op in own else rematerialize(op, ops)
 
-    def lend_to(host: OpNode) -> _Borrow:
-        return lambda op, inside: lend(here(op), host, ops, inside)
+    def into(host: OpNode) -> _Rematerialize:
+        return lambda op, inside: rematerialize_in_block(here(op), host, ops, inside)
 
     for op in with_branches_joined(graph.ops):
         type = None if has_own_rule(op.type) else forward_type(op.type)
@@ -69,7 +76,7 @@ def _link_block(
                 visible: _Mentions = collections.defaultdict(list)
                 if trains:
                     visible |= {key: list(earlier) for key, earlier in mentions.items()}
-                _link_block(op.block, has_own_rule, visible, lend_to(op))
+                _link_block(op.block, has_own_rule, visible, into(op))
             for name in {node.name for node in (*op.reads(), *op.writes())}:
                 mentions[op.type, name].append(op)
         own.add(op)
@@ -129,7 +136,7 @@ def _at_present_weights(forward: OpNode, op: OpNode, trained: set[VarNode]) -> O
         node.name: node
         for node in op.reads()
         if then.get(node.name, node) is not node
-        and (node in trained or (forward.lent and node.persistable))
+        and (node in trained or (forward.outer_depth and node.persistable))
     }
     if not now:
         return forward

@@ -5,11 +5,15 @@ import math
 from collections.abc import Collection
 
 from fluidjax.ir.graph import ATTRIBUTE, Graph, OpNode, VarNode
-from fluidjax.ir.passes.conversions import Form, Rewrite, rewrite_with_twins
+from fluidjax.ir.passes.conversions import Representation, Rewrite, rewrite_with_conversions
 
-NHWC = Form("nhwc", ("relayout", {"axis": [0, 2, 3, 1]}), ("relayout", {"axis": [0, 3, 1, 2]}))
-HWIO = Form("hwio", ("relayout", {"axis": [2, 3, 1, 0]}), ("relayout", {"axis": [3, 2, 0, 1]}))
-N11C = Form("n11c", ("unsqueeze2", {"axes": [1, 2]}), ("squeeze2", {"axes": [1, 2]}))
+NHWC = Representation(
+    "nhwc", ("relayout", {"axis": [0, 2, 3, 1]}), ("relayout", {"axis": [0, 3, 1, 2]})
+)
+HWIO = Representation(
+    "hwio", ("relayout", {"axis": [2, 3, 1, 0]}), ("relayout", {"axis": [3, 2, 0, 1]})
+)
+N11C = Representation("n11c", ("unsqueeze2", {"axes": [1, 2]}), ("squeeze2", {"axes": [1, 2]}))
 
 _POINTWISE = frozenset(
     """
@@ -36,7 +40,7 @@ LARGE_MATRIX = 2**19
 def to_channels_last(graph: Graph) -> None:
     """Rewrite `graph` in place. It then holds `relayout` ops that pruning should remove."""
     as_stored = any(map(_is_large_product, graph.ops))
-    rewrite_with_twins(graph, functools.partial(_rewrite, as_stored=as_stored))
+    rewrite_with_conversions(graph, functools.partial(_rewrite, as_stored=as_stored))
 
 
 def _declared(node: VarNode | None) -> tuple[int, ...]:
@@ -51,12 +55,12 @@ def _matrix_size(op: OpNode) -> int:
 
 
 def _is_large_product(op: OpNode) -> bool:
-    # A pooled image is a vector, which no library is chosen for.
+    # An image of one pixel makes a matrix-vector product, which XLA computes by itself.
     return _matrix_size(op) >= LARGE_MATRIX and _declared(op.inputs["Input"][0]).count(1) < 2
 
 
 def _rewrite(
-    op: OpNode, written: Collection[tuple[VarNode, Form]], as_stored: bool
+    op: OpNode, written: Collection[tuple[VarNode, Representation]], as_stored: bool
 ) -> Rewrite | None:
     """How `op` changes. Convolutions always do; other ops only if an input already has.
 

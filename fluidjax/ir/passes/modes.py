@@ -1,11 +1,20 @@
-"""What fine-tuning needs to know of an inference program."""
+"""One program for several uses: training, testing and inference, fed rather than reading."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
-from fluidjax.ir import Graph, Program
-from fluidjax.ops.registry import PADDLE_2
+from fluidjax.errors import FluidError
+from fluidjax.formats.kinds import Kind
+from fluidjax.ir import Graph, Operator, Program, VarNode
+from fluidjax.ir.graph import free_variables
+from fluidjax.ir.passes.prune import prune, prune_program
+from fluidjax.ir.program import GRAD
+from fluidjax.ir.roles import OpRole, has_role
+from fluidjax.ops.registry import definitions
+from fluidjax.ops.versions import PADDLE_2
 from fluidjax.values.arrays import is_inexact
+
+AnyProgram = TypeVar("AnyProgram", bound=Program)
 
 _BATCH_NORMS = ("batch_norm", "sync_batch_norm", "inplace_abn")
 # Quantisers have a training mode too, but their calibrated scales stay as they were saved.
@@ -30,6 +39,74 @@ def for_training(program: Program) -> Program:
                 # There `eval()` sets this too. In Fluid it means that the layer was frozen.
                 op.set_attr("use_global_stats", False)
     return program
+
+
+def for_test(program: AnyProgram) -> AnyProgram:
+    """A copy whose ops are all in test mode."""
+    program = program.copy()
+    for op in (op for block in program.blocks for op in block.ops):
+        if "is_test" in op.attrs or _takes(op, "is_test"):
+            op.set_attr("is_test", True)
+    return program
+
+
+def _takes(op: Operator, attribute: str) -> bool:
+    return op.type in definitions() and attribute in definitions()[op.type].attributes
+
+
+def for_inference(program: AnyProgram) -> AnyProgram:
+    """A copy in test mode, without the backward pass, the optimizer and its schedule."""
+    program, training = for_test(program), OpRole.Backward | OpRole.Optimize | OpRole.LRSched
+    for block in program.blocks:
+        block.ops = [op for op in block.ops if not has_role(op, training)]
+    return program
+
+
+def without_readers(program: AnyProgram) -> AnyProgram:
+    """A copy in which what a `py_reader` or a `DataLoader` gave is fed instead."""
+    program = program.copy()
+    block = program.global_block()
+    readers = {name for name, variable in block.vars.items() if variable.kind == Kind.READER}
+    block.ops = [
+        op for op in block.ops if readers.isdisjoint(op.input_arg_names + op.output_arg_names)
+    ]
+    for name in readers:
+        block.remove_var(name)
+    return program
+
+
+def free_inputs(graph: Graph, fetches: Sequence[VarNode] = ()) -> list[str]:
+    """What the graph needs and only a batch can give, in the order of its use."""
+    declared = graph.block.program.feed_names
+    return [
+        node.name
+        for node in dict.fromkeys([*free_variables(graph.ops), *fetches])
+        if node.producer is None and node.variable and node.variable.holds_data
+        if not node.persistable and GRAD not in node.name
+        # A block also captures what it is about to write.
+        if node.name in declared
+        or node.variable.proto.need_check_feed
+        or graph.latest[node.name] is node
+    ]
+
+
+def input_names(program: Program) -> list[str]:
+    """The feeds; where there are no feed ops, the free inputs, with what readers give."""
+    if program.feed_names:
+        return program.feed_names
+    block = without_readers(program).global_block()
+    return sorted(free_inputs(Graph(block)), key=list(block.vars).index)
+
+
+def between(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str]) -> Program:
+    """A copy with only what `fetches` need. Without `feeds`, its inputs are found."""
+    graph = Graph(program.global_block())
+    needed = free_inputs(graph, prune(graph, feeds or (), fetches)[1])
+    if feeds is None:
+        feeds = [name for name in dict.fromkeys([*program.feed_names, *needed]) if name in needed]
+    elif unfed := [name for name in needed if name not in feeds]:
+        raise FluidError(f"the fetches also need {unfed}, which are not among the feeds")
+    return prune_program(program, feeds, fetches)
 
 
 def trainable_names(graph: Graph, params: Mapping[str, Any]) -> list[str]:

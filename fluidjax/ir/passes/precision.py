@@ -3,10 +3,12 @@
 import numpy as np
 
 from fluidjax.ir.graph import Graph, OpNode
-from fluidjax.ir.passes.conversions import Form, Rewrite, rewrite_with_twins
+from fluidjax.ir.passes.conversions import Representation, Rewrite, rewrite_with_conversions
 from fluidjax.values.dtypes import BFLOAT16, FLOAT32
 
-_NARROW = Form("bfloat16", ("cast", {"out_dtype": BFLOAT16}), ("cast", {"out_dtype": FLOAT32}))
+_NARROW = Representation(
+    "bfloat16", ("cast", {"out_dtype": BFLOAT16}), ("cast", {"out_dtype": FLOAT32})
+)
 _PRODUCTS = {
     **dict.fromkeys(["mul", "matmul", "matmul_v2", "bmm"], ("X", "Y", "Out")),
     **dict.fromkeys(["conv2d", "conv3d", "conv2d_transpose"], ("Input", "Filter", "Output")),
@@ -15,7 +17,7 @@ _PRODUCTS = {
 
 def to_bfloat16(graph: Graph) -> None:
     """Rewrite `graph` in place. Weights, gradients and optimizer state stay float32."""
-    rewrite_with_twins(graph, lambda op, _: _rewrite(op))
+    rewrite_with_conversions(graph, lambda op, _: _rewrite(op))
 
 
 def _rewrite(op: OpNode) -> Rewrite | None:

@@ -21,10 +21,10 @@ from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import Irregular, ListArray, StackedArray
 
 Named: TypeAlias = dict[str, Any]
-# The values that change, the status of the checks, and the turn.
+# The values that change, the status of the checks, and the iteration.
 Carry: TypeAlias = tuple[Named, checks.Status, Array]
 
-# A loop whose values change shape is unrolled up to this many turns; a longer one goes to the host.
+# A loop whose values change shape is unrolled this far. A longer one goes to the host.
 _MOST_UNROLLED = 256
 # Room for any index, while only shapes are being computed.
 _AMPLE = 1 << 20
@@ -32,15 +32,16 @@ _AMPLE = 1 << 20
 
 @op("while", inputs="Condition @Reads*?", outputs="@Writes*", ignores="X")
 def while_(condition: Any, captured: Any, *, sub_block: SubBlock) -> Named:
-    """Run the block while its condition holds: in one `scan` if the turns can be counted."""
+    """Run the block while its condition holds: in one `scan` if the iterations can be counted."""
     (name,) = sub_block.slots["Condition"]
     values = {name: condition, **captured}
     values |= {array: ListArray() for array in sub_block.arrays if values.get(array) is None}
     if sub_block.on_host or not (is_traced(condition) or _holds(condition)):
         return _python_loop(name, values, sub_block)
     grows = any(array in sub_block.writes for array in sub_block.arrays)
-    trips = count_trips(name, values, sub_block, patient=grows or sub_block.differentiated)
-    if trips is None and (grows or sub_block.differentiated):
+    needs_count = grows or sub_block.differentiated
+    trips = count_trips(name, values, sub_block, max_iterations=100_000 if needs_count else 1_000)
+    if trips is None and needs_count:
         raise _needs_count(name, values, sub_block)
     try:
         return _xla_loop(name, values, sub_block, trips)
@@ -66,15 +67,15 @@ def _needs_count(name: str, values: Named, block: SubBlock) -> NeedsKnownValues:
         for value in unknown.values()
     )
     return NeedsKnownValues(
-        list(unknown) if counted else [], "its number of turns depends on values"
+        list(unknown) if counted else [], "its number of iterations depends on values"
     )
 
 
 def _python_loop(name: str, values: Named, block: SubBlock) -> Named:
-    turn = 0
+    iteration = 0
     while _holds(values[name]):
-        values = values | block.run(values, block.writes, turn)
-        turn += 1
+        values = values | block.run(values, block.writes, iteration)
+        iteration += 1
     return values
 
 
@@ -82,11 +83,11 @@ def _xla_loop(name: str, values: Named, block: SubBlock, trips: TripCount | None
     values, lengths = _prepare(values, block, trips)
 
     def body(carry: Carry) -> Carry:
-        state, status, turn = carry
+        state, status, iteration = carry
         with checks.collect() as collector:
             checks.report(status)
-            new = state | block.run(values | state, block.writes, turn)
-        return _like(new, state), collector.result(), turn
+            new = state | block.run(values | state, block.writes, iteration)
+        return _like(new, state), collector.result(), iteration
 
     def running(carry: Carry) -> Any:
         # After a failed check the values are garbage, and the loop might never end.
@@ -107,7 +108,7 @@ def _xla_loop(name: str, values: Named, block: SubBlock, trips: TripCount | None
             key: dataclasses.replace(state[key], length=n) for key, n in lengths.items()
         }
 
-    # Without the checkpoint, the branch's gradient would keep a copy of the weights for each turn.
+    # Without the checkpoint, the branch's gradient would copy the weights at each iteration.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def unless_done(carry: Carry) -> Carry:
         return lax.cond(running(carry), body, lambda carry: carry, carry)  # type: ignore[no-any-return]
@@ -118,28 +119,30 @@ def _xla_loop(name: str, values: Named, block: SubBlock, trips: TripCount | None
 
 
 def _scan(
-    body: Callable[[Carry], Carry], state: Named, windows: dict[str, Window], turns: int
+    body: Callable[[Carry], Carry], state: Named, windows: dict[str, Window], iterations: int
 ) -> Named:
     def step(carry: Any, xs: Any) -> tuple[Any, Named]:
-        (state, status), (turn, incoming), outgoing = carry, xs, {}
-        opened = {key: w.open(state[key], incoming[key], turn) for key, w in windows.items()}
-        state, status, _ = body((state | opened, status, turn))
+        (state, status), (iteration, incoming), outgoing = carry, xs, {}
+        opened = {key: w.open(state[key], incoming[key], iteration) for key, w in windows.items()}
+        state, status, _ = body((state | opened, status, iteration))
         for key, window in windows.items():
             state[key], outgoing[key] = window.close(state[key])
         return (state, status), outgoing
 
     first, incoming = dict(state), {}
     for key, window in windows.items():
-        first[key], incoming[key] = window.split(state[key], turns)
+        first[key], incoming[key] = window.split(state[key], iterations)
     carry = jax.tree.map(jnp.asarray, first), checks.passed()
-    (last, status), outgoing = lax.scan(step, carry, (jnp.arange(turns, dtype=np.uint32), incoming))
+    (last, status), outgoing = lax.scan(
+        step, carry, (jnp.arange(iterations, dtype=np.uint32), incoming)
+    )
     checks.report(status)
     joined = {key: w.join(state[key], outgoing[key], last[key]) for key, w in windows.items()}
     return {**last, **joined}
 
 
 def _prepare(values: Named, block: SubBlock, trips: TripCount | None) -> tuple[Named, Named]:
-    """Give the values the form that they keep from turn to turn, found by tracing shapes alone.
+    """Give the values the form that they keep throughout the loop, found by tracing shapes alone.
 
     Also returns the final length of each tensor array for which it is known.
     """
@@ -186,7 +189,7 @@ def _fitted(before: Any, after: Any, name: str, is_read: bool) -> Any:
     if isinstance(after, Array) and getattr(before, "size", None) == after.size == 1:
         return before.reshape(after.shape).astype(after.dtype) if is_read else after
     if is_read:
-        raise Irregular(f"{name!r} changes shape from one turn to the next")
+        raise Irregular(f"{name!r} changes shape from one iteration to the next")
     return after
 
 
@@ -194,5 +197,5 @@ def _like(new: Named, old: Named) -> Named:
     new = {key: jax.tree.map(jnp.asarray, untag(value)) for key, value in new.items()}
     for key, value in new.items():
         if form_of(value) != form_of(old[key]):
-            raise Irregular(f"{key!r} changes shape from one turn to the next")
+            raise Irregular(f"{key!r} changes shape from one iteration to the next")
     return new

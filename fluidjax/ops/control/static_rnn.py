@@ -35,12 +35,12 @@ def recurrent(
     written = {key: captured[key] for key in sub_block.writes if captured[key] is not None}
 
     def step(carry: Any, slices: Any) -> tuple[Any, list[Array]]:
-        (memories, written, status), (turn, xs) = carry, slices
+        (memories, written, status), (iteration, xs) = carry, slices
         given = zip([*sub_block.slots["inputs"], *ex_states], [*xs, *memories], strict=True)
         with checks.collect() as collector:
             checks.report(status)
             new = sub_block.run(
-                captured | written | dict(given), [*outputs, *states, *written], turn
+                captured | written | dict(given), [*outputs, *states, *written], iteration
             )
         carry = [new[key] for key in states], {key: new[key] for key in written}, collector.result()
         return carry, [new[key] for key in outputs]
@@ -56,11 +56,11 @@ def recurrent(
 def _python_scan(
     step: Callable[..., Any], carry: Any, xs: Any, *, reverse: bool
 ) -> tuple[Any, Any]:
-    turns = range(len(xs[0]))
+    iterations = range(len(xs[0]))
     results: dict[int, Any] = {}
-    for turn in reversed(turns) if reverse else turns:
-        carry, results[turn] = step(carry, jax.tree.map(lambda x, t=turn: x[t], xs))
-    return carry, jax.tree.map(lambda *ys: jnp.stack(ys), *(results[turn] for turn in turns))
+    for iteration in reversed(iterations) if reverse else iterations:
+        carry, results[iteration] = step(carry, jax.tree.map(lambda x, t=iteration: x[t], xs))
+    return carry, jax.tree.map(lambda *ys: jnp.stack(ys), *(results[t] for t in iterations))
 
 
 @op("rnn_memory_helper", ignores="dtype")

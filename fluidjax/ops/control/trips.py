@@ -1,4 +1,4 @@
-"""Counting a loop's turns before it is traced, by running its counters alone in NumPy."""
+"""Counting a loop's iterations before it is traced, by running its counters alone in NumPy."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,10 +14,11 @@ from fluidjax.values.tagged import Bounded
 
 @dataclasses.dataclass(frozen=True)
 class TripCount:
-    """
+    """How often a loop runs.
+
     Attributes:
-        count: The number of turns if `exact`, else an upper bound on it.
-        last: The counters as the last turn begins.
+        count: The number of iterations if `exact`, else an upper bound on it.
+        last: The counters as the last iteration begins.
         final: The counters after it.
     """
 
@@ -32,9 +33,9 @@ def _is_counter(value: Any) -> bool:
 
 
 def count_trips(
-    condition: str, values: Mapping[str, Any], block: SubBlock, *, patient: bool
+    condition: str, values: Mapping[str, Any], block: SubBlock, *, max_iterations: int
 ) -> TripCount | None:
-    """None if the condition depends on data, or stays true for longer than is worth waiting."""
+    """None if the condition depends on data, or stays true for longer than `max_iterations`."""
     bounded = {
         name: np.full(value.value.shape, value.bound, value.value.dtype)
         for name, value in values.items()
@@ -45,7 +46,7 @@ def count_trips(
     counters = [name for name in block.writes if _is_counter(values[name]) or name == condition]
     if condition not in counters:
         return None
-    for turn in range(100_000 if patient else 1_000):
+    for iteration in range(max_iterations):
         with checks.collect():
             new = block.run(values, counters, None)
         last = {name: values[name] for name in counters if _is_counter(values[name])}
@@ -55,5 +56,5 @@ def count_trips(
             return None
         if not new[condition].item():
             last = {name: last[name] for name in counters if name in last}
-            return TripCount(turn + 1, exact, last, {name: new[name] for name in counters})
+            return TripCount(iteration + 1, exact, last, {name: new[name] for name in counters})
     return None

@@ -1,7 +1,7 @@
 """Letting a `scan` slide a small window along each tensor array, instead of carrying all of it.
 
-A loop nearly always touches items at fixed distances from its turn. Differentiating a loop that
-carries whole arrays would cost their size at every turn, so quadratic time in all.
+A loop nearly always touches items at fixed distances from its counter. Differentiating a loop that
+carries whole arrays would cost their size at every iteration, so quadratic time in all.
 """
 
 import dataclasses
@@ -22,22 +22,22 @@ _WIDEST = 4
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """At turn t, the loop touches only the `width` items from `start + t` on."""
+    """At iteration t, the loop touches only the `width` items from `start + t` on."""
 
     start: int
     width: int
 
-    def split(self, array: StackedArray, turns: int) -> tuple[StackedArray, Any]:
-        """What the loop carries at first, and the item that comes into view at each turn."""
+    def split(self, array: StackedArray, iterations: int) -> tuple[StackedArray, Any]:
+        """What the loop carries at first, and the item that comes into view at each iteration."""
         edge = self.start + self.width - 1
-        stack = array.stacked(max(array.capacity, edge + turns)).stack
+        stack = array.stacked(max(array.capacity, edge + iterations)).stack
         held = jax.tree.map(lambda x: x[self.start : edge], stack)
-        incoming = jax.tree.map(lambda x: x[edge : edge + turns], stack)
+        incoming = jax.tree.map(lambda x: x[edge : edge + iterations], stack)
         return StackedArray(held, array.length, self.width - 1), incoming
 
-    def open(self, held: StackedArray, incoming: Any, turn: Any) -> StackedArray:
+    def open(self, held: StackedArray, incoming: Any, iteration: Any) -> StackedArray:
         stack = jax.tree.map(lambda x, new: jnp.concatenate([x, new[None]]), held.stack, incoming)
-        return StackedArray(stack, held.length, self.width, self.start + turn.astype(int))
+        return StackedArray(stack, held.length, self.width, self.start + iteration.astype(int))
 
     def close(self, seen: StackedArray) -> tuple[StackedArray, Any]:
         """What the loop carries on, and the item that goes out of view."""
@@ -56,7 +56,7 @@ class Window:
 
 
 def find_windows(values: Mapping[str, Any], block: SubBlock, trips: TripCount) -> dict[str, Window]:
-    """The window of each array that has one, from rehearsals of the first turn and the last."""
+    """The window of each array that has one, from traces of the first iteration and the last."""
 
     def is_whole(array: StackedArray) -> bool:
         return array.stack is not None and array.origin is None and array.accesses is None
@@ -65,12 +65,12 @@ def find_windows(values: Mapping[str, Any], block: SubBlock, trips: TripCount) -
         logs = {name: Accesses() for name in block.arrays if is_whole(values[name])}
         watched = {name: dataclasses.replace(values[name], accesses=logs[name]) for name in logs}
 
-        def rehearse() -> None:
+        def trace() -> None:
             with checks.collect(shape_only=True):
                 block.run({**values, **watched, **counters}, block.writes, 0)
 
         if logs:
-            jax.eval_shape(rehearse)
+            jax.eval_shape(trace)
         return logs
 
     first, last, windows = touched({}), touched(trips.last), {}

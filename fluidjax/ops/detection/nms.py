@@ -8,7 +8,8 @@ from jax import Array
 from fluidjax.ops.detection.geometry import clip, decode, original_size
 from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
 from fluidjax.ops.detection.suppression import best_first, overlaps, suppress
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values import Ragged
 
 VARYING = "the number of detections depends on the scores"

@@ -9,7 +9,8 @@ from jax import Array
 from fluidjax.ops.detection.geometry import area, center, clip, decode, size
 from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
 from fluidjax.ops.detection.suppression import best_first, suppress
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values import Ragged
 
 VARYING = "the number of proposals depends on the boxes"

@@ -10,7 +10,8 @@ from jax import Array, lax
 from fluidjax.ops.checks import check
 from fluidjax.ops.detection.anchors import cell_grid
 from fluidjax.ops.detection.geometry import around, iou
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, PADDLE_2
 
 
 def _predictions(x: Array, anchors: int, classes: int) -> Array:

@@ -8,7 +8,8 @@ from jax import Array
 
 from fluidjax.ops.optimizers.descent import shrink
 from fluidjax.ops.optimizers.updates import apply_rule, precise, require_matching, scalar, stored
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values import SparseRows
 
 

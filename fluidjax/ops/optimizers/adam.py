@@ -9,12 +9,10 @@ from jax import Array
 
 from fluidjax.ops.checks import commit
 from fluidjax.ops.optimizers.updates import apply_rule, precise, scalar, stored, unless
-from fluidjax.ops.registry import FLUID, PADDLE_2, op
+from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_1, PADDLE_2_6
 from fluidjax.values import SparseRows
 from fluidjax.values.arrays import per_row
-
-# The versions in which LAMB began to correct its bias, and stopped adapting undecayed weights.
-LAMB_UNBIASED, LAMB_SELECTIVE = 2_001_000, 2_006_000
 
 adam_op = functools.partial(
     op,
@@ -169,11 +167,11 @@ def lamb(
     def rule(grad: Array, weights: Array, mean: Array, square: Array) -> tuple[Array, ...]:
         first = mean = beta1 * mean + (1 - beta1) * grad
         second = square = beta2 * square + (1 - beta2) * grad * grad
-        if paddle_version >= LAMB_UNBIASED:
+        if paddle_version >= PADDLE_2_1:
             first = mean / (1 - scalar(beta1_power, weights))
             second = square / (1 - scalar(beta2_power, weights))
         step = first / (jnp.sqrt(second) + epsilon) + weight_decay * weights
-        if weight_decay > 0 or always_adapt or paddle_version < LAMB_SELECTIVE:
+        if weight_decay > 0 or always_adapt or paddle_version < PADDLE_2_6:
             norm, step_norm = jnp.linalg.vector_norm(weights), jnp.linalg.vector_norm(step)
             step *= jnp.where((norm > 0) & (step_norm > 0), norm / step_norm, 1)
         return weights - scalar(rate, weights) * step, mean, square

@@ -27,7 +27,7 @@ NO_ROW = 2**30
 MIN_LANES = 8
 
 
-class Schedule(NamedTuple):
+class LanePlan(NamedTuple):
     """Which row each lane computes at each step.
 
     States live in a table: one per row, then one per sequence to start from, then one of zeros.
@@ -66,12 +66,12 @@ def recur(
         return tuple(jnp.zeros((capacity, *state.shape[1:]), state.dtype) for state in initial)
     addends = tuple(addend for addend, _ in affine)
     weights = tuple(weight for _, weight in affine)
-    plan = _schedule(sequences, reverse)
+    plan = _plan_lanes(sequences, reverse)
     states = _run(cell, plan, initial, addends, weights, jax.tree.map(real, rows), shared)
     return tuple(real(state) for state in states)
 
 
-def _schedule(sequences: Ragged, reverse: bool) -> Schedule:
+def _plan_lanes(sequences: Ragged, reverse: bool) -> LanePlan:
     """McNaughton's wrap-around rule, which takes the fewest steps possible.
 
     Lane k gets the rows from `k * steps` on. A sequence that runs over the end of its lane does
@@ -89,8 +89,8 @@ def _schedule(sequences: Ragged, reverse: bool) -> Schedule:
     start, length = spread(sequences, sequences.starts), spread(sequences, sequences.lengths)
     position = sequences.positions
     wrapped = jnp.maximum(start % jnp.maximum(steps, 1) + length - steps, 0)
-    turn = (position + wrapped) % jnp.maximum(length, 1)
-    order = jnp.where(sequences.mask, start + (length - 1 - turn if reverse else turn), NO_ROW)
+    place = (position + wrapped) % jnp.maximum(length, 1)
+    order = jnp.where(sequences.mask, start + (length - 1 - place if reverse else place), NO_ROW)
     step = jnp.arange(most_steps, dtype=np.int32)
     slots = step[:, None] + steps * jnp.arange(lanes, dtype=np.int32)
 
@@ -98,7 +98,7 @@ def _schedule(sequences: Ragged, reverse: bool) -> Schedule:
     neighbour = start + position + (1 if reverse else -1)
     previous = jnp.where(begins, capacity + sequences.sequence_ids, neighbour)
     rows = order.at[slots].get(mode="fill", fill_value=NO_ROW)
-    return Schedule(steps, rows, jnp.where(sequences.mask, previous, NO_ROW))
+    return LanePlan(steps, rows, jnp.where(sequences.mask, previous, NO_ROW))
 
 
 def _read(tables: Any, rows: Array) -> Any:
@@ -117,7 +117,7 @@ def _state_table(per_row: Array, per_sequence: Array) -> Array:
     return jnp.concatenate([per_row, per_sequence, jnp.zeros_like(per_sequence[:1])])
 
 
-def _rows_at(plan: Schedule, step: Array) -> tuple[Array, Array]:
+def _rows_at(plan: LanePlan, step: Array) -> tuple[Array, Array]:
     """The rows of one step, and where the states before them are."""
     rows = plan.rows[step]
     return rows, plan.previous.at[rows].get(mode="fill", fill_value=NO_ROW)
@@ -125,7 +125,7 @@ def _rows_at(plan: Schedule, step: Array) -> tuple[Array, Array]:
 
 def _forward(
     cell: Cell,
-    plan: Schedule,
+    plan: LanePlan,
     initial: State,
     addends: State,
     weights: State,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fluidjax.errors import FluidError
 from fluidjax.formats.files import PathLike
+from fluidjax.ir.passes import modes
 from fluidjax.parallel import processes
 from fluidjax.workflows import loading
 from fluidjax.workflows.spelling import option
@@ -70,7 +71,7 @@ def train(
     freeze, metrics, fetches = map(loading.as_names, (freeze, metrics, fetches))
     seed %= 2**32
     several, found = parallel.find_devices(devices, device), loading.find(model)
-    names = [*loading.input_names(found.program), label]
+    names = [*modes.input_names(found.program), label]
     batches = open_data(data, names, batch_size, seed if shuffle else None)
     decay, clip = weight_decay or None, clip_norm or None
     options = FineTuneOptions(loss, target, label, optimizer, decay, clip, freeze or ())

@@ -14,7 +14,7 @@ from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
-from fluidjax.ir.passes.prune import prune_program
+from fluidjax.ir.passes import modes
 from fluidjax.ir.training import optimizer_ops
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.train_step import Source, TrainStep
@@ -99,9 +99,9 @@ def make_task(
         fetches: The outputs of the model that is saved.
     """
     saved, sources = found.saved, list[Source]()
-    original = loading.without_readers(found.program)
+    original = modes.without_readers(found.program)
     if first := startup or found.startup:
-        sources.append(loading.without_readers(Program(read_program(Path(first).expanduser()))))
+        sources.append(modes.without_readers(Program(read_program(Path(first).expanduser()))))
     elif found.problem and not init:
         raise FormatError(f"{found.problem}, or give {option('startup')} or {option('init')}")
     if found.startup and not startup and found.problem:
@@ -129,7 +129,7 @@ def make_task(
     feed_names = TrainStep(program, [loss]).feed_names
     if program is original or not original.fetch_names:
         fetches = fetches or [loss if program is original else options.target or str(options.loss)]
-    model = _for_inference(original, fetches) if fetches else original
+    model = modes.between(modes.for_inference(original), None, fetches) if fetches else original
     checksum = zlib.crc32(saved.desc.SerializeToString(deterministic=True))
     settings = {"program": f"{checksum:08x}", **options.chosen()}
     return TrainingTask(program, loss, feed_names, label, sources, model, saved, settings)
@@ -144,13 +144,3 @@ def _own_loss(program: Program, options: FineTuneOptions) -> str:
     if loss := options.loss or loading.find_loss(program):
         return loss
     raise FluidError(f"the program has no single loss. Name the one to watch with {option('loss')}")
-
-
-def _for_inference(program: Program, fetches: Sequence[str]) -> Program:
-    model = prune_program(program, [], fetches)
-    for op in (op for block in model.blocks for op in block.ops if "is_test" in op.attrs):
-        op.set_attr("is_test", True)
-    needed = TrainStep(model).feed_names
-    declared = dict.fromkeys([*program.feed_names, *needed])
-    model.set_interface([name for name in declared if name in needed], fetches)
-    return model

@@ -26,18 +26,18 @@ def block(
 
     Args:
         counters: The part of a loop's body that decides when it stops. Run on its own, it tells
-            the number of turns, so that the loop can be a `scan`.
+            the number of iterations, so that the loop can be a `scan`.
         countable: False for a loop that stops when its data says so.
     """
 
     def parameters(function: Body) -> list[str]:
         return list(inspect.signature(function).parameters)
 
-    def run(values: Mapping[str, Any], wanted: Sequence[str], turn: Any) -> dict[str, Any]:
-        if turn is None and not countable:
+    def run(values: Mapping[str, Any], wanted: Sequence[str], iteration: Any) -> dict[str, Any]:
+        if iteration is None and not countable:
             return dict.fromkeys(wanted)
-        function = counters if counters and turn is None else body
-        given = {**values, "turn": turn}
+        function = counters if counters and iteration is None else body
+        given = {**values, "iteration": iteration}
         new = function(*map(given.get, parameters(function)))
         new = {name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in new.items()}
         return {n: new.get(n, values.get(n) if function is body else None) for n in wanted}

@@ -40,7 +40,8 @@ def loop_body() -> Iterator[Block]:
 
 
 def parent_of(block: Block) -> Block:
-    return block.program.block(block.parent_idx)
+    parent: Block = block.program.block(block.parent_idx)
+    return parent
 
 
 def declare(block: Block, prefix: str, dtype: Any = None, **properties: Any) -> Variable:

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.fluid import unique_name
-from fluidjax.fluid.framework import Block, Variable
-from fluidjax.fluid.layer_helper import LayerHelper
-from fluidjax.fluid.layers import nn
+from fluidjax.fluid.framework import Block, Variable, default_main_program, default_startup_program
 from fluidjax.fluid.param_attr import WeightNormParamAttr
 
 
 def normalized_weight(
-    layer: LayerHelper, attr: WeightNormParamAttr, shape: Sequence[int], dtype: Any
+    layer: str, attr: WeightNormParamAttr, shape: Sequence[int], dtype: Any
 ) -> Variable:
     """g * v / |v|, where g starts as |v|."""
     dim = None if attr.dim is None else attr.dim % len(shape)
@@ -23,21 +21,27 @@ def normalized_weight(
         part.name = f"{attr.name}_{suffix}"
         return block.create_parameter(shape, dtype, **part._to_kwargs(initialise))
 
-    startup, main = layer.startup_program.global_block(), layer.main_program.global_block()
+    startup, main = default_startup_program().global_block(), default_main_program().global_block()
     g, v = declare(startup, "g", g_shape, False), declare(startup, "v", shape, True)
-    _Norms(layer.name, startup).of_slices(v, dim, out=g)
+    _Norms(layer, startup).of_slices(v, dim, out=g)
     startup.append_op("reshape", {"X": g}, {"Out": g}, {"shape": g_shape})
 
     g, v = declare(main, "g", g_shape, False), declare(main, "v", shape, False)
-    ratio = nn.elementwise_div(
-        g, _Norms(layer.name, layer.main_program.current_block()).of_slices(v, dim)
-    )
-    if dim is None:
-        weight = nn.elementwise_mul(v, ratio)
-    else:
-        weight = nn.elementwise_mul(v, nn.reshape(ratio, [shape[dim]]), axis=dim)
+    norms = _Norms(layer, default_main_program().current_block()).of_slices(v, dim)
+    ratio = _layer("elementwise_div", {"X": g, "Y": norms})
+    if dim is not None:
+        ratio = _layer("reshape2", {"X": ratio}, "Out XShape", shape=[shape[dim]])
+    weight = _layer("elementwise_mul", {"X": v, "Y": ratio}, axis=dim)
     WeightNormParamAttr.params_with_weight_norm.append(weight)
     return weight
+
+
+def _layer(type: str, inputs: dict[str, Variable], slots: str = "Out", **attrs: Any) -> Variable:
+    """One op, named as its layer would name it. The layers themselves import this module."""
+    block, prefix = default_main_program().current_block(), f"{unique_name.generate(type)}.tmp"
+    outputs = {slot: block.create_var(name=unique_name.generate(prefix)) for slot in slots.split()}
+    block.append_op(type, inputs, outputs, attrs)
+    return outputs["Out"]
 
 
 class _Norms:
