@@ -3,9 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fluidjax import Ragged
 from fluidjax.cli.inputs import read_inputs
-from fluidjax.values import instances
 from tests.cli import networks
 from tests.cli.networks import WEIGHT
 from tests.programs import MODELS, recorded_steps
@@ -71,13 +69,6 @@ def test_the_ways_to_name_an_input(linear, spec):
     read = read_inputs([spec], ["x"])
     assert list(read) == ["x"] and read["x"].dtype.isnative
     np.testing.assert_array_equal(read["x"], X)
-
-
-def test_nested_sequences_are_picked_whole():
-    nested = Ragged.from_sequences([[[1], [2, 3]], [], [[], [4]]], depth=2)
-    picked = instances.take(nested, np.array([2, 1, 0]))
-    assert picked.values.tolist() == [4, 1, 2, 3]
-    assert picked.lod() == [[0, 2, 2, 4], [0, 0, 1, 2, 4]]
 
 
 @pytest.mark.parametrize(

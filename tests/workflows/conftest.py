@@ -1,0 +1,1 @@
+from tests.cli.conftest import fluidjax  # noqa: F401
