@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,18 +11,17 @@ import numpy as np
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import definition_of
 from fluidjax.bridge.partition import Segment
-from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError, FormatError
 from fluidjax.formats.files import listing
 from fluidjax.ir import Graph, OpNode, Program
 from fluidjax.ir.training import is_training, loss_names
 from fluidjax.ops.registry import OpDef
-from fluidjax.runtime.executor import expected_feeds
-from fluidjax.runtime.feeds import FeedSpec
+from fluidjax.runtime.executable import Executable
+from fluidjax.runtime.feeds import feed_specs, report_unknown_feeds
 from fluidjax.runtime.model import Model
 from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
-from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.train_step import TrainStep
 from fluidjax.values import Ragged
 from fluidjax_converters.comparison import Value, as_values
@@ -78,15 +76,13 @@ class Source:
     ) -> None:
         model = Model(self.program, self.params, feeds, fetches, "cpu")
         self.fetch_names = model.fetch_names
-        self.computation = Computation.of_model(self.program, model.feed_names, model.fetch_names)
-        self.expected = {
-            name: FeedSpec(name, node.variable, strict=True)
-            for name, node in self.computation.feeds.items()
-        }
+        computation = Computation.of_model(self.program, model.feed_names, model.fetch_names)
+        self._executable = Executable(computation, jax.devices("cpu")[0], options, strict=True)
+        self.computation, self.expected = self._executable.optimized, self._executable.feed_specs
         state = self.computation.state
         if lacking := [n for n, node in state.items() if node.persistable and n not in self.params]:
             raise FormatError(f"the weights lack {listing(map(repr, lacking))}")
-        self._runner = Runner(self.computation, jax.devices("cpu")[0], options)
+        self._scope = Scope.holding(self.params)
 
     def _prepare_training(
         self, feeds: Sequence[str] | None, fetches: Sequence[str] | None, options: Options
@@ -95,9 +91,10 @@ class Source:
         self._step = TrainStep(self.program, self.fetch_names, precision="float32")
         feeds = list(feeds or self._step.feed_names)
         graph = Graph(self.program.global_block())
-        self.computation = Computation.of_step(graph, feeds, self.fetch_names)
-        self.expected = {one.name: one for one in expected_feeds(self.computation, feeds)}
-        optimize(self.computation, "cpu", options)
+        computation = Computation.of_step(graph, feeds, self.fetch_names)
+        report_unknown_feeds(computation, feeds)
+        self.computation = optimize(computation, "cpu", options)
+        self.expected = feed_specs(computation, strict=False)
         sources: list[Any] = [self.startup, self.params] if self.startup else [self.params]
         with jax.enable_x64(True):
             self._state = self._step.init(*sources, seed=self.program.random_seed)
@@ -119,13 +116,7 @@ class Source:
     @property
     def segments(self) -> list[Segment]:
         """How a model is split between XLA and the host. A run may refine this."""
-        return self._runner.segments
-
-    @functools.cached_property
-    def _placed(self) -> dict[str, Any]:
-        with jax.enable_x64(True):
-            placed: dict[str, Any] = jax.device_put(self.params, jax.devices("cpu")[0])
-        return placed
+        return self._executable.segments
 
     def converted(self, feed: Feed) -> dict[str, Any]:
         if unknown := [name for name in feed if name not in self.expected]:
@@ -136,10 +127,8 @@ class Source:
         """The fetches; for a training program, those of a few steps on the same batch."""
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
             if not self.trains:
-                env = self.computation.bind(self._placed, feed)
-                return as_values(
-                    self._runner.run(env, KeySource(0, (0,), self.program.random_seed))
-                )
+                self._scope.seed(self.program, 0)
+                return as_values(self._executable.run(self._scope, feed))
             state, results = self._state, []
             for _ in range(CHECKED_STEPS):
                 state, fetches = self._step(state, feed)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from fluidjax.bridge.cuts import Cut
-from fluidjax.bridge.interpreter import Context, definition_of, evaluate
+from fluidjax.bridge.interpreter import definition_of
 from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.step import Outcome, spoiled, traced_step, zero_padded
 from fluidjax.bridge.symbolic import Sizes
 from fluidjax.errors import FeedError, FluidError, UnsupportedError
 from fluidjax.ir import OpNode
@@ -17,7 +18,6 @@ from fluidjax.ops import checks
 from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.runtime.options import Options
 from fluidjax.values import Ragged, SparseRows
-from fluidjax.values.arrays import is_inexact
 from fluidjax.values.tagged import untag
 from fluidjax_converters.samples import Shapes
 from fluidjax_converters.signatures import Signature, candidates
@@ -100,32 +100,28 @@ def _function(source: Source, max_length: int) -> Any:
         return Ragged(values, offsets, (max_length,) * len(offsets))
 
     def model(feed: Mapping[str, Any]) -> list[Any]:
-        with Options().tracing(), checks.collect() as collector:
-            feed = {name: ragged(*x) if isinstance(x, tuple) else x for name, x in feed.items()}
-            env = computation.bind(source.params, feed)
-            stream = KeySource(0, (0,), source.program.random_seed)
-            context = Context(source.program.paddle_version, stream, sizes=Sizes())
-            evaluate(computation.ops, env, context)
-        return [_result(untag(value), collector.status) for value in computation.fetch(env)]
+        def body() -> Any:
+            given = {name: ragged(*x) if isinstance(x, tuple) else x for name, x in feed.items()}
+            return computation(source.params, given, KeySource.of(0), sizes=Sizes())
+
+        with Options().tracing():
+            fetches, _, outcome = traced_step(body, {})
+        return [_result(untag(value), outcome) for value in fetches]
 
     model.__name__ = _NAME
     return model
 
 
-def _result(value: Any, status: Any) -> Any:
+def _result(value: Any, outcome: Outcome) -> Any:
     """A fetch as plain arrays. An artifact cannot raise, so a failed check spoils the values."""
     if isinstance(value, SparseRows):
         value = value.to_dense()
     if isinstance(value, Ragged):
-        rows = _result(value.masked(np.zeros((), value.values.dtype)), status)
+        rows = _result(zero_padded(value).values, outcome)
         return (rows, *value.offsets) if value.offsets else (rows, value.num_rows)
     if value is None or hasattr(value, "unstacked"):
-        return [_result(item, status) for item in (value.unstacked() if value else ())]
-    value = jnp.asarray(value)
-    if status is None or value.dtype == bool:
-        return value
-    spoilt = jnp.nan if is_inexact(value) else np.iinfo(value.dtype).min
-    return jnp.where(status[0] == 0, value, jnp.asarray(spoilt, value.dtype))
+        return [_result(item, outcome) for item in (value.unstacked() if value else ())]
+    return spoiled(jnp.asarray(value), outcome)
 
 
 def _notes(source: Source, sizes: Signature, max_length: int, x64: bool) -> list[str]:

@@ -1,8 +1,10 @@
-"""A program as a pure function: `(state, feed, stream) -> (fetches, updates)`."""
+"""A program as a pure function: `(state, feed, keys) -> (fetches, updates)`."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from fluidjax.bridge.messages import describe_missing
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.support import linked_graph, require_support
 from fluidjax.ir import Graph, OpNode, Program, VarNode
-from fluidjax.ir.graph import free_variables
+from fluidjax.ir.graph import NodeSlots, free_variables
 from fluidjax.ir.passes.prune import fetch_node, needed_ops, prune
 
 
@@ -69,6 +71,34 @@ class Computation:
         state = {node.name: node for node in inputs if node is not feeds.get(node.name)}
         return cls(graph, feeds, fetches, state, updates)
 
+    def copy(self) -> Computation:
+        """The same computation on nodes of its own, for passes to rewrite."""
+
+        @functools.cache
+        def node(original: VarNode) -> VarNode:
+            return dataclasses.replace(original, producer=None)
+
+        def slots(original: NodeSlots) -> NodeSlots:
+            return {slot: [n and node(n) for n in nodes] for slot, nodes in original.items()}
+
+        @functools.cache
+        def op(original: OpNode) -> OpNode:
+            inputs, outputs = slots(original.inputs), slots(original.outputs)
+            forward = original.forward and op(original.forward)
+            return dataclasses.replace(original, inputs=inputs, outputs=outputs, forward=forward)
+
+        graph = copy.copy(self.graph)
+        graph.ops = list(map(op, self.ops))
+        feeds, state, updates = (
+            {name: node(n) for name, n in named.items()}
+            for named in (self.feeds, self.state, self.updates)
+        )
+        return Computation(graph, feeds, list(map(node, self.fetches)), state, updates)
+
+    @property
+    def program(self) -> Program:
+        return self.graph.block.program
+
     @property
     def ops(self) -> Sequence[OpNode]:
         return self.graph.ops
@@ -77,9 +107,8 @@ class Computation:
     def targets(self) -> list[VarNode]:
         return [*self.fetches, *self.updates.values()]
 
-    def bind(self, state: Mapping[str, Any], feed: Mapping[str, Any]) -> Environment:
-        env = {node: state.get(name) for name, node in self.state.items()}
-        return env | {node: feed.get(name) for name, node in self.feeds.items()}
+    def context(self, keys: KeySource, **more: Any) -> Context:
+        return Context(self.graph.paddle_version, self.program.random_seed, keys, **more)
 
     def fetch(self, env: Environment) -> list[Any]:
         for node in self.fetches:
@@ -88,15 +117,11 @@ class Computation:
         return [env.get(node) for node in self.fetches]
 
     def __call__(
-        self,
-        state: Mapping[str, Any],
-        feed: Mapping[str, Any],
-        stream: KeySource,
-        *,
-        on_host: bool = False,
+        self, state: Mapping[str, Any], feed: Mapping[str, Any], keys: KeySource, **context: Any
     ) -> tuple[list[Any], dict[str, Any]]:
-        """Evaluate all the ops. Under a trace, wrap this in `checks.collect`."""
-        env = self.bind(state, feed)
-        evaluate(self.ops, env, Context(self.graph.paddle_version, stream, on_host))
+        """Evaluate all the ops. Under a trace, this is the body of a `traced_step`."""
+        env = {node: state.get(name) for name, node in self.state.items()}
+        env |= {node: feed.get(name) for name, node in self.feeds.items()}
+        evaluate(self.ops, env, self.context(keys, **context))
         written = {name: env.get(node) for name, node in self.updates.items()}
         return self.fetch(env), {name: x for name, x in written.items() if x is not None}

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 
@@ -16,9 +16,9 @@ from fluidjax.bridge.cuts import NOT_KNOWN, Cut
 from fluidjax.bridge.gradients import Position, Pullback, Values, limit_gradient, linearize
 from fluidjax.bridge.known import call_keeping_known
 from fluidjax.bridge.messages import describe_failure, describe_missing
-from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.random import KeySource, own_seed
 from fluidjax.bridge.symbolic import Sizes
-from fluidjax.errors import FluidError, OpError
+from fluidjax.errors import FluidError, OpError, UnsupportedError
 from fluidjax.ir import Graph, OpNode, VarNode
 from fluidjax.ir.graph import READS, WRITES, NodeSlots, free_variables, names
 from fluidjax.ir.passes.prune import needed_ops
@@ -27,10 +27,13 @@ from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
 from fluidjax.ops.calling import NeedsExactRows, call
 from fluidjax.ops.registry import OpDef, Slot, definitions
+from fluidjax.ops.versions import FLUID
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.tensor_array import Irregular
 
 Environment: TypeAlias = dict[VarNode, Any]
+
+_FIRST_KEYS = KeySource.of(0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,8 +46,9 @@ class Context:
         sizes: What is known of symbolic dimensions, if the trace has any.
     """
 
-    paddle_version: int
-    stream: KeySource
+    paddle_version: int = FLUID
+    program_seed: int = 0
+    keys: KeySource = _FIRST_KEYS
     on_host: bool = False
     run_block: (
         Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None
@@ -69,6 +73,29 @@ def has_effects(op: OpNode) -> bool:
 def is_random(op: OpNode) -> bool:
     block = (op.forward or op).block
     return "rng" in definition_of(op).attributes or any(map(is_random, block.ops if block else ()))
+
+
+def apply_op(
+    type: str,
+    inputs: Mapping[str, Sequence[Any]],
+    attrs: Mapping[str, Any] | None = None,
+    outputs: Mapping[str, int] | None = None,
+    context: Context | None = None,
+) -> dict[str, list[Any]]:
+    """Run one op on the values in its slots, just as a program would.
+
+    Args:
+        outputs: How many values to take from each output slot. By default one from each.
+    """
+    if type not in definitions():
+        raise UnsupportedError(f"there is no op {type!r}")
+    counts = outputs or {slot.name: 1 for slot in definitions()[type].outputs}
+    given = {slot: [VarNode(slot) for _ in values] for slot, values in inputs.items()}
+    taken = {slot: [VarNode(slot, 1) for _ in range(count)] for slot, count in counts.items()}
+    env = {n: x for slot in given for n, x in zip(given[slot], inputs[slot], strict=True)}
+    op = OpNode(type, cast(NodeSlots, given), cast(NodeSlots, taken), dict(attrs or {}))
+    evaluate([op], env, context or Context(on_host=not is_traced(inputs)))
+    return {slot: list(map(env.get, nodes)) for slot, nodes in taken.items()}
 
 
 def evaluate(ops: Sequence[OpNode], env: Environment, context: Context) -> None:
@@ -209,7 +236,8 @@ def _attributes(
         attributes[name] = override_value(definition, name, [given[node] for node in nodes], cut)
     wanted = definition.attributes
     if "rng" in wanted:
-        attributes["rng"] = context.stream.key(op)
+        keys, seed = context.keys.outside(op.outer_depth), own_seed(op.attrs, context.program_seed)
+        attributes["rng"] = keys.at(op.index) if seed is None else keys.seeded(seed)
     if "paddle_version" in wanted:
         attributes["paddle_version"] = context.paddle_version
     if "in_place" in wanted:
@@ -235,7 +263,9 @@ def _sub_block(op: OpNode, context: Context, differentiated: bool) -> SubBlock:
     def run(values: Mapping[str, Any], wanted: Sequence[str], step: Any) -> dict[str, Any]:
         ops, targets = plan(tuple(wanted), step is not None)
         env = {node: values.get(node.name) for node in (*graph.initial.values(), *targets)}
-        inner = dataclasses.replace(context, stream=context.stream.within(op, step))
+        inner = dataclasses.replace(
+            context, keys=context.keys.outside(op.outer_depth).within(op.index, step)
+        )
         if context.run_block is None or differentiated:
             evaluate(ops, env, dataclasses.replace(inner, run_block=None))
         else:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,12 @@ class Segment:
     outputs: Sequence[VarNode]
     pinned: Sequence[VarNode]
     reasons: Sequence[str]
+
+    @functools.cached_property
+    def waits(self) -> bool:
+        """Whether it may wait for Python code, such as a reader, and needs no weight meanwhile."""
+        weights = (n for n in self.inputs if n.variable and n.persistable and n.variable.holds_data)
+        return self.on_host and any(map(has_effects, self.ops)) and not any(weights)
 
 
 def host_reason(op: OpNode) -> str:

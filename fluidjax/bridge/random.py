@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,44 +11,51 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fluidjax.ir import OpNode
 
-
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class KeySource:
-    """The source of every key in one run of a program.
+    """The source of every random key in one run of a program.
 
     Attributes:
-        seed: The program's seed, perhaps traced.
-        path: What sets this run apart: the step, then a device or a turn of a loop, if any.
-        program_seed: `Program.random_seed`. Layers copy it into their ops, where it does not count
-            as the op's own seed: two layers of one shape would draw the same numbers.
+        path: What sets this run apart: the step, then the position and iteration of each loop.
     """
 
     seed: Any
     path: tuple[Any, ...] = ()
-    program_seed: int = 0
 
-    def within(self, op: OpNode, step: Any) -> KeySource:
-        """The stream of the sub-block of `op`, at one turn."""
-        path = (*self._path_to(op), op.index, 0 if step is None else step)
-        return dataclasses.replace(self, path=path)
+    @classmethod
+    def of(cls, seed: Any, step: Any = 0) -> KeySource:
+        seed, step = (np.uint32(x % 2**32) if isinstance(x, int) else x for x in (seed, step))
+        return cls(seed, (step,))
 
-    def _path_to(self, op: OpNode) -> tuple[Any, ...]:
-        """An op that is rematerialized in a sub-block draws again what it drew outside."""
-        return self.path[: len(self.path) - 2 * op.outer_depth]
+    def at(self, position: int) -> Array:
+        """The key of the op at one position of its block."""
+        return KeySource(self.seed, (*self.path, position)).seeded(self.seed)
 
-    def own_seed(self, op: OpNode) -> int | None:
-        """The seed that `op` asks for in place of the program's, if any."""
-        seed, fixed = op.attrs.get("seed", 0), op.attrs.get("fix_seed")
-        if (seed if fixed is None else fixed) and not (seed and seed == self.program_seed):
-            return int(seed % 2**32)
-        return None
-
-    def key(self, op: OpNode) -> Array:
-        own, path = self.own_seed(op), self._path_to(op)
-        seed, path = (self.seed, (*path, op.index)) if own is None else (own, path)
+    def seeded(self, seed: Any) -> Array:
+        """The key of an op that has a seed of its own."""
         key = jax.random.key(jnp.asarray(seed, np.uint32))
-        for number in path:
+        for number in self.path:
             key = jax.random.fold_in(key, number)
         return key
+
+    def within(self, position: int, iteration: Any) -> KeySource:
+        """The keys of the sub-block of the op at `position`."""
+        return KeySource(self.seed, (*self.path, position, 0 if iteration is None else iteration))
+
+    def outside(self, depth: int = 1) -> KeySource:
+        """The keys of an enclosing block."""
+        return KeySource(self.seed, self.path[: len(self.path) - 2 * depth])
+
+
+def own_seed(attrs: Mapping[str, Any], program_seed: int) -> int | None:
+    """The seed that an op asks for in place of the program's, if any.
+
+    Layers copy `Program.random_seed` into their ops, where it does not count: two layers of one
+    shape would draw the same numbers.
+    """
+    seed, fixed = attrs.get("seed", 0), attrs.get("fix_seed")
+    if (seed if fixed is None else fixed) and not (seed and seed == program_seed):
+        return int(seed % 2**32)
+    return None

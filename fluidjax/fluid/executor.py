@@ -30,7 +30,7 @@ class Executor(executor.Executor):
         super().__init__(place, precision=precision)
         self._pruned: Cache[Program | CompiledProgram] = Cache(_PRUNED_PROGRAMS_KEPT)
 
-    def run(
+    def run(  # type: ignore[override]
         self,
         program: Any = None,
         feed: Any = None,

@@ -79,9 +79,9 @@ def run_from_dataset(
     results: list[LoDTensor] = []
 
     def value_of(name: str) -> LoDTensor:
-        return (
-            results[fetched.index(name)] if name in fetched else LoDTensor.holding(scope.read(name))
-        )
+        if name in fetched:
+            return results[fetched.index(name)]
+        return LoDTensor.holding(scope.snapshot([name])[name])
 
     started = last_handled = time.monotonic()
     steps, running = 0, 0.0

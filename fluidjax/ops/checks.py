@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -27,7 +27,7 @@ class Collector:
 
     def __init__(self, outer: Collector | None, shape_only: bool) -> None:
         self.shape_only: bool = shape_only or (outer is not None and outer.shape_only)
-        self.messages: list[tuple[object, str]] = outer.messages if outer else []
+        self.messages: list[str] = outer.messages if outer else []
         self.where: object = outer.where if outer else ""
         self.status: Status | None = None
         self._guarded: dict[int, tuple[Array, Array]] = {}
@@ -72,8 +72,8 @@ def collect(*, shape_only: bool = False) -> Iterator[Collector]:
     """Gather the traced checks made inside.
 
     The body of a `lax.scan`, `lax.cond` or `jax.vjp` that makes checks needs its own `collect`:
-    return the status from the body, and pass it to `report` outside. In a `shape_only`, which is
-    run for its shapes alone, no check is made.
+    return the status from the body, and pass it to `report` outside. With `shape_only`, for a
+    trace that is run for its shapes alone, no check is made.
     """
     collector = Collector(_collector.get(), shape_only)
     token = _collector.set(collector)
@@ -105,11 +105,10 @@ def blame(where: object) -> None:
         collector.where = where
 
 
-def raise_if_failed(status: Any, messages: list[tuple[object, str]]) -> None:
-    number, *quoted = np.asarray(status).tolist()
+def raise_if_failed(status: Any, messages: Sequence[str]) -> None:
+    number, *quoted = np.asarray(status).ravel().tolist()
     if number:
-        where, message = messages[number - 1]
-        raise OpError(f"{where}: {message.format(*quoted)}")
+        raise OpError(messages[number - 1].format(*quoted))
 
 
 def check(ok: Any, message: str, *values: Any) -> None:
@@ -127,7 +126,8 @@ def check(ok: Any, message: str, *values: Any) -> None:
         return
     if collector is None or ok.size == 0:
         return
-    collector.messages.append((collector.where, message))
+    where = str(collector.where).replace("{", "{{").replace("}", "}}")
+    collector.messages.append(f"{where}: {message}")
     lowest = np.iinfo(passed().dtype).min
     culprits: list[Any] = [
         jnp.where(ok, lowest, jnp.asarray(value).astype(int)).max() for value in values

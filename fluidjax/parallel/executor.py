@@ -13,17 +13,18 @@ from fluidjax.ops.collectives import broadcast
 from fluidjax.parallel import device_batches, processes
 from fluidjax.parallel.builder import check_loss, create_builder, has_collectives, parameters_of
 from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch
+from fluidjax.parallel.executable import ParallelExecutable, fill_places, lower
 from fluidjax.parallel.reading import Reading
 from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
-from fluidjax.parallel.runner import ParallelRunner, fill_places, lower
 from fluidjax.parallel.strategy import BuildStrategy
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.scope import Scope, global_scope
 from fluidjax.runtime.tensor import to_user
+from fluidjax.values.buckets import Buckets
 
-_RUNNERS_KEPT = 16
+_EXECUTABLES_KEPT = 16
 
 
 class DataParallel:
@@ -50,15 +51,16 @@ class DataParallel:
         self.program, self.loss_name = program, loss_name
         self.strategy, self.options = strategy or BuildStrategy(), Options.resolve()
         self.scope: Scope | None = None
+        self.buckets = Buckets()
         self._find_devices = devices
-        self._lowered: Cache[tuple[Computation, BatchSplitter]] = Cache(_RUNNERS_KEPT)
-        self._runners: Cache[ParallelRunner] = Cache(_RUNNERS_KEPT)
+        self._lowered: Cache[tuple[Computation, BatchSplitter]] = Cache(_EXECUTABLES_KEPT)
+        self._executables: Cache[ParallelExecutable] = Cache(_EXECUTABLES_KEPT)
         self._reading: Cache[Reading | None] = Cache(1)
         self._checked = False
         self._agreed_on_state = loss_name is None
         self._step = None
         if (loss_name is not None or has_collectives(program)) and processes.job().size > 1:
-            self._step = processes.register_step(self._help)
+            self._step = processes.register_step(self._run_idle_step)
 
     @functools.cached_property
     def devices(self) -> tuple[Any, ...]:
@@ -102,9 +104,9 @@ class DataParallel:
         mine = self._lower(feeds, fetches)[1].deal(feed, len(self.devices))
         if self._step is None:
             computation = self._lower(feeds, fetches)[0]
-            runner = self._runner(computation, Replicas(self.devices, self.devices))
+            executable = self._executable(computation, Replicas(self.devices, self.devices))
             filled = fill_places(computation, mine, mine[0], len(self.devices), len(mine))
-            results = runner.run(filled, scope)
+            results = executable.run(scope, filled)
         else:
             content = {"feeds": feeds, "fetches": fetches, "shares": len(mine)}
             fetched = self._run_with_others(processes.begin_step(self._step, content), mine, scope)
@@ -129,13 +131,14 @@ class DataParallel:
     def _make_reading(self) -> Reading | None:
         return Reading.of(self.program, self.devices[0], self.options)
 
-    def _runner(self, computation: Computation, replicas: Replicas) -> ParallelRunner:
-        return self._runners.get(
-            computation, lambda: ParallelRunner(computation, replicas, self.options)
+    def _executable(self, computation: Computation, replicas: Replicas) -> ParallelExecutable:
+        return self._executables.get(
+            computation,
+            lambda: ParallelExecutable(computation, replicas, self.options, self.buckets),
         )
 
-    def _help(self, notes: Sequence[processes.Message]) -> None:
-        self._run_with_others(notes, [], self.scope or global_scope())
+    def _run_idle_step(self, messages: Sequence[processes.Message]) -> None:
+        self._run_with_others(messages, [], self.scope or global_scope())
 
     @functools.cached_property
     def _replicas_of_job(self) -> Replicas:
@@ -146,25 +149,27 @@ class DataParallel:
         return Replicas(self.devices, tuple(known[id] for theirs in ids for id in theirs))
 
     def _run_with_others(
-        self, notes: Sequence[processes.Message], mine: Sequence[DeviceBatch], scope: Scope
+        self, messages: Sequence[processes.Message], mine: Sequence[DeviceBatch], scope: Scope
     ) -> dict[str, list[Any]]:
         """All processes compile the same step, so it computes what any of them fetches."""
-        busy = {i: note.content for i, note in enumerate(notes) if note.reason == self._step}
+        busy = {
+            i: message.content for i, message in enumerate(messages) if message.reason == self._step
+        }
         if len({frozenset(content["feeds"]) for content in busy.values()}) > 1:
             raise FeedError(f"the trainers feed {[content['feeds'] for content in busy.values()]}")
-        lender = min(busy)
+        donor = min(busy)
         fetches = list(dict.fromkeys(n for content in busy.values() for n in content["fetches"]))
-        computation = self._lower(busy[lender]["feeds"], fetches)[0]
+        computation = self._lower(busy[donor]["feeds"], fetches)[0]
         replicas, stand_in = self._replicas_of_job, mine[0] if mine else {}
-        if len(busy) < len(notes):
-            lent = device_batches.to_bytes(stand_in) if processes.job().index == lender else b""
-            stand_in = device_batches.from_bytes(processes.gather_bytes(lent)[lender])
+        if len(busy) < len(messages):
+            sent = device_batches.to_bytes(stand_in) if processes.job().index == donor else b""
+            stand_in = device_batches.from_bytes(processes.gather_bytes(sent)[donor])
         if not self._agreed_on_state:
             self._take_first_trainers_state(replicas, scope)
             self._agreed_on_state = True
         total = sum(content["shares"] for content in busy.values())
         filled = fill_places(computation, mine, stand_in, len(self.devices), total)
-        results = self._runner(computation, replicas).run(filled, scope)
+        results = self._executable(computation, replicas).run(scope, filled)
         return dict(zip(fetches, results, strict=True))
 
     def _take_first_trainers_state(self, replicas: Replicas, scope: Scope) -> None:
@@ -187,8 +192,8 @@ class DataParallel:
             scope.write(name, PerDeviceArray(value, replicas.local))
 
 
-_transpiled: dict[Program, DataParallel] = {}
-_has_collectives: Cache[bool] = Cache(_RUNNERS_KEPT)
+_transpiled: dict[Program, DataParallel] = {}  # never evicted: the job has registered their steps
+_has_collectives: Cache[bool] = Cache(_EXECUTABLES_KEPT)
 
 
 def across_processes(program: Program, device: Any) -> DataParallel | None:

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import KeySource
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Graph, Program, VarNode
 from fluidjax.ops.readers import EOFException
 from fluidjax.parallel.device_batches import DeviceBatch
+from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
-from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.scope import Scope
 
 
@@ -22,7 +21,7 @@ class Reading:
     """The `read` ops of a program, run ahead of the rest."""
 
     names: list[str]
-    runner: Runner
+    executable: Executable
     drop_last: bool
 
     @classmethod
@@ -31,17 +30,15 @@ class Reading:
         if not reads:
             return None
         names = [name for op in reads for name in op.outputs["Out"]]
-        runner = Runner(Computation.of_model(program, (), names), device, options)
-        return cls(names, runner, all(op.attrs.get("drop_last", True) for op in reads))
+        executable = Executable(Computation.of_model(program, (), names), device, options)
+        return cls(names, executable, all(op.attrs.get("drop_last", True) for op in reads))
 
     def next_feeds(self, scope: Scope, shares: Sequence[DeviceBatch]) -> list[DeviceBatch]:
         """`shares`, each with a batch added. At the end of a pass there may be fewer."""
-        state = self.runner.computation.state
         feeds: list[DeviceBatch] = []
         try:
             for share in shares:
-                env = {node: scope.read(name) for name, node in state.items()}
-                batch = self.runner.run(env, KeySource(0))
+                batch = self.executable.run(scope, {})
                 feeds.append(share | dict(zip(self.names, batch, strict=True)))
         except EOFException:
             if self.drop_last or not feeds:

@@ -19,7 +19,8 @@ AXIS = "replica"
 
 @dataclasses.dataclass(frozen=True)
 class Replicas:
-    """
+    """The devices of one data-parallel step.
+
     Attributes:
         local: This process's devices. A stacked array has one entry for each, on its first axis.
         everyone: The devices that collectives reach, process by process.

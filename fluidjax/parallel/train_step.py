@@ -9,19 +9,21 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.errors import FeedError, UnsupportedError
-from fluidjax.ir import Graph, OpNode, Program
+from fluidjax.ir import Graph, Program
 from fluidjax.parallel.builder import ACTIVE, check_loss, create_builder, parameters_of
 from fluidjax.parallel.device_batches import BatchSplitter, checked_feed
 from fluidjax.parallel.devices import devices_of
-from fluidjax.parallel.padding import Padder, ShapeMismatch
+from fluidjax.parallel.executable import fill_places, lower
+from fluidjax.parallel.padding import ShapeMismatch, pad_alike
 from fluidjax.parallel.replicas import AXIS, Replicas
-from fluidjax.parallel.runner import STREAM_SPACING, fill_places, lower
+from fluidjax.parallel.segments import STEP_SPACING, share_checks
 from fluidjax.parallel.strategy import BuildStrategy
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.runtime.state import TrainState
 from fluidjax.runtime.train_step import Source, TrainStep
+from fluidjax.values.buckets import Buckets
 
 _FEED_SETS_KEPT = 8
 
@@ -53,7 +55,8 @@ class DataParallelStep(TrainStep):
         self._strategy = BuildStrategy(sync_batch_norm=sync_batch_norm)
         super().__init__(program, fetches, precision=precision)
         self._replicas = Replicas(self.devices, self.devices)
-        self._dealers: Cache[tuple[Computation, BatchSplitter, Padder]] = Cache(_FEED_SETS_KEPT)
+        self._buckets = Buckets()
+        self._lowered: Cache[tuple[Computation, BatchSplitter]] = Cache(_FEED_SETS_KEPT)
         self._mapped = self._replicas.pmap(self._on_device, in_axes=(None, 0), out_axes=(None, 0))
 
     def _build(self, graph: Graph) -> Graph:
@@ -67,8 +70,7 @@ class DataParallelStep(TrainStep):
             if op.type == "unless_idle":
                 op.type, op.inputs = "broadcast", {"X": op.inputs["X"]}
                 op.attrs = {"axis_name": AXIS}
-        active = graph.initial[ACTIVE]
-        graph.ops.append(OpNode("share_checks", {"Active": [active]}, {}, {"axis_name": AXIS}))
+        graph.ops.append(share_checks(graph.initial[ACTIVE]))
         return graph
 
     def _lower(self, feeds: Sequence[str]) -> Computation:
@@ -86,21 +88,16 @@ class DataParallelStep(TrainStep):
         This runs on the host, outside `jax.jit`.
         """
         batch, names = checked_feed(batch)
-
-        def prepare() -> tuple[Computation, BatchSplitter, Padder]:
-            lowered = lower(self._program, self._build, names, self.fetch_names)
-            return *lowered, Padder(lambda content: [content])
-
-        computation, dealer, padder = self._dealers.get(tuple(names), prepare)
-        shares = dealer.deal(batch, len(self.devices))
+        computation, splitter = self._lowered.get(
+            tuple(names), lambda: lower(self._program, self._build, names, self.fetch_names)
+        )
+        shares = splitter.deal(batch, len(self.devices))
         feeds = fill_places(computation, shares, shares[0], len(self.devices), len(shares))
-        names = list(feeds[0])
         try:
-            padded = padder.pad([[feed[name] for feed in feeds] for name in names])
-        except ShapeMismatch as unalike:
-            name = names[unalike.position]
-            raise FeedError(f"the shares of {name!r} may differ only in their rows") from None
-        stacked = dict(zip(names, map(self._replicas.stack, padded), strict=True))
+            padded = pad_alike(feeds, self._buckets, lambda content: [content])
+        except ShapeMismatch as error:
+            raise FeedError(f"the shares of {error.key!r} may differ only in their rows") from None
+        stacked = {name: self._replicas.stack(shares) for name, shares in padded.items()}
         for name, value in stacked.items():
             check_untruncated(name, value)
         return stacked
@@ -109,7 +106,7 @@ class DataParallelStep(TrainStep):
         """The next state, and the fetches.
 
         If an id or a label is out of range on any device, the step returns the state that it was
-        given, and NaN for each floating-point fetch.
+        given, and spoiled fetches.
         """
         if not isinstance(batch, Mapping) or ACTIVE not in batch:
             raise FeedError("a data-parallel step takes what step.shard(batch) returns")
@@ -117,7 +114,7 @@ class DataParallelStep(TrainStep):
         return result
 
     def _on_device(self, state: TrainState, share: Mapping[str, Any]) -> Any:
-        offset = jax.lax.axis_index(AXIS).astype(jnp.uint32) * jnp.uint32(STREAM_SPACING)
+        offset = jax.lax.axis_index(AXIS).astype(jnp.uint32) * jnp.uint32(STEP_SPACING)
         state, fetches = super().__call__(state._replace(step=state.step + offset), share)
         return state._replace(step=state.step - offset), fetches
 

@@ -1,6 +1,7 @@
 """A bounded cache, and the count of compilations."""
 
 import collections
+import functools
 import gc
 import itertools
 import threading
@@ -37,6 +38,16 @@ class Cache(Generic[Value]):
                 if next(_evictions) % _EVICTIONS_PER_SWEEP == 0:
                     _forget_library_traces()
             return value
+
+
+class shared_property(functools.cached_property[Value]):
+    """A `cached_property` of which threads all get the same value."""
+
+    _making = threading.RLock()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        with self._making:
+            return super().__get__(instance, owner)
 
 
 def _forget_library_traces() -> None:

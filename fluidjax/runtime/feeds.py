@@ -1,11 +1,14 @@
 """Checking what users feed, and converting it where that is harmless."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fluidjax.bridge.computation import Computation
 from fluidjax.errors import FeedError
 from fluidjax.ir import Variable
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
@@ -96,6 +99,31 @@ class FeedSpec:
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return all(want < 0 or want == got for want, got in zip(self.shape, shape, strict=False))
+
+
+def feed_specs(computation: Computation, strict: bool) -> dict[str, FeedSpec]:
+    """How to convert each feed. Only what `fluid.data` made is checked, unless all are `strict`."""
+    specs = {}
+    for name, node in computation.feeds.items():
+        checked = node.variable is not None and node.variable.proto.need_check_feed
+        specs[name] = FeedSpec(
+            name, node.variable, strict=strict or checked, check_dims=checked and not strict
+        )
+    return specs
+
+
+def report_unknown_feeds(computation: Computation, feeds: Iterable[str]) -> None:
+    """A name that the program lacks is harmless, unless it is a misspelling of one it needs."""
+    if unknown := [name for name in feeds if name not in computation.graph.latest]:
+        unfed = [
+            name
+            for name, node in computation.state.items()
+            if name in computation.program.feed_names
+            or (node.variable and node.variable.proto.need_check_feed)
+        ]
+        if unfed:
+            raise FeedError(f"the program has no variable {unknown[0]!r}, and still needs {unfed}")
+        warnings.warn(f"the program has no variable {unknown[0]!r}, so it is not fed", stacklevel=2)
 
 
 def _kind(dtype: Any) -> str | None:

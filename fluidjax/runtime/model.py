@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import os
 import secrets
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,18 +17,16 @@ import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError, OpError
 from fluidjax.formats.models import Layout, read_model, write_model
 from fluidjax.ir import Program
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
-from fluidjax.runtime.feeds import FeedSpec
+from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
+from fluidjax.runtime.ownership import give_up, read_only_copy
 from fluidjax.runtime.places import device_of
-from fluidjax.runtime.pure import PureFunction
-from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.tensor import to_user
 
@@ -51,6 +51,7 @@ def load(
         FluidError: If the files are not a model, or the model has ops that cannot run.
     """
     saved = read_model(path)
+    give_up(saved.params)
     try:
         return Model(Program(saved.desc), saved.params, feeds, fetches, device, precision)
     except FluidError as error:
@@ -62,7 +63,7 @@ class Model:
 
     Attributes:
         params: The persistable variables by Fluid's names, in Fluid's layouts. The arrays are
-            read-only; replace an entry to change it.
+            read-only; replace an entry to change it, and the next run takes a read-only copy.
     """
 
     def __init__(
@@ -74,7 +75,8 @@ class Model:
         device: Any = None,
         precision: str | None = None,
     ) -> None:
-        self.program, self.params = program, {name: _frozen(x) for name, x in params.items()}
+        self.program = program
+        self.params = {name: read_only_copy(value) for name, value in params.items()}
         self.fetch_names = _names(fetches, program.fetch_names)
         self.feed_names = _names(feeds, program.feed_names)
         if not self.fetch_names:
@@ -85,20 +87,11 @@ class Model:
             used = {*computation.fetches, *(n for op in computation.ops for n in op.reads())}
             self.feed_names = [name for name, node in computation.feeds.items() if node in used]
             computation = self._lower()
-        self._expected = {
-            name: FeedSpec(name, node.variable, strict=True)
-            for name, node in computation.feeds.items()
-        }
-        self._runner = Runner(computation, self._device, self._options)
-        self._placed: dict[str, tuple[Any, Any]] = {}
-        self._seed, self._steps = secrets.randbits(32), itertools.count()
+        self._executable = Executable(computation, self._device, self._options, strict=True)
+        self._weights = _Weights(self)
 
     def _lower(self) -> Computation:
         return Computation.of_model(self.program, self.feed_names, self.fetch_names)
-
-    @property
-    def _segments(self) -> list[Segment]:
-        return self._runner.segments
 
     def run(self, feed: Mapping[str, Any], return_numpy: bool = True) -> list[Any]:
         """The fetches, in order, for a feed of arrays, lists, `Ragged` values or `LoDTensor`s.
@@ -106,16 +99,13 @@ class Model:
         With `return_numpy`, a ragged result is its rows alone; without, every result is a
         `LoDTensor`.
         """
-        computation, converted = self._runner.computation, self._convert(feed)
-        env = computation.bind(
-            {name: self._on_device(name) for name in computation.state}, converted
-        )
+        converted, specs = self._convert(feed), self._executable.feed_specs
         try:
-            fetches = self._runner.run(env, KeySource(self._seed, (next(self._steps),)))
+            fetches = self._executable.run(self._weights, converted)
         except OpError as error:
             for name, value in converted.items():
-                if not self._expected[name].fits(shape := getattr(value, "shape", ())):
-                    declared = list(self._expected[name].shape)
+                if not specs[name].fits(shape := getattr(value, "shape", ())):
+                    declared = list(specs[name].shape)
                     error.args = (
                         f"{error}\n{name!r} is declared {declared}, but was fed {list(shape)}",
                     )
@@ -125,10 +115,11 @@ class Model:
     def apply(self, params: Mapping[str, Any], feed: Mapping[str, Any]) -> list[Any]:
         """The fetches as a pure JAX function, for use under `jit`, `grad` and `vmap`.
 
-        Ragged results are `Ragged`. An index out of range raises where values are known, and turns
-        the floating-point results to NaN where they are traced.
+        Ragged results are `Ragged`. An index out of range raises where values are known. Where
+        they are traced, it turns the results to NaN, or to the lowest integer.
         """
-        return self._pure(params, self._convert(feed), KeySource(self._seed))[0]
+        keys = KeySource.of(self._weights.seed)
+        return self._executable.apply(params, self._convert(feed), keys)[0]
 
     def apply_training(
         self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array
@@ -139,7 +130,7 @@ class Model:
             The fetches, and the new values of the running statistics.
         """
         seed, step = jax.random.bits(key, (2,), np.uint32)
-        return self._training(params, self._convert(feed), KeySource(seed, (step,)))
+        return self._training.apply(params, self._convert(feed), KeySource.of(seed, step))[:2]
 
     @functools.cached_property
     def trainable_names(self) -> list[str]:
@@ -171,35 +162,25 @@ class Model:
         write_model(path, program.to_proto(), values, layout=layout)
 
     @functools.cached_property
-    def _training(self) -> PureFunction:
+    def _training(self) -> Executable:
         program = for_training(self.program)
         computation = Computation.of_model(program, self.feed_names, self.fetch_names)
         written = (node for op in computation.ops for node in op.writes())
         updates = {n.name: n for n in written if n.persistable and n.name in computation.state}
         computation = dataclasses.replace(computation, updates=updates)
-        return PureFunction(computation, self._device.platform, self._options)
-
-    @functools.cached_property
-    def _pure(self) -> PureFunction:
-        return PureFunction(self._lower(), self._device.platform, self._options)
+        return Executable(computation, self._device, self._options)
 
     def _convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(feed, Mapping):
             raise FeedError(f"feed must map {self.feed_names} to values; got {type(feed).__name__}")
-        if feed.keys() != self._expected.keys():
-            unknown = [f"it has no input {name!r}" for name in feed if name not in self._expected]
-            unfed = [f"{name!r} was not fed" for name in self._expected if name not in feed]
+        specs = self._executable.feed_specs
+        if feed.keys() != specs.keys():
+            unknown = [f"it has no input {name!r}" for name in feed if name not in specs]
+            unfed = [f"{name!r} was not fed" for name in specs if name not in feed]
             raise FeedError(
                 f"the model's inputs are {self.feed_names}: {'; '.join(unknown + unfed)}"
             )
-        return {name: expected.convert(feed[name]) for name, expected in self._expected.items()}
-
-    def _on_device(self, name: str) -> Any:
-        value, placed = self.params.get(name), self._placed.get(name)
-        if placed is None or placed[0] is not value:
-            with jax.enable_x64(True):
-                placed = self._placed[name] = value, jax.device_put(value, self._device)
-        return placed[1]
+        return self._executable.convert(feed)
 
     def __repr__(self) -> str:
         return f"Model({self.feed_names} -> {self.fetch_names}, {len(self.params)} parameters)"
@@ -209,8 +190,26 @@ def _names(chosen: Sequence[str] | None, default: list[str]) -> list[str]:
     return default if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
 
 
-def _frozen(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    return value
+class _Weights:
+    """A model's parameters as the state of a run. No run writes them, so they need no lock."""
+
+    lock = contextlib.nullcontext
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._placed = weakref.proxy(model), dict[str, tuple[Any, Any]]()
+        self.seed, self._steps = secrets.randbits(32), itertools.count()
+
+    def read(self, name: str, device: Any) -> Any:
+        params, placed = self._model.params, self._placed.get(name)
+        if placed is None or placed[0] is not params.get(name):
+            if name not in params:
+                return None
+            value = params[name] = read_only_copy(params[name])
+            placed = self._placed[name] = value, jax.device_put(value, device)
+        return placed[1]
+
+    def write(self, name: str, value: Any, device: Any) -> None:
+        raise AssertionError("a model has no updates")
+
+    def next_keys(self, program: Program) -> KeySource:
+        return KeySource.of(self.seed, next(self._steps))

@@ -13,8 +13,9 @@ from fluidjax.errors import FeedError
 from fluidjax.ir import Graph, Program, net
 from fluidjax.ir.graph import free_variables
 from fluidjax.ops.registry import definitions
+from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
-from fluidjax.runtime.pure import PureFunction
+from fluidjax.runtime.places import device_of
 
 
 class NetOp(net.NetOp):
@@ -24,15 +25,15 @@ class NetOp(net.NetOp):
     `NetOp([net, net.backward()])`.
     """
 
-    _compiled: tuple[list[Any], PureFunction, list[str]] | None = None
+    _compiled: tuple[list[Any], Executable, list[str]] | None = None
 
     def run(self, values: Mapping[str, Any], seed: int = 0) -> dict[str, Any]:
         """The outputs by name, as a pure JAX function of the inputs. Scratch space is left out."""
-        function, outputs = self._function()
-        if missing := [name for name in function.computation.feeds if name not in values]:
+        executable, outputs = self._executable()
+        if missing := [name for name in executable.computation.feeds if name not in values]:
             raise FeedError(f"the net needs {missing}, but was given {sorted(values)}")
-        feed = {name: _as_value(values[name]) for name in function.computation.feeds}
-        fetches, _ = function({}, feed, KeySource(seed))
+        feed = {name: _as_value(values[name]) for name in executable.computation.feeds}
+        fetches = executable.apply({}, feed, KeySource.of(seed))[0]
         return dict(zip(outputs, fetches, strict=True))
 
     def infer_shapes(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +42,7 @@ class NetOp(net.NetOp):
         shapes: dict[str, Any] = jax.eval_shape(self.run, given)
         return shapes
 
-    def _function(self) -> tuple[PureFunction, list[str]]:
+    def _executable(self) -> tuple[Executable, list[str]]:
         ops = [op.proto.SerializeToString() for op in self.leaves()]
         if self._compiled is None or self._compiled[0] != ops:
             program, outputs = self._as_program(), self._computed_outputs()
@@ -51,8 +52,8 @@ class NetOp(net.NetOp):
             read = {node for op in computation.ops for node in op.reads()}
             used = {name: node for name, node in computation.feeds.items() if node in read}
             computation = dataclasses.replace(computation, feeds=used, updates={})
-            function = PureFunction(computation, jax.default_backend(), Options.resolve())
-            self._compiled = ops, function, outputs
+            executable = Executable(computation, device_of(None), Options.resolve())
+            self._compiled = ops, executable, outputs
         return self._compiled[1:]
 
     def _as_program(self) -> Program:

@@ -15,7 +15,8 @@ Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """
+    """How a program is compiled.
+
     Attributes:
         precision: What matrix products and convolutions compute in.
         optimize: Whether the passes that only serve speed run.

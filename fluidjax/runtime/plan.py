@@ -1,117 +1,86 @@
 """Running ops as a sequence of segments, which is refined whenever a trace has to stop."""
 
-from __future__ import annotations
-
-import dataclasses
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeAlias
 
 from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, Environment
 from fluidjax.bridge.partition import Segment, host_reason, partition
+from fluidjax.bridge.step import Outcome
 from fluidjax.ir import OpNode, VarNode
-from fluidjax.runtime.segments import HostSegment, RecompileWarner, Target, XlaSegment
 
-Runnable = HostSegment | XlaSegment
+# For each input that may be overwritten, the output that takes its place.
+Donations: TypeAlias = Mapping[VarNode, VarNode]
+
+
+class Runnable(Protocol):
+    """A segment made ready to run."""
+
+    segment: Segment
+    donated: Donations
+
+    def run(self, env: Environment, context: Context) -> Outcome:
+        """Add the outputs to `env`. After a failed check, those of `donated` are the old values."""
+
+
+Launch: TypeAlias = Callable[[Runnable, Environment, Context], Outcome]
 
 
 class Plan:
     """Computes `targets` from `ops`.
 
     Args:
-        donated: For each input that may be overwritten, the target that takes its place. Only the
-            last segment overwrites anything, so that a failure before it loses nothing.
+        donated: Only the last segment overwrites these, so that a failure before it loses nothing.
         on_host: Ops to keep out of XLA besides those that need it, with the reason.
+        can_cut: Whether the plan may be cut at an op. If not, the `Cut` is the caller's.
     """
 
     def __init__(
         self,
         ops: Sequence[OpNode],
         targets: Sequence[VarNode],
-        target: Target,
-        donated: Mapping[VarNode, VarNode] | None = None,
-        *,
+        make_runnable: Callable[[Segment, Donations], Runnable],
+        donated: Donations | None = None,
         on_host: Mapping[OpNode, str] | None = None,
-        parent: Plan | None = None,
+        can_cut: Callable[[OpNode], bool] = lambda op: True,
     ) -> None:
-        self._targets, self._target, self._donated = targets, target, donated or {}
-        self._churn: RecompileWarner = parent._churn if parent else RecompileWarner()
-        self._on_host = {op: reason for op in ops if (reason := host_reason(op))}
-        self._on_host |= on_host or {}
-        if parent is not None:
-            growing = (op for op in ops if any(node.is_array for node in op.reads()))
-            self._on_host = dict.fromkeys(growing, "its tensor array grows") | self._on_host
+        self._targets, self._make_runnable, self._can_cut = targets, make_runnable, can_cut
+        self._donated = donated or {}
+        needs_host = {op: reason for op in ops if (reason := host_reason(op))}
+        self._on_host = {**(on_host or {}), **needs_host}
         self._pinned: dict[VarNode, str] = {}
-        self._blocks: dict[tuple[VarNode, ...], Plan] = {}
         self._lock = threading.Lock()
-        self._steps = self._partition(ops)
-
-    @property
-    def segments(self) -> list[Segment]:
-        """The segments as they stand. A run may find that one has to be split."""
-        return [step.segment for step in self._steps]
+        self.runnables = self._partition(ops)
 
     def _partition(self, ops: Sequence[OpNode]) -> list[Runnable]:
         segments = partition(ops, self._targets, self._on_host, self._pinned)
         return [
-            HostSegment(s, self._target, self._churn)
-            if s.on_host
-            else XlaSegment(
-                s, self._target, self._churn, self._donated if s is segments[-1] else {}
-            )
-            for s in segments
+            self._make_runnable(s, self._donated if s is segments[-1] else {}) for s in segments
         ]
 
     def run(
-        self,
-        env: Environment,
-        context: Context,
-        overwritten: Callable[[Mapping[VarNode, VarNode]], None] | None = None,
-    ) -> None:
-        """Add the targets to `env`.
+        self, env: Environment, context: Context, launch: Launch = lambda r, *args: r.run(*args)
+    ) -> Outcome:
+        """Add the targets to `env`. The last segment may still be running: throw its outcome."""
+        runnables, index, outcome = self.runnables, 0, Outcome()
+        while index < len(runnables):
+            outcome.throw()
+            try:
+                outcome = launch(runnables[index], env, context)
+                index += 1
+            except Cut as cut:
+                if runnables[index].segment.on_host or not self._can_cut(cut.op):
+                    raise
+                runnables = self._refine(runnables, index, cut)
+        return outcome
 
-        `overwritten` is told of the inputs that were given up before any failure is raised. Their
-        replacements then hold the old values.
-        """
-        steps, index = self._steps, 0
-        while index < len(steps):
-            step = steps[index]
-            if isinstance(step, HostSegment):
-                step.run(env, dataclasses.replace(context, run_block=self._run_block))
-            else:
-                try:
-                    raise_if_failed = step.run(env, context)
-                except Cut as cut:
-                    steps = self._refine(steps, index, cut)
-                    continue
-                if overwritten and step.donated:
-                    overwritten(step.donated)
-                if raise_if_failed:
-                    raise_if_failed()
-            index += 1
-
-    def _refine(self, steps: list[Runnable], index: int, cut: Cut) -> list[Runnable]:
+    def _refine(self, runnables: list[Runnable], index: int, cut: Cut) -> list[Runnable]:
         with self._lock:
-            pinned_here = steps[index].segment.pinned
-            if wanted := [node for node in cut.wanted if node not in pinned_here]:
-                for node in wanted:
-                    self._pinned[node] = f"{cut.op.type}: {cut.reason} ({node.name})"
+            rest = [op for runnable in runnables[index:] for op in runnable.segment.ops]
+            if wanted := [n for n in cut.wanted if n not in runnables[index].segment.pinned]:
+                self._pinned |= {n: f"{cut.op.type}: {cut.reason} ({n.name})" for n in wanted}
             else:
-                self._on_host[cut.op] = cut.reason
-            rest = [op for step in steps[index:] for op in step.segment.ops]
-            if not wanted:
-                self._on_host |= {op: cut.reason for op in rest if op.forward is cut.op}
-            self._steps = steps[:index] + self._partition(rest)
-            return self._steps
-
-    def _run_block(
-        self, ops: Sequence[OpNode], targets: Sequence[VarNode], env: Environment, context: Context
-    ) -> None:
-        key = tuple(targets)
-        if key not in self._blocks:
-            weights = {
-                node for op in ops for node in op.reads() if node.persistable and not node.producer
-            }
-            target = dataclasses.replace(self._target, stable=weights)
-            self._blocks.setdefault(key, Plan(ops, targets, target, parent=self))
-        self._blocks[key].run(env, dataclasses.replace(context, on_host=False))
+                self._on_host |= {op: cut.reason for op in rest if cut.op in (op, op.forward)}
+            self.runnables = runnables[:index] + self._partition(rest)
+            return self.runnables

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import secrets
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 
 from fluidjax.bridge.random import KeySource
 from fluidjax.ir import Program
+from fluidjax.runtime.ownership import FairLock
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import SparseRows
 
@@ -23,8 +24,9 @@ class ScopeVariable:
 
     __slots__ = ("tensor",)
 
-    def __init__(self) -> None:
+    def __init__(self, lock: FairLock) -> None:
         self.tensor = LoDTensor()
+        self.tensor.lock = lock
 
     def get_tensor(self) -> LoDTensor:
         return self.tensor
@@ -38,17 +40,32 @@ class ScopeVariable:
 
 
 class Scope:
-    """Variables by name. A lookup that fails goes on to the parent scope."""
+    """Variables by name. A lookup that fails goes on to the parent scope.
+
+    Attributes:
+        lock: A step may overwrite what `read` returns, except inside `with scope.lock():`.
+    """
 
     def __init__(self, parent: Scope | None = None) -> None:
         self._parent = parent
+        self.lock: FairLock = parent.lock if parent else FairLock()
         self._variables: dict[str, ScopeVariable] = {}
-        self._streams: weakref.WeakKeyDictionary[Program, tuple[int, Iterator[int]]]
-        self._streams = weakref.WeakKeyDictionary()
+        self._draws: weakref.WeakKeyDictionary[Program, tuple[int, bool, Iterator[int]]]
+        self._draws = weakref.WeakKeyDictionary()
+
+    @classmethod
+    def holding(cls, values: Mapping[str, Any]) -> Scope:
+        """A scope to which `values` are handed over."""
+        scope = cls()
+        for name, value in values.items():
+            scope.write(name, value)
+        return scope
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's variable of that name, made if need be."""
-        return self._variables.get(name) or self._variables.setdefault(name, ScopeVariable())
+        return self._variables.get(name) or self._variables.setdefault(
+            name, ScopeVariable(self.lock)
+        )
 
     def find_var(self, name: str) -> ScopeVariable | None:
         found = self._variables.get(name)
@@ -84,21 +101,33 @@ class Scope:
             tensor.data, tensor.device = jax.device_put(data, device), device
         return tensor.data
 
+    def snapshot(self, names: Iterable[str]) -> dict[str, Any]:
+        """The values as they are between two steps, on the host, where no step can change them."""
+        with self.lock():
+            return {name: jax.device_get(self.read(name)) for name in names}
+
     def write(self, name: str, value: Any, device: Any = None) -> None:
-        """Set a variable, here unless a parent has it. `device` says where the value already is."""
+        """Hand a value over to a variable, here unless a parent has it.
+
+        `device` says where the value already is.
+        """
         tensor = (self.find_var(name) or self.var(name)).tensor
         if device is not None and tensor.device is device and hasattr(value, "sharding"):
             tensor.data = value
-        else:
+            return
+        with self.lock():
             tensor.store(value, device if isinstance(value, jax.Array) else None)
 
     def next_keys(self, program: Program) -> KeySource:
-        """The random stream of the next run of `program` in this scope."""
-        if program not in self._streams:
-            self._streams[program] = secrets.randbits(32), itertools.count()
-        unseeded, steps = self._streams[program]
-        seed = program.random_seed
-        return KeySource(seed % 2**32 if seed else unseeded, (next(steps),), seed)
+        """The random keys of the next run of `program` in this scope."""
+        if program not in self._draws:
+            self._draws[program] = secrets.randbits(32), False, itertools.count()
+        seed, is_chosen, steps = self._draws[program]
+        return KeySource.of(seed if is_chosen else program.random_seed or seed, next(steps))
+
+    def seed(self, program: Program, seed: int, step: int = 0) -> None:
+        """Have the next run of `program` draw the numbers of that step."""
+        self._draws[program] = seed, True, itertools.count(step)
 
 
 _scopes = [Scope()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -14,36 +14,22 @@ from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, Environment, definition_of, evaluate, is_random
 from fluidjax.bridge.partition import Segment, values_to_pin
 from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.step import Outcome, traced_step
 from fluidjax.ir import OpNode, VarNode
-from fluidjax.ops import checks
 from fluidjax.runtime.cache import Cache, count_compilation
 from fluidjax.runtime.compiler import jit_with_cpu_options
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import sharding_on
+from fluidjax.runtime.plan import Donations, Plan, Runnable
 from fluidjax.values import Ragged
-from fluidjax.values.buckets import Bucket, choose_bucket
-from fluidjax.values.ragged import unpadded
+from fluidjax.values.buckets import Buckets
 
 _SHAPES_KEPT = 32
-_BUCKETS_KEPT = 16
 _COMPILATIONS_BEFORE_WARNING = 16
 
 
-@dataclasses.dataclass(frozen=True)
-class Target:
-    """Where and how segments are compiled.
-
-    Attributes:
-        stable: Inputs such as weights, whose shapes are left for `jax.jit` to watch.
-    """
-
-    device: Any
-    options: Options
-    stable: Collection[VarNode]
-
-
 class RecompileWarner:
-    """Warns, once for a whole plan, when some part of it keeps being compiled."""
+    """Warns, once for a whole program, when some part of it keeps being compiled."""
 
     def __init__(self) -> None:
         self._warned = False
@@ -55,11 +41,62 @@ class RecompileWarner:
             warnings.warn(f"{op} has been compiled {count} times, because {cause}", stacklevel=2)
 
 
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """Where and how the segments of a program run.
+
+    Attributes:
+        stable: Inputs such as weights, whose shapes are left for `jax.jit` to watch.
+    """
+
+    device: Any
+    options: Options
+    stable: Collection[VarNode] = ()
+    buckets: Buckets = dataclasses.field(default_factory=Buckets)
+    warner: RecompileWarner = dataclasses.field(default_factory=RecompileWarner)
+
+    def runnable(self, segment: Segment, donated: Donations) -> Runnable:
+        return HostSegment(segment, self) if segment.on_host else XlaSegment(segment, self, donated)
+
+
+def donations_within(segment: Segment, donated: Donations) -> dict[VarNode, VarNode]:
+    """Those that a segment can make."""
+    inputs, outputs = set(segment.inputs) - set(segment.pinned), set(segment.outputs)
+    return {old: new for old, new in donated.items() if old in inputs and new in outputs}
+
+
+def trace_segment(
+    ops: Sequence[OpNode],
+    outputs: Sequence[VarNode],
+    donated: Donations,
+    env: Environment,
+    context: Context,
+) -> tuple[list[Any], Outcome]:
+    def body() -> tuple[None, Environment]:
+        evaluate(ops, env, context)
+        return None, {new: env.get(new) for new in donated.values()}
+
+    _, updates, outcome = traced_step(body, {new: env[old] for old, new in donated.items()})
+    return list(map((env | updates).get, outputs)), outcome
+
+
+def output_order(segment: Segment, donated: Donations) -> list[VarNode]:
+    """JAX gives each donated buffer to the first output of its shape, so its heirs go first."""
+    return list(dict.fromkeys([*donated.values(), *segment.outputs]))
+
+
 def _signature(value: Any) -> Hashable:
     if isinstance(value, np.ndarray | jax.Array):
         return value.shape, value.dtype
+    if isinstance(value, Ragged):
+        return value.sizes, value.bounds, value.count is None, _signature(value.values)
     leaves, structure = jax.tree.flatten(value)
     return structure, tuple(getattr(leaf, "shape", None) for leaf in leaves)
+
+
+def _contents(value: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(value)
+    return structure, tuple((leaf.shape, leaf.dtype, leaf.tobytes()) for leaf in leaves)
 
 
 def _to_host(value: Any) -> Any:
@@ -67,71 +104,73 @@ def _to_host(value: Any) -> Any:
 
 
 class HostSegment:
-    def __init__(self, segment: Segment, target: Target, churn: RecompileWarner) -> None:
-        self.segment, self._target, self._churn = segment, target, churn
+    """Runs its ops one by one, on exact values. A sub-block is a plan of its own."""
+
+    def __init__(self, segment: Segment, backend: Backend) -> None:
+        self.segment, self._backend = segment, backend
+        self.donated: Donations = {}
         # JAX ops that run on the host are still compiled, piece by piece, for each new shape.
-        self._eager = [op for op in segment.ops if not definition_of(op).host and not op.block]
+        plain = (op for op in segment.ops if not op.block)
+        self._eager = [
+            op for op in plain if not (definition_of(op).host or definition_of(op).folds)
+        ]
         self._seen: Cache[None] = Cache(_SHAPES_KEPT)
         self._count = 0
+        self._blocks: dict[tuple[VarNode, ...], Plan] = {}
 
-    def run(self, env: Environment, context: Context) -> None:
-        stable = self._target.stable
+    def run(self, env: Environment, context: Context) -> Outcome:
+        stable = self._backend.stable
         local = {
             n: env.get(n) if n in stable else _to_host(env.get(n)) for n in self.segment.inputs
         }
-        with jax.default_device(self._target.device), self._target.options.tracing():
-            evaluate(self.segment.ops, local, dataclasses.replace(context, on_host=True))
+        context = dataclasses.replace(context, on_host=True, run_block=self._run_block)
+        with jax.default_device(self._backend.device), self._backend.options.tracing():
+            evaluate(self.segment.ops, local, context)
         env.update({node: _to_host(local.get(node)) for node in self.segment.outputs})
-        if eager := [op for op in self._eager if not definition_of(op).folds]:
-            touched = (node for op in eager for node in (*op.reads(), *op.writes()))
+        if self._eager:
+            touched = (node for op in self._eager for node in (*op.reads(), *op.writes()))
             shapes = tuple(_signature(local.get(n)) for n in touched if not n.is_array)
-            self._seen.get(shapes, lambda: self._note(eager[0]))
+            self._seen.get(shapes, self._note)
+        return Outcome()
 
-    def _note(self, op: OpNode) -> None:
+    def _note(self) -> None:
         self._count += 1
-        self._churn.note(self._count, op, "it runs at the exact size of inputs whose size varies")
+        cause = "it runs at the exact size of inputs whose size varies"
+        self._backend.warner.note(self._count, self._eager[0], cause)
 
-
-@dataclasses.dataclass
-class _Compiled:
-    function: Callable[..., Any]
-    messages: list[tuple[object, str]]
+    def _run_block(
+        self, ops: Sequence[OpNode], targets: Sequence[VarNode], env: Environment, context: Context
+    ) -> None:
+        if (key := tuple(targets)) not in self._blocks:
+            weights = {n for op in ops for n in op.reads() if n.persistable and not n.producer}
+            backend = dataclasses.replace(self._backend, stable=weights)
+            growing = (op for op in ops if any(node.is_array for node in op.reads()))
+            on_host = dict.fromkeys(growing, "its tensor array grows")
+            self._blocks.setdefault(key, Plan(ops, targets, backend.runnable, on_host=on_host))
+        self._blocks[key].run(env, dataclasses.replace(context, on_host=False)).throw()
 
 
 class XlaSegment:
-    """Compiles a segment once for each shape of its inputs, value of its pins and bucket.
+    """Compiles a segment once for each shape of its inputs, value of its pins and bucket."""
 
-    Args:
-        donated: For each input that may be overwritten, the output that takes its place.
-    """
-
-    def __init__(
-        self,
-        segment: Segment,
-        target: Target,
-        churn: RecompileWarner,
-        donated: Mapping[VarNode, VarNode],
-    ) -> None:
-        self.segment, self._target, self._churn = segment, target, churn
-        free = [node for node in segment.inputs if node not in segment.pinned]
-        replaced = {donated[n]: n for n in free if n in target.stable and n in donated}
-        self.donated = {replaced[new]: new for new in segment.outputs if new in replaced}
-        # JAX gives each donated buffer to the first output of its shape, so these go first.
-        self._outputs = list(dict.fromkeys([*self.donated.values(), *segment.outputs]))
-        self._kept = [node for node in free if node in target.stable and node not in self.donated]
-        self._varying = [node for node in free if node not in target.stable]
+    def __init__(self, segment: Segment, backend: Backend, donated: Donations) -> None:
+        self.segment, self._backend = segment, backend
+        self.donated: Donations = donations_within(segment, donated)
+        self._outputs = output_order(segment, self.donated)
+        free = [n for n in segment.inputs if n not in segment.pinned and n not in self.donated]
+        self._kept = [node for node in free if node in backend.stable]
+        self._varying = [node for node in free if node not in backend.stable]
         self._random = any(map(is_random, segment.ops))
-        self._cache: Cache[dict[Bucket | None, _Compiled]] = Cache(_SHAPES_KEPT)
+        self._cache: Cache[Callable[..., Any]] = Cache(_SHAPES_KEPT)
         self._count = 0
         self._last_key: tuple[Hashable, ...] = ()
         # Dense results of host ops, such as boxes, are padded once their rows are seen to vary.
-        self._rows = {
+        self._rows: dict[VarNode, int | None] = {
             n: None for n in self._varying if n.producer and definition_of(n.producer).host
         }
         self._padded_rows: set[VarNode] = set()
 
-    def run(self, env: Environment, context: Context) -> Callable[[], None] | None:
-        """Start the computation. The function returned, if any, raises if a check failed."""
+    def run(self, env: Environment, context: Context) -> Outcome:
         try:
             return self._run(env, context)
         except Cut:
@@ -141,79 +180,57 @@ class XlaSegment:
             self._rows, self._padded_rows = {}, set()
             return self._run(env, context)
 
-    def _run(self, env: Environment, context: Context) -> Callable[[], None] | None:
-        varying: list[Any] = [env.get(node) for node in self._varying]
-        if self._rows:
-            varying = list(map(self._pad_if_rows_vary, self._varying, varying))
-        ragged = {i: unpadded(x) for i, x in enumerate(varying) if _is_host_ragged(x)}
+    def _run(self, env: Environment, context: Context) -> Outcome:
+        given = {node: env.get(node) for node in self._varying}
+        for node in self._rows:
+            given[node] = self._ragged_if_rows_vary(node, given[node])
+        varying = list(self._backend.buckets.pad(given).values())
         pinned = [_to_host(env.get(node)) for node in self.segment.pinned]
-        key = (
-            *(
-                _ragged_signature(ragged[i]) if i in ragged else _signature(x)
-                for i, x in enumerate(varying)
-            ),
-            *map(_contents, pinned),
-        )
-        buckets = self._cache.get(key, dict)
-        bucket = None
-        if ragged:
-            batch = list(ragged.values())
-            bucket = choose_bucket(batch, [known for known in list(buckets) if known])
-            for index, padded in zip(ragged, bucket.pad(batch), strict=True):
-                varying[index] = padded
-        compiled = buckets.get(bucket)
-        if compiled is None:
-            if len(buckets) >= _BUCKETS_KEPT:
-                buckets.pop(next(iter(buckets)), None)
-            compiled = buckets.setdefault(bucket, self._compile(key, pinned, context))
-        stream = context.stream
-        seeds = np.array([stream.seed, *stream.path], np.uint32) if self._random else None
-        donated, kept = [env.get(n) for n in self.donated], [env.get(n) for n in self._kept]
-        outputs, status = compiled.function(donated, kept, varying, seeds)
+        key = (*map(_signature, varying), *map(_contents, pinned))
+        compiled = self._cache.get(key, lambda: self._compile(key, pinned, context))
+        keys = context.keys
+        seeds = np.array([keys.seed, *keys.path], np.uint32) if self._random else None
+        donated, kept = list(map(env.get, self.donated)), list(map(env.get, self._kept))
+        outputs, outcome = compiled(donated, kept, varying, seeds)
         env.update(zip(self._outputs, outputs, strict=True))
-        return None if status is None else lambda: checks.raise_if_failed(status, compiled.messages)
+        return outcome  # type: ignore[no-any-return]
 
-    def _pad_if_rows_vary(self, node: VarNode, value: Any) -> Any:
-        if node not in self._rows or not isinstance(value, np.ndarray) or not value.ndim:
+    def _ragged_if_rows_vary(self, node: VarNode, value: Any) -> Any:
+        if not isinstance(value, np.ndarray) or not value.ndim:
             return value
         if self._rows[node] not in (None, len(value)):
             self._padded_rows.add(node)
-        self._rows[node] = len(value)  # type: ignore[assignment]
+        self._rows[node] = len(value)
         return Ragged(value, (), ()) if node in self._padded_rows else value  # type: ignore[arg-type]
 
     def _compile(
         self, key: tuple[Hashable, ...], pinned: Sequence[Any], context: Context
-    ) -> _Compiled:
-        segment, messages = self.segment, list[tuple[object, str]]()
+    ) -> Callable[..., Any]:
+        segment, backend = self.segment, self._backend
         inputs = [*self.donated, *self._kept, *self._varying, *segment.pinned]
         pinned = jax.tree.map(np.array, pinned)
-        version, program_seed = context.paddle_version, context.stream.program_seed
 
         def step(donated: list[Any], kept: list[Any], varying: list[Any], seeds: Any) -> Any:
             env = dict(zip(inputs, [*donated, *kept, *varying, *pinned], strict=True))
             seed, *path = (0,) if seeds is None else seeds
-            traced = Context(version, KeySource(seed, tuple(path), program_seed))
-            with self._target.options.tracing(), checks.collect() as collector:
-                try:
-                    evaluate(segment.ops, env, traced)
-                except Cut as cut:
-                    raise Cut(
-                        cut.op, cut.reason, values_to_pin(cut.wanted, segment.ops, env)
-                    ) from None
-                for old, new in self.donated.items():
-                    env[new] = collector.keep_if_failed(env.get(new), env[old])
-            messages[:] = collector.messages
+            traced = Context(
+                context.paddle_version, context.program_seed, KeySource(seed, (*path,))
+            )
+            try:
+                with backend.options.tracing():
+                    result = trace_segment(segment.ops, self._outputs, self.donated, env, traced)
+            except Cut as cut:
+                raise Cut(cut.op, cut.reason, values_to_pin(cut.wanted, segment.ops, env)) from None
             self._note(key)
-            return [env.get(node) for node in self._outputs], collector.status
+            return result
 
-        function = jit_with_cpu_options(
+        return jit_with_cpu_options(
             step,
-            self._target.device.platform,
+            backend.device.platform,
             training=any(op.forward for op in segment.ops),
             donate_argnums=0,
-            out_shardings=sharding_on(self._target.device),
+            out_shardings=sharding_on(backend.device),
         )
-        return _Compiled(function, messages)
 
     def _note(self, key: tuple[Hashable, ...]) -> None:
         self._count += 1
@@ -225,24 +242,4 @@ class XlaSegment:
         )
         what = "value" if culprit in self.segment.pinned else "shape"
         subject = repr(culprit.name) if culprit else "its inputs"
-        self._churn.note(self._count, op, f"the {what} of {subject} keeps changing")
-
-
-def _is_host_ragged(value: Any) -> bool:
-    if not isinstance(value, Ragged):
-        return False
-    return not isinstance(value.offsets[0] if value.offsets else value.count, jax.Array)
-
-
-def _ragged_signature(x: Ragged) -> Hashable:
-    return (
-        len(x.offsets),
-        x.offsets[0].shape if x.offsets else None,
-        x.values.shape[1:],
-        x.values.dtype,
-    )
-
-
-def _contents(value: Any) -> Hashable:
-    leaves, structure = jax.tree.flatten(value)
-    return structure, tuple((leaf.shape, leaf.dtype, leaf.tobytes()) for leaf in leaves)
+        self._backend.warner.note(self._count, op, f"the {what} of {subject} keeps changing")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -20,13 +21,15 @@ class LoDTensor:
     Attributes:
         data: The array. In a scope it may also be sparse rows, a tensor array or a reader.
         device: Where an executor put `data`, or None if none has.
+        lock: That of its scope, if it has one.
     """
 
-    __slots__ = ("data", "device", "offsets")
+    __slots__ = ("data", "device", "lock", "offsets")
 
     def __init__(self, recursive_sequence_lengths: Sequence[Sequence[int]] = ()) -> None:
         self.data: Any = None
         self.device: Any = None
+        self.lock: Callable[[], Any] = contextlib.nullcontext
         self.set_recursive_sequence_lengths(recursive_sequence_lengths)
 
     @classmethod
@@ -57,7 +60,8 @@ class LoDTensor:
 
     def set(self, array: Any, place: Any = None, zero_copy: bool = False) -> None:
         """Take a copy of `array`. The executor decides where it lives."""
-        self.data, self.device = np.array(array), None
+        with self.lock():
+            self.data, self.device = np.array(array), None
 
     def lod(self) -> list[list[int]]:
         return [level.tolist() for level in self.offsets]
@@ -91,7 +95,13 @@ class LoDTensor:
         if self.data is None:
             raise FluidError("the tensor holds no data yet")
         # Always a copy: a live view would stop the next step from updating the buffer in place.
-        return np.array(self.data, dtype)
+        with self.lock():
+            return np.array(self.data, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoDTensor.holding, (
+            self.load("") if self.data is None or self.offsets else np.array(self),
+        )
 
     def __repr__(self) -> str:
         return f"LoDTensor(lod={self.lod()}, data={self.data!r})"

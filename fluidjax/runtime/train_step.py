@@ -10,6 +10,7 @@ import numpy as np
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.step import like_carry
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.files import listing
@@ -17,16 +18,17 @@ from fluidjax.formats.variables import check_variables
 from fluidjax.ir import Graph, Program
 from fluidjax.ir.program import GRAD
 from fluidjax.runtime.cache import Cache
-from fluidjax.runtime.executor import expected_feeds, fetch_names
-from fluidjax.runtime.feeds import FeedSpec, check_untruncated
+from fluidjax.runtime.executable import Executable
+from fluidjax.runtime.executor import fetch_names
+from fluidjax.runtime.feeds import check_untruncated, report_unknown_feeds
 from fluidjax.runtime.options import Options
+from fluidjax.runtime.ownership import host_copy
 from fluidjax.runtime.places import device_of
-from fluidjax.runtime.pure import PureFunction
-from fluidjax.runtime.runner import Runner
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.state import TrainState, as_declared, read_progress, write_state
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_traced
+from fluidjax.values.ragged import unpadded
 
 Source: TypeAlias = Program | Scope | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -54,7 +56,7 @@ class TrainStep:
             raise FluidError(f"a step is made from a Program, not a {type(program).__name__}")
         self._program, self._options = program.copy(), Options.resolve(precision)
         self.fetch_names = list(fetch_names(fetches) or program.fetch_names)
-        self._functions: Cache[tuple[PureFunction, list[FeedSpec]]] = Cache(_FEED_SETS_KEPT)
+        self._executables: Cache[Executable] = Cache(_FEED_SETS_KEPT)
         self._declared = {
             v.name: v for v in self._program.list_vars() if v.persistable and v.holds_data
         }
@@ -104,7 +106,7 @@ class TrainStep:
         if isinstance(source, Program):
             found, origin = self._run_startup(source, earlier, seed), "the startup program"
         elif isinstance(source, Scope):
-            found, origin = {name: source.read(name) for name in self._declared}, "the scope"
+            found, origin = source.snapshot(self._declared), "the scope"
         elif isinstance(source, Mapping):
             found, origin = dict(source), "the mapping"
         elif isinstance(source, str | os.PathLike):
@@ -122,37 +124,33 @@ class TrainStep:
         self, startup: Program, earlier: Mapping[str, Any], seed: int | None
     ) -> dict[str, Any]:
         computation = Computation.of_step(Graph(startup.global_block()), (), ())
-        seed = startup.random_seed if seed is None else seed
-        values: dict[str, Any] = {}
-        Runner(computation, device_of(None), self._options).run(
-            computation.bind(earlier, {}),
-            KeySource(seed % 2**32, (0,), startup.random_seed),
-            values.__setitem__,
-        )
-        return values
+        scope = Scope.holding(host_copy({name: earlier.get(name) for name in computation.state}))
+        scope.seed(startup, startup.random_seed if seed is None else seed)
+        Executable(computation, device_of(None), self._options).run(scope, {})
+        return scope.snapshot(computation.updates)
 
     def __call__(self, state: TrainState, batch: Mapping[str, Any]) -> tuple[TrainState, list[Any]]:
         """The next state, and the fetches.
 
         An id or a label out of range raises where values are known. Under a trace, the step
-        returns the state that it was given, and NaN for each floating-point fetch.
+        returns the state that it was given, and spoiled fetches: NaN, or the lowest integer.
         """
         if not isinstance(batch, Mapping):
             raise FeedError(f"a batch maps {self.feed_names} to values; got {type(batch).__name__}")
         feeds = tuple(sorted(batch))
-        function, expected = self._functions.get(feeds, lambda: self._prepare(feeds))
-        feed = {one.name: _padded(one.convert(batch[one.name])) for one in expected}
-        stream = KeySource(state.seed, (state.step,), self._program.random_seed)
-        fetches, updates, passed = function.attempt(state.variables, feed, stream)
-        variables = {n: _like(updates.get(n, old), old) for n, old in state.variables.items()}
-        return TrainState(variables, state.seed, state.step + jnp.uint32(passed)), fetches
+        executable = self._executables.get(feeds, lambda: self._prepare(feeds))
+        feed, keys = executable.convert(batch), KeySource.of(state.seed, state.step)
+        ragged = (name for name, x in feed.items() if isinstance(x, Ragged) and not is_traced(x))
+        feed |= executable.buckets.pad({name: unpadded(feed[name]) for name in ragged})
+        fetches, updates, outcome = executable.apply(state.variables, feed, keys)
+        variables = {n: like_carry(updates.get(n, old), old) for n, old in state.variables.items()}
+        return TrainState(variables, state.seed, state.step + jnp.uint32(outcome.passed)), fetches
 
-    def _prepare(self, feeds: Sequence[str]) -> tuple[PureFunction, list[FeedSpec]]:
+    def _prepare(self, feeds: Sequence[str]) -> Executable:
         if unfed := [name for name in self.feed_names if name not in feeds]:
             raise FeedError(f"the batch lacks {listing(map(repr, unfed))}; it has {list(feeds)}")
-        computation = self._lower(feeds)
-        expected = expected_feeds(computation, feeds)
-        return PureFunction(computation, jax.default_backend(), self._options), expected
+        report_unknown_feeds(computation := self._lower(feeds), feeds)
+        return Executable(computation, device_of(None), self._options)
 
     def save(self, path: str | os.PathLike[str], state: TrainState) -> None:
         """Write `state` to a folder, whole or not at all, as `save_persistables` would."""
@@ -170,17 +168,3 @@ def _feed_names(computation: Computation) -> list[str]:
         if node.variable and node.variable.holds_data and not node.persistable and GRAD not in name
         if node.variable.proto.need_check_feed or computation.graph.latest[name] is node
     ]
-
-
-def _padded(value: Any) -> Any:
-    """Outside the caller's jit, let batches of different lengths share a compilation."""
-    ragged = isinstance(value, Ragged) and value.offsets
-    return value.padded() if ragged and not is_traced(value) else value
-
-
-def _like(new: Any, old: Any) -> Any:
-    """Keep the type of a loop's carry: Fluid lets an update turn [] into [1], for one."""
-    if new is old or not (hasattr(new, "shape") and hasattr(old, "shape")):
-        return new
-    new = jnp.asarray(new, jax.dtypes.canonicalize_dtype(old.dtype))
-    return new.reshape(old.shape) if new.size == old.size else new

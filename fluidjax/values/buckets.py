@@ -1,15 +1,20 @@
 """Capacities for ragged inputs, chosen so that a stream of batches compiles a handful of times."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from jax import Array
 
-from fluidjax.values import Ragged
+from fluidjax.values.ragged import Ragged, unpadded
 
 # Padding this small costs less than any compilation could save.
 _FREE_ROWS = 256
+_BUCKETS_KEPT, _FORMS_KEPT = 16, 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +23,14 @@ class Bucket:
 
     sizes: tuple[tuple[int, ...], ...]
     bounds: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def covering(cls, buckets: Sequence[Bucket]) -> Bucket:
+        def largest(tables: Iterable[Any]) -> tuple[tuple[int, ...], ...]:
+            rows = zip(*tables, strict=True)
+            return tuple(tuple(map(max, zip(*row, strict=True))) for row in rows)
+
+        return cls(largest(b.sizes for b in buckets), largest(b.bounds for b in buckets))
 
     @property
     def cost(self) -> tuple[int, int]:
@@ -37,7 +50,51 @@ class Bucket:
         ]
 
 
-def choose_bucket(batch: Sequence[Ragged], known: Sequence[Bucket]) -> Bucket:
+class Buckets:
+    """The buckets used so far. Rounding depends on them, so a checkpoint records them."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], list[Bucket]] = {}
+
+    def __iter__(self) -> Iterator[Bucket]:
+        return (bucket for alike in self._known.values() for bucket in alike)
+
+    def choose(self, *batches: Sequence[Ragged]) -> Bucket:
+        """A bucket that holds each of the batches."""
+        known = self._known.get(max(_form(x.sizes for x in batch) for batch in batches), [])
+        wishes = [_choose(batch, known) for batch in batches]
+        return wishes[0] if len(wishes) == 1 else Bucket.covering(wishes)
+
+    def add(self, bucket: Bucket) -> None:
+        form = _form(bucket.sizes)
+        if bucket not in (alike := self._known.get(form, [])):
+            others = list(self._known.items())[1 - _FORMS_KEPT :]
+            self._known = dict(others) | {form: [*alike[1 - _BUCKETS_KEPT :], bucket]}
+
+    def pad(self, values: Mapping[Any, Any]) -> dict[Any, Any]:
+        """The values, with those that are ragged, with known offsets, padded together."""
+        ragged = {
+            key: unpadded(x)
+            for key, x in values.items()
+            if isinstance(x, Ragged) and _has_known_rows(x)
+        }
+        if not ragged:
+            return dict(values)
+        self.add(bucket := self.choose(batch := list(ragged.values())))
+        return {**values, **dict(zip(ragged, bucket.pad(batch), strict=True))}
+
+
+def _has_known_rows(x: Ragged) -> bool:
+    """What a compiled step returns is padded already, and its offsets are on the device."""
+    return not isinstance(x.offsets[0] if x.offsets else x.count, Array)
+
+
+def _form(sizes: Iterable[tuple[int, ...]]) -> tuple[tuple[int, int], ...]:
+    """What a bucket cannot pad: the levels of each input, and its outermost sequences."""
+    return tuple((len(each), each[0] if len(each) > 1 else 0) for each in sizes)
+
+
+def _choose(batch: Sequence[Ragged], known: Sequence[Bucket]) -> Bucket:
     """The cheapest known bucket that suits `batch`, or else a new one.
 
     The more buckets there are, the more padding is tolerated and the more room a new one gets.
@@ -47,13 +104,9 @@ def choose_bucket(batch: Sequence[Ragged], known: Sequence[Bucket]) -> Bucket:
     if fitting := [bucket for bucket in near if bucket.holds(batch)]:
         return min(fitting, key=lambda bucket: bucket.cost)
     growth = min(1 + 0.05 * len(known) ** 2, 2.0)
-    sizes = [_roomy_sizes(x, growth, snug=len(batch) == 1 and not known) for x in batch]
-    bounds = [_roomy_bounds(x, growth) for x in batch]
+    sizes = tuple(_roomy_sizes(x, growth, snug=len(batch) == 1 and not known) for x in batch)
     # An input that has overflowed once would again, so a new bucket covers the smaller ones.
-    for bucket in near:
-        sizes = [tuple(map(max, *pair)) for pair in zip(sizes, bucket.sizes, strict=True)]
-        bounds = [tuple(map(max, *pair)) for pair in zip(bounds, bucket.bounds, strict=True)]
-    return Bucket(tuple(sizes), tuple(bounds))
+    return Bucket.covering([Bucket(sizes, tuple(_roomy_bounds(x, growth) for x in batch)), *near])
 
 
 def _roomy_sizes(x: Ragged, growth: float, *, snug: bool) -> tuple[int, ...]:

@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.support import linked_graph, unsupported
 from fluidjax.errors import FluidError
 from fluidjax.formats.files import PathLike
@@ -19,10 +17,10 @@ from fluidjax.ir.passes import modes
 from fluidjax.ir.passes.prune import prune
 from fluidjax.ir.training import optimizer_ops
 from fluidjax.ops.versions import PADDLE_2
-from fluidjax.runtime.feeds import FeedSpec
+from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
-from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.scope import Scope
 from fluidjax.samples import sample_feed
 from fluidjax.workflows import loading
 from fluidjax.workflows.drawing import draw
@@ -114,13 +112,14 @@ class ModelReport:
         else:
             graph = Graph(self._program.global_block())
             computation = Computation.of_step(graph, self.feeds, self.fetches)
-        runner, provisional = Runner(computation, device_of(None), Options.resolve()), None
+        executable = Executable(computation, device_of(None), Options.resolve(), strict=True)
+        provisional = None
         if not run or self._found.problem:
             provisional = "there are no parameters to run with" if run else "nothing was run"
         else:
             feed = sample_feed(self._program, self.feeds, given=given, shapes=shapes, batch_size=1)
             try:
-                self._run(runner, feed)
+                executable.run(Scope.holding(self._found.saved.params), executable.convert(feed))
             except FluidError as error:
                 inputs = "the given" if given.keys() >= set(self.feeds) else "generated"
                 provisional = f"a run on {inputs} inputs failed: {error}"
@@ -132,19 +131,9 @@ class ModelReport:
                 "last_op": segment.ops[-1].type,
                 "reasons": list(segment.reasons),
             }
-            for segment in runner.segments
+            for segment in executable.segments
         ]
         return {"segments": segments, "provisional": provisional}
-
-    def _run(self, runner: Runner, feed: Mapping[str, Any]) -> None:
-        computation = runner.computation
-        converted = {
-            name: FeedSpec(name, node.variable, strict=True).convert(feed[name])
-            for name, node in computation.feeds.items()
-        }
-        with jax.enable_x64(True):
-            state = jax.device_put(self._found.saved.params)
-        runner.run(computation.bind(state, converted), KeySource(0), state.__setitem__)
 
 
 def _version(program: Program) -> str:

@@ -49,7 +49,7 @@ def test_convolution_and_batch_norm(size, channels, window, stride, pad, dilatio
     model = fluidjax.Model(source, params, ["x"], ["y"], "cpu")
     (y,) = model.run({"x": x})
     np.testing.assert_allclose(y.transpose(0, 2, 3, 1), expected, atol=3e-5)
-    assert {written, "scale_and_shift"} <= {op.type for op in model._segments[0].ops}
+    assert {written, "scale_and_shift"} <= {op.type for op in model._executable.segments[0].ops}
 
 
 @pytest.mark.parametrize(("side", "copied"), [(3, []), (1, ["small"])])
@@ -67,5 +67,5 @@ def test_a_large_1x1_filter_spares_the_others_a_copy_unless_it_meets_a_vector(si
     )
     model = fluidjax.Model(source, params, ["x"], ["y"], "cpu")
     np.testing.assert_allclose(model.run({"x": x})[0], direct(hidden, large, 1, 0, 1, 1), atol=3e-5)
-    read = {node.name for node in model._segments[0].inputs}
+    read = {node.name for node in model._executable.segments[0].inputs}
     assert [name for name in params if name not in read] == copied

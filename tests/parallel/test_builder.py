@@ -6,9 +6,6 @@ from fluidjax import FluidError, fluid
 from fluidjax.fluid import layers
 from fluidjax.ir import Graph
 from fluidjax.parallel.builder import create_builder
-from fluidjax.parallel.replicas import Replicas
-from fluidjax.parallel.runner import ParallelRunner, fill_places, lower
-from fluidjax.runtime.options import Options
 from tests.parallel import regression
 from tests.parallel.regression import START, assert_close, on_places, started, value
 
@@ -49,22 +46,23 @@ def test_gradients_are_summed_before_clipping_and_regularisation():
 
 
 def test_the_compiled_step_has_one_all_reduce_and_no_dense_table_gradient(monkeypatch):
-    def plain_jit(function, platform, training, **settings):
-        return jax.jit(function, **settings)
+    steps = []
 
-    monkeypatch.setattr("fluidjax.parallel.replicas.tuned_jit", plain_jit)
+    def plain_jit(function, platform, training, **settings):
+        def call(*arguments):
+            steps.append(jax.jit(function, **settings).lower(*arguments).compile())
+            return steps[-1](*arguments)
+
+        return call
+
+    monkeypatch.setattr("fluidjax.parallel.replicas.jit_with_cpu_options", plain_jit)
     ids = fluid.data("ids", [-1, 1], "int64")
     loss = layers.mean(layers.fc(layers.embedding(ids, [1000, 4], is_sparse=True), 3))
     fluid.optimizer.SGD(0.1).minimize(loss)
-    started()
-    computation, dealer = lower(fluid.default_main_program(), builder(loss), ["ids"], [])
-    devices = tuple(jax.devices("cpu")[:2])
-    runner = ParallelRunner(computation, Replicas(devices, devices), Options())
-    shares = dealer.deal({"ids": np.zeros((4, 1), "int64")}, 2)
-    (stage,) = runner.schedule.whole
-    with jax.enable_x64(True):
-        env, seeds = runner.bind(fill_places(computation, shares, {}, 2, 2), fluid.global_scope())
-        compiled = stage.function.lower(*stage.arguments(env), seeds).compile()
+    program = fluid.CompiledProgram(fluid.default_main_program())
+    program.with_data_parallel(loss.name, places=fluid.cpu_places(2))
+    started().run(program, {"ids": np.zeros((4, 1), "int64")})
+    (compiled,) = steps
     (line,) = (line for line in compiled.as_text().splitlines() if " all-reduce(" in line)
     assert "f32[15]" in line and " all-gather(" in compiled.as_text()
     assert compiled.memory_analysis().temp_size_in_bytes < 1000 * 4 * 4

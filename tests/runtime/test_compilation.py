@@ -13,7 +13,7 @@ from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import Executor
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import LoDTensor
-from fluidjax.values.buckets import choose_bucket
+from fluidjax.values.buckets import Buckets
 from tests import recordings
 from tests.programs import MODELS, program, recorded_steps
 
@@ -67,21 +67,21 @@ def test_26_ragged_slots_share_their_compilations():
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize(("sequences", "longest"), [(1, 300), (4, 12), (64, 100)])
 def test_few_buckets_serve_a_stream(seed, sequences, longest):
-    rng, known = np.random.default_rng(seed), []
+    rng, known = np.random.default_rng(seed), Buckets()
     for _ in range(200):
         lengths = rng.integers(1, rng.integers(2, longest + 2), sequences)
         batch = [Ragged.from_lengths(np.zeros((lengths.sum(), 0)), lengths)]
-        bucket = choose_bucket(batch, known)
+        bucket = known.choose(batch)
         assert bucket.holds(batch)
-        known += [bucket] * (bucket not in known)
-    assert len(known) <= 9
+        known.add(bucket)
+    assert len(list(known)) <= 9
 
 
 def segments_after_running(name):
     model = fluidjax.load(MODELS / name / "model")
     for feed, _ in recorded_steps(name)[0]:
         model.run(feed)
-    return model._segments
+    return model._executable.segments
 
 
 @pytest.mark.parametrize("name", ["vit_shape_chains", "dynamic_rnn_tagger", "v2_while_cond"])

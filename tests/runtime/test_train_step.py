@@ -198,3 +198,19 @@ def test_bad_sources_and_batches_are_refused(tmp_path):
     (tmp_path / "fluidjax-progress.json").write_text('{"version": 2}')
     with pytest.raises(fluidjax.FluidError, match="has version 2"):
         step.init(tmp_path)
+
+
+def test_26_ragged_slots_compile_no_more_often_than_in_an_executor(fresh):
+    slots = [fluid.data(f"slot{index}", [None, 1], lod_level=1) for index in range(26)]
+    total = fluid.layers.sums([fluid.layers.sequence_pool(slot, "sum") for slot in slots])
+    step, executor = fluidjax.TrainStep(fresh, total), fluid.Executor()
+    state, counts = step.init(), []
+    for run in lambda feed: step(state, feed)[1], lambda feed: executor.run(fresh, feed, [total]):
+        rng, before = np.random.default_rng(0), fluidjax.compilation_count()
+        for _ in range(40):
+            lengths = {slot.name: rng.poisson(1 + i, 64) for i, slot in enumerate(slots)}
+            ones = {s: np.ones((n.sum(), 1), "float32") for s, n in lengths.items()}
+            (got,) = run({s: fluidjax.Ragged.from_lengths(ones[s], n) for s, n in lengths.items()})
+            np.testing.assert_array_equal(got[:, 0], sum(lengths.values()))
+        counts.append(fluidjax.compilation_count() - before)
+    assert counts[0] <= counts[1] <= 4

@@ -7,7 +7,6 @@ import numpy as np
 
 from fluidjax.bridge.attributes import override_value, overriding_inputs, static_attributes
 from fluidjax.bridge.interpreter import Context, Environment, definition_of, evaluate, is_random
-from fluidjax.bridge.random import KeySource
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.program import GRAD
 from fluidjax.ops.registry import OpDef
@@ -20,7 +19,7 @@ def constant_of(node: VarNode) -> Any:
         return None
     env: Environment = {}
     version = op.source.block.program.paddle_version if op.source else 0
-    evaluate([op], env, Context(version, KeySource(0)))
+    evaluate([op], env, Context(version))
     value = env.get(node)
     return value if isinstance(value, np.ndarray) and value.dtype.kind in "iu" else None
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.bridge.interpreter import definition_of
-from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.random import own_seed
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ops.registry import parameter_name
 from fluidjax.values import dtypes
@@ -134,7 +134,7 @@ class Caller:
             else:
                 spelt[name] = text.called(self.uses(lifting.Tensors), map(spell, nodes))
         if "rng" in definition.attributes:
-            seed = KeySource(0, (), self.program_seed).own_seed(op)
+            seed = own_seed(op.attrs, self.program_seed)
             key = f"at({op.index})" if seed is None else f"seeded({seed})"
             spelt["rng"] = f"{self.keys_of(op)}.{key}" if draws(op) else "None"
         return [text.prefixed(f"{name}=", code) for name, code in spelt.items()]

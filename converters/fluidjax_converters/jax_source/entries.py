@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.partition import Segment, host_reason, partition
+from fluidjax.bridge.random import KeySource
 from fluidjax.ir import VarNode
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.values import Ragged
@@ -15,7 +16,7 @@ from fluidjax_converters.jax_source.kinds import ValueKind, ValueKinds
 from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.modules import Symbol
 from fluidjax_converters.jax_source.stages import Stages
-from fluidjax_converters.jax_source.support import attributes, boundary, lifting
+from fluidjax_converters.jax_source.support import boundary, lifting
 from fluidjax_converters.sources import Source
 
 WEIGHTS = "weights.safetensors"
@@ -86,7 +87,7 @@ def _inference(source: Source, uses: Uses) -> ModelText:
             f"def apply(params, feed{', seed=0' * stages.draws}):",
             '    """The values of OUTPUTS, in a list."""',
             f"    feed = {uses(boundary.checked)}(feed, INPUTS)",
-            *([f"    keys = {uses(attributes.Keys)}.of(seed)"] if stages.draws else ()),
+            *([f"    keys = {uses(KeySource)}.of(seed)"] if stages.draws else ()),
             *stages.calls,
             *text.wrapped(text.returned([fetched]), 1),
         ],
@@ -133,7 +134,7 @@ def _training(source: Source, uses: Uses) -> ModelText:
         "def step(state, batch):",
         '    """The next state, and the values of OUTPUTS in a list."""',
         f"    batch = {uses(boundary.checked)}(batch, INPUTS)",
-        *([f"    keys = {uses(attributes.Keys)}.of(state.seed, state.step)"] * stages.draws),
+        *([f"    keys = {uses(KeySource)}.of(state.seed, state.step)"] * stages.draws),
         *stages.calls,
         *text.wrapped(result, 1),
     ]
@@ -156,7 +157,7 @@ def _init(source: Source, uses: Uses) -> tuple[list[str], list[list[str]], set[s
     updates = {name: node for name, node in startup.updates.items() if name in source.initialised}
     saved = {node: name for name, node in startup.state.items() if name in source.params}
     stages = Stages(caller, "startup", _segments(startup), (), updates, saved, {}, "weights")
-    lines += [f"    keys = {uses(attributes.Keys)}.of(seed)"] * stages.draws
+    lines += [f"    keys = {uses(KeySource)}.of(seed)"] * stages.draws
     lines += ["    weights = load_weights()", *stages.calls]
     return (
         [*lines, f"    return {first_state}(weights | updates, seed)"],

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
@@ -64,11 +63,11 @@ def program_of(program: Any) -> Program:
 
 def values_of(variables: Iterable[Variable]) -> dict[str, Any]:
     """The variables' values in the global scope, all of which must be there."""
-    values = {variable.name: global_scope().read(variable.name) for variable in variables}
+    values = global_scope().snapshot(variable.name for variable in variables)
     for name, value in values.items():
         if value is None:
             raise FluidError(f"{name!r} is not initialised. Run the startup program first")
-    return {name: jax.device_get(value) for name, value in values.items()}
+    return values
 
 
 def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source: object) -> None:

@@ -82,7 +82,8 @@ class Trainer:
         sources = [self.checkpoint] if self.checkpoint else list(self.task.sources)
         rates = [] if learning_rate is None else [self.task.learning_rates(learning_rate)]
         self.stepper.set(self.task.variables([*sources, *rates], self.seed))
-        self.stepper.buckets = self.progress.buckets
+        for bucket in self.progress.buckets:
+            self.stepper.buckets.add(bucket)
         self._never_finite = set(_not_finite(self.stepper.variables))  # masks and running minima
         self._saved_step, self._saved_at = self.progress.step, time.monotonic()
         self._losses = collections.deque[float](maxlen=STEPS_AVERAGED)
@@ -141,7 +142,7 @@ class Trainer:
             causes = (f"The data holds such values in {name!r}" for name in _not_finite(batch))
             cause = next(causes, f"A lower {option('learning_rate')} may help")
             raise DivergedError(f"the loss is {loss} at step {step}. {cause}")
-        self.progress = Progress(step, epoch, position, self.stepper.buckets)
+        self.progress = Progress(step, epoch, position, list(self.stepper.buckets))
         return {
             "step": step,
             "epoch": epoch + 1,

@@ -70,7 +70,7 @@ def train(
     _at_least(0, learning_rate=learning_rate, weight_decay=weight_decay, clip_norm=clip_norm)
     freeze, metrics, fetches = map(loading.as_names, (freeze, metrics, fetches))
     seed %= 2**32
-    several, found = parallel.find_devices(devices, device), loading.find(model)
+    places, found = parallel.find_devices(devices, device), loading.find(model)
     names = [*modes.input_names(found.program), label]
     batches = open_data(data, names, batch_size, seed if shuffle else None)
     decay, clip = weight_decay or None, clip_norm or None
@@ -81,11 +81,7 @@ def train(
     if processes.job().size > 1:
         batches, folder_type = parallel.InStep(batches), parallel.SharedFolder
     settings = {**task.settings, **batches.settings, "seed": seed, "shuffle": shuffle}
-    stepper: Stepper
-    if several:
-        stepper = parallel.ParallelStepper(task, metrics, several, precision)
-    else:
-        stepper = Stepper(task, metrics, device, precision)
+    stepper = Stepper(task, metrics, places, precision)
     folder, epochs = folder_type(output, settings, keep), epochs or (None if steps else 1)
     trainer = Trainer(task, batches, stepper, folder, seed, metrics, epochs, steps)
     with folder.claimed(resume=resume):

@@ -1,89 +1,82 @@
-"""Taking training steps on one device."""
+"""Taking training steps, on one device or on several."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError
 from fluidjax.formats.files import listing
 from fluidjax.ir import Graph
-from fluidjax.runtime.feeds import FeedSpec
+from fluidjax.parallel import processes
+from fluidjax.parallel.executor import DataParallel
+from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
-from fluidjax.runtime.places import device_of
-from fluidjax.runtime.runner import Runner
+from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import to_user
-from fluidjax.values import Ragged
-from fluidjax.values.buckets import Bucket, choose_bucket
 from fluidjax.values.instances import as_declared_shape
 from fluidjax.values.ragged import rows_like, values_of
 from fluidjax.workflows.training.task import TrainingTask
 
-_BUCKETS_KEPT = 24
-
 
 class Stepper:
-    """Runs a job's program on batches. A step that fails changes nothing.
+    """Runs a task's program on batches, each split among `devices` and the job's processes.
 
     Attributes:
-        variables: The state, on the device. A step overwrites its arrays.
-        buckets: The sizes that ragged batches have been padded to. Rounding depends on them, so
-            they are chosen here, where a checkpoint can record them, and not by the runner.
+        buckets: What ragged batches have been padded to. Rounding depends on it, so a checkpoint
+            records it.
     """
 
     def __init__(
         self,
-        job: TrainingTask,
-        metrics: Sequence[str] = (),
-        device: Any = None,
-        precision: str | None = None,
+        task: TrainingTask,
+        metrics: Sequence[str],
+        devices: tuple[Any, ...],
+        precision: str | None,
     ) -> None:
-        self._label, self._device = job.label, device_of(device)
-        graph = Graph(job.program.global_block())
-        computation = Computation.of_step(graph, job.feed_names, [job.loss, *metrics])
-        self._expected = [
-            FeedSpec(name, node.variable, strict=True, check_dims=name == job.label)
-            for name, node in computation.feeds.items()
-        ]
-        self._runner = Runner(computation, self._device, Options.resolve(precision))
-        self.variables: dict[str, Any] = {}
-        self.buckets: list[Bucket] = []
+        self._task, self._fetches, self._scope = task, [task.loss, *metrics], Scope()
+        graph, options = Graph(task.program.global_block()), Options.resolve(precision)
+        computation = Computation.of_step(graph, task.feed_names, self._fetches)
+        self._executable = Executable(computation, devices[0], options, strict=True)
+        if task.label in self._executable.feed_specs:
+            self._executable.feed_specs[task.label].check_dims = True
+        self.buckets, self._parallel = self._executable.buckets, None
+        if len(devices) * processes.job().size > 1:
+            self._parallel = parallel = DataParallel(task.program, lambda: devices, task.loss)
+            parallel.options, parallel.scope, parallel.buckets = options, self._scope, self.buckets
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self._scope.snapshot(self._scope.local_var_names())
 
     def set(self, variables: Mapping[str, Any]) -> None:
-        with jax.enable_x64(True):
-            self.variables |= jax.device_put(dict(variables), self._device)
+        for name, value in variables.items():
+            self._scope.write(name, value)
 
     def step(self, batch: Mapping[str, Any], seed: int, number: int) -> list[float]:
         """Train on one batch, and return the mean of the loss and of each metric."""
-        env = self._runner.computation.bind(self.variables, self._padded(self._convert(batch)))
-        fetches = self._runner.run(env, KeySource(seed, (number,)), self.variables.__setitem__)
-        return [float(np.mean(to_user(value, return_numpy=True))) for value in fetches]
+        self._scope.seed(self._task.program, seed, number)
+        if self._parallel is None:
+            fetched = self._executable.run(self._scope, self._convert(batch))
+            return [float(np.mean(to_user(value, return_numpy=True))) for value in fetched]
+        means = []
+        if batch:  # A process that has run out helps the others, at the barrier.
+            feed = self._convert(batch)
+            fetched = self._parallel.run(feed, self._fetches, self._scope, return_merged=False)
+            means = np.transpose([[np.mean(x, dtype=float) for x in xs] for xs in fetched]).tolist()
+        everyone = processes.barrier("the end of a step", means)
+        averages: list[float] = np.mean([row for rows in everyone for row in rows], 0).tolist()
+        return averages
 
     def _convert(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        if lacking := [one.name for one in self._expected if one.name not in batch]:
+        specs, feed = self._executable.feed_specs, {}
+        if lacking := [name for name in specs if name not in batch]:
             raise FeedError(
                 f"the data lacks {listing(map(repr, lacking))}, which the program needs"
             )
-        feed = {}
-        for one in self._expected:
-            value = as_declared_shape(batch[one.name], one.shape)
-            if one.name == self._label and one.dtype is not None and one.dtype.kind == "f":
-                value = rows_like(value, values_of(value).astype(one.dtype))  # such as 0 and 1
-            feed[one.name] = one.convert(value)
-        return feed
-
-    def _padded(self, feed: dict[str, Any]) -> dict[str, Any]:
-        ragged = {name: value for name, value in feed.items() if isinstance(value, Ragged)}
-        if not ragged:
-            return feed
-        batch = list(ragged.values())
-        alike = [bucket for bucket in self.buckets if bucket.sizes[0][0] == batch[0].sizes[0]]
-        bucket = choose_bucket(batch, alike)
-        if bucket not in self.buckets:
-            self.buckets = [*self.buckets, bucket][-_BUCKETS_KEPT:]
-        with jax.enable_x64(True):  # the runner leaves alone what is already on the device
-            padded = jax.device_put(bucket.pad(batch), self._device)
-        return feed | dict(zip(ragged, padded, strict=True))
+        for name, spec in specs.items():
+            value = feed[name] = as_declared_shape(batch[name], spec.shape)
+            if name == self._task.label and spec.dtype is not None and spec.dtype.kind == "f":
+                feed[name] = rows_like(value, values_of(value).astype(spec.dtype))  # as 0 and 1
+        return self._executable.convert(feed)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from safetensors.numpy import load_file
 
+from fluidjax.bridge.step import like_carry, zero_padded
 from fluidjax.errors import FeedError, FormatError
 from fluidjax.runtime.state import TrainState
 from fluidjax.values import Ragged
@@ -97,7 +98,7 @@ def _fetched(value: Any) -> Any:
     if not isinstance(value, Ragged):
         return value
     if is_traced(value):
-        return value.with_values(value.masked(np.zeros((), value.values.dtype)))
+        return zero_padded(value)
     exact = jax.device_get(value).trimmed()
     return exact if exact.offsets else exact.values
 
@@ -108,12 +109,6 @@ def first_state(variables: Mapping[str, Any], seed: int) -> TrainState:
 
 def next_state(state: TrainState, updates: Mapping[str, Any]) -> TrainState:
     """The updated state, in the shapes of the old one so that a loop can carry it."""
-
-    def like(new: Any, old: Any) -> Any:
-        if not isinstance(new, Array | np.ndarray) or old is None:
-            return old if new is None else new
-        return new.reshape(old.shape) if new.shape != old.shape and new.size == old.size else new
-
     old = state.variables
-    variables = old | {name: like(new, old.get(name)) for name, new in updates.items()}
+    variables = old | {n: like_carry(x, old.get(n)) for n, x in updates.items() if x is not None}
     return TrainState(variables, state.seed, state.step + 1)

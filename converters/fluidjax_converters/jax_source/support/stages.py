@@ -13,15 +13,15 @@ import numpy as np
 from jax import Array
 
 from fluidjax.bridge.cuts import NOT_KNOWN
+from fluidjax.bridge.step import Outcome, spoiled, traced_step
 from fluidjax.errors import UnsupportedError
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues
 from fluidjax.ops.calling import NeedsExactRows
 from fluidjax.runtime.compiler import jit_with_cpu_options
 from fluidjax.runtime.feeds import check_untruncated
-from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_inexact, is_traced
-from fluidjax.values.tagged import untag
+from fluidjax.values.arrays import is_traced
+from fluidjax.values.buckets import Buckets
 from fluidjax.values.tensor_array import Irregular
 
 Stage = Callable[..., Any]
@@ -32,7 +32,7 @@ _UNTRACEABLE = (*NOT_KNOWN, Irregular, NeedsExactRows, NeedsKnownValues)
 
 @jax.tree_util.register_static
 class _Constant:
-    """Crosses into or out of a jitted function without being traced."""
+    """Crosses into a jitted function without being traced."""
 
     def __init__(self, value: Any, key: Any) -> None:
         self.value, self.key = value, key
@@ -47,13 +47,6 @@ class _Constant:
 def _pinned(value: Any) -> _Constant:
     leaves, structure = jax.tree.flatten(value := jax.tree.map(np.array, value))
     return _Constant(value, (structure, *((x.shape, x.dtype, x.tobytes()) for x in leaves)))
-
-
-def _bucketed(value: Any) -> Any:
-    """Pad ragged rows from the host, so that batches of different lengths share a compilation."""
-    if isinstance(value, Ragged) and value.offsets and isinstance(value.offsets[0], np.ndarray):
-        return value.padded()
-    return value
 
 
 @jax.jit
@@ -78,33 +71,25 @@ def _op_by_op() -> Iterator[None]:
         OP_BY_OP.reset(token)
 
 
-def _guarded(result: Any, params: Mapping[str, Any], collector: checks.Collector) -> Any:
-    """After a failed check, a dict of updates holds the old values, and other floats are NaN."""
-    if isinstance(result, tuple):
-        return tuple(_guarded(item, params, collector) for item in result)
-    if isinstance(result, dict):
-        return {n: collector.keep_if_failed(untag(x), params.get(n)) for n, x in result.items()}
-    if (status := collector.status) is None:
-        return result
-    return jax.tree.map(
-        lambda x: jnp.where(status[0] == 0, x, jnp.nan) if is_inexact(x) else x, result
-    )
-
-
 def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
     """Jit a function of `params` and some values, once for each value of those that are `known`.
 
-    An index out of range raises, or gives NaN under the caller's own trace. If shapes turn out to
-    depend on values, the function runs op by op.
+    An index out of range raises, or spoils the results under the caller's own trace. If shapes
+    turn out to depend on values, the function runs op by op.
     """
-    names = list(inspect.signature(function).parameters)[1:]
+    names, buckets = list(inspect.signature(function).parameters)[1:], Buckets()
 
-    def evaluate(params: Mapping[str, Any], *values: Any) -> tuple[Any, Any, _Constant]:
-        with checks.collect() as collector:
+    def evaluate(params: Mapping[str, Any], *values: Any) -> tuple[Any, Outcome]:
+        def body() -> tuple[Any, dict[str, Any]]:
             checks.blame(function.__name__)
             result = function(params, *(x.value if isinstance(x, _Constant) else x for x in values))
-            result = _guarded(result, params, collector)
-        return result, collector.status, _Constant(collector.messages, id(collector.messages))
+            results = result if isinstance(result, tuple) else (result,)
+            # A dict of updates comes last, if there is one.
+            return (results[:-1], results[-1]) if isinstance(results[-1], dict) else (results, {})
+
+        results, updates, outcome = traced_step(body, params)
+        results = (*spoiled(results, outcome), *[updates] * bool(updates))
+        return results[0] if len(results) == 1 else results, outcome
 
     @functools.cache
     def jitted(outermost: bool) -> Stage:
@@ -118,19 +103,18 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
         transformed = is_traced((_traced_under_jit(), params, values))
         for name, value in (*params.items(), *given.items()) if transformed else ():
             check_untruncated(name, value)
-        staged = [
-            x if is_traced(x) else _pinned(x) if name in known else _bucketed(x)
-            for name, x in given.items()
-        ]
+        given |= {name: _pinned(given[name]) for name in known if not is_traced(given[name])}
+        staged = (
+            given | buckets.pad({n: x for n, x in given.items() if not is_traced(x)})
+        ).values()
         with _settings(transformed):
             try:
-                result, status, messages = jitted(not transformed)(params, *staged)
+                result, outcome = jitted(not transformed)(params, *staged)
             except _UNTRACEABLE:
                 arrays = (jnp.asarray(x) if isinstance(x, np.ndarray) else x for x in staged)
                 with _op_by_op():
-                    result, status, messages = evaluate(jax.tree.map(jnp.asarray, params), *arrays)
-            if status is not None and not is_traced(status):
-                checks.raise_if_failed(status, messages.value)
+                    result, outcome = evaluate(jax.tree.map(jnp.asarray, params), *arrays)
+            outcome.throw()
         return result
 
     return run
