@@ -45,9 +45,9 @@ class shared_property(functools.cached_property[Value]):
 
     _making = threading.RLock()
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: Any, owner: Any = None) -> Value:  # type: ignore[override]
         with self._making:
-            return super().__get__(instance, owner)
+            return super().__get__(instance, owner)  # type: ignore[no-any-return]
 
 
 def _forget_library_traces() -> None:
