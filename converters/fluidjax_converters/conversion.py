@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fluidjax.errors import FluidError
+from fluidjax.formats.discovery import with_startup
 from fluidjax.formats.files import PathLike, reporting
 from fluidjax.formats.models import Layout
 from fluidjax.ir import Program
+from fluidjax.ir.passes.modes import without_readers
+from fluidjax.ir.training import is_training
 from fluidjax_converters import fluid_model
 from fluidjax_converters.comparison import TOLERANCE, Difference
 from fluidjax_converters.destination import publish, require_free
@@ -98,9 +101,11 @@ def convert(
     with reporting("write", output), tempfile.TemporaryDirectory(prefix="fluidjax-") as folder:
         job = Job(to, Path(folder, "output"), inputs or {}, input_shapes or {}, check, tolerance)
         feeds, fetches = ([x] if isinstance(x, str) else x for x in (feeds, fetches))
+        source, beside = (source, None) if isinstance(source, Program) else with_startup(source)
         if to in ("jax", "stablehlo"):
-            program, params = read_source(source, weights, partial=startup is not None)
-            start = None if startup is None else read_startup(startup)
+            program, params = read_source(source, weights, partial=bool(startup or beside))
+            first = startup or (beside if is_training(program) else None)
+            program, start = without_readers(program), read_startup(first) if first else None
             ready = Source(program, params, feeds, fetches, start, optimized=to == "jax")
             if to == "jax":
                 job.write_jax(ready)

@@ -10,7 +10,7 @@ from fluidjax.formats.models import Layout, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Program
-from fluidjax.ir.passes.modes import between, for_inference
+from fluidjax.ir.passes.modes import between, for_inference, without_readers
 from fluidjax.ir.training import is_training
 
 
@@ -20,6 +20,7 @@ def pruned(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str]
         return program
     if not (fetches := fetches or program.fetch_names):
         raise FluidError("the program has no fetch op, so name the variables to fetch")
+    program = without_readers(program)
     return between(for_inference(program) if is_training(program) else program, feeds, fetches)
 
 

@@ -13,6 +13,7 @@ from fluidjax.formats.models import read_model
 from fluidjax.formats.programs import read_program
 from fluidjax.formats.variables import check_variables, needed_names, saved_variables
 from fluidjax.ir import Program
+from fluidjax.ir.passes.modes import without_readers
 from fluidjax.runtime.state import as_declared
 from fluidjax_converters.weights import format_of, read_weights
 
@@ -55,9 +56,9 @@ def _suited(weights: Weights, program: Program) -> dict[str, Any]:
 
 
 def read_startup(startup: PathLike | Program) -> Program:
-    if isinstance(startup, Program):
-        return startup
-    return Program(read_program(find_program(Path(startup).expanduser())))
+    if not isinstance(startup, Program):
+        startup = Program(read_program(find_program(Path(startup).expanduser())))
+    return without_readers(startup)
 
 
 def has_program(path: PathLike) -> bool:

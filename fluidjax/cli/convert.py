@@ -4,14 +4,13 @@ import dataclasses
 import enum
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fluidjax.cli import options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
 from fluidjax.ir.passes import modes
-from fluidjax.ir.training import is_training
 from fluidjax.workflows import loading
 
 if TYPE_CHECKING:
@@ -67,28 +66,17 @@ def convert(
 ) -> None:
     """Convert a model, a training program or a checkpoint, and check the result."""
     import fluidjax_converters
-    from fluidjax_converters import reading
 
-    source: Any
-    source, beside = loading.with_startup(model)
-    runs = to in (Format.jax, Format.stablehlo)
-    params, start, names = None, None, feeds or []
-    if runs or weights or feeds or fetches or reading.has_program(source):
-        starts_up = runs and bool(startup or beside)
-        source, params = reading.read_source(source, weights, partial=starts_up)
-        source = modes.without_readers(source) if runs or feeds or fetches else source
-        names = names or modes.input_names(source)
-        if runs and (first := startup or (beside if is_training(source) else None)):
-            start = modes.without_readers(reading.read_startup(first))
+    names = feeds or (modes.input_names(loading.find(model).program) if inputs else ())
     with output.ops_printing_aside():
         result = fluidjax_converters.convert(
-            source,
+            model,
             to.value,
             out,
             feeds=feeds or None,
             fetches=fetches or None,
-            weights=params or None,
-            startup=start,
+            weights=weights,
+            startup=startup,
             inputs=read_inputs(inputs, names),
             input_shapes=parse_shapes(input_shapes),
             check=check,

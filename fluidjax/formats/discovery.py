@@ -1,11 +1,12 @@
 """Finding a model's files from whatever path a user has."""
 
+import os
 from pathlib import Path
 
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.atomic import finish_saves
-from fluidjax.formats.files import Content, content_of, listing, visible, with_suffix
+from fluidjax.formats.files import Content, PathLike, content_of, listing, visible, with_suffix
 
 _PARAMS_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
 
@@ -33,6 +34,15 @@ def find_program(path: Path, filename: str | None = None) -> Path:
         f"{path} holds no program (__model__ or a .pdmodel file), only {held}. A checkpoint has "
         "parameters alone: a model comes from save_inference_model or jit.save"
     )
+
+
+def with_startup(path: PathLike) -> tuple[Path, Path | None]:
+    """Fluid's own tools save a training program as `main_program` beside `startup_program`."""
+    path = Path(os.path.expanduser(path))
+    if os.path.isfile(path / "main_program") and not os.path.exists(path / "__model__"):
+        path /= "main_program"
+    startup = path.parent / "startup_program"
+    return path, startup if path.name == "main_program" and startup.is_file() else None
 
 
 def find_combined(program: Path, variable_names: set[str]) -> list[Path]:

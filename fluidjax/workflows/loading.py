@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from fluidjax.errors import FormatError
-from fluidjax.formats.discovery import find_program
+from fluidjax.formats.discovery import find_program, with_startup
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import SavedModel, read_model
 from fluidjax.formats.programs import read_program
@@ -33,15 +32,6 @@ class ProgramFiles:
         return Program(self.saved.desc)
 
 
-def with_startup(path: PathLike) -> tuple[Path, Path | None]:
-    """Fluid's own tools save a training program as `main_program` beside `startup_program`."""
-    path = Path(os.path.expanduser(path))
-    if os.path.isfile(path / "main_program") and not os.path.exists(path / "__model__"):
-        path /= "main_program"
-    startup = path.parent / "startup_program"
-    return path, startup if path.name == "main_program" and startup.is_file() else None
-
-
 def find(path: PathLike | ProgramFiles) -> ProgramFiles:
     """The model at `path`, or failing that, its program alone."""
     if isinstance(path, ProgramFiles):
@@ -55,9 +45,8 @@ def find(path: PathLike | ProgramFiles) -> ProgramFiles:
             desc = read_program(file)
         except FormatError:
             raise error from None
-        return ProgramFiles(
-            SavedModel(desc, {}, f"{file.name} alone", str(file)), str(error), beside
-        )
+        saved = SavedModel(desc, {}, f"{file.name} alone", str(file))
+        return ProgramFiles(saved, str(error), beside)
 
 
 def as_names(names: Sequence[str]) -> list[str]:
