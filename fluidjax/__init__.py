@@ -8,6 +8,7 @@ from fluidjax.bridge.support import is_registered, is_supported
 from fluidjax.errors import FluidError
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.traits import POINTWISE, ChannelsLast, Indices, Product
 from fluidjax.parallel.train_step import DataParallelStep
 from fluidjax.runtime.cache import compilation_count
 from fluidjax.runtime.model import Model, load
@@ -31,11 +32,15 @@ else:
 __version__ = "0.1.0"
 
 __all__ = [
+    "POINTWISE",
     "ROW_WISE",
+    "ChannelsLast",
     "DataParallelStep",
     "FluidError",
+    "Indices",
     "Model",
     "NetOp",
+    "Product",
     "Ragged",
     "RowWise",
     "TrainState",

@@ -10,21 +10,22 @@ import numpy as np
 
 from fluidjax.errors import FeedError
 from fluidjax.ir import Operator, Program, Variable
+from fluidjax.ops.registry import traits_of
+from fluidjax.ops.traits import Contents, Indices
 from fluidjax.values import Ragged
 
 _IMAGE_SIDE = 64  # a multiple of the strides of the usual backbones
 _LENGTH = 8
 
-# For a slot that holds indices: the slot that they index, and along which axis.
-_INDICES = {
-    "Ids": (("W", 0),),
-    "Index": (("X", 0),),
-    "Label": (("Logits", -1), ("Emission", -1), ("X", -1)),
+# What Fluid's usual slots hold, unless an op's `contents` says otherwise.
+_USUAL: dict[str, Contents] = {
+    "Ids": Indices("W"),
+    "Index": Indices("X"),
+    "Label": Indices("Logits Emission X", -1),
+    **dict.fromkeys(("Length", "SequenceLength", "LogitsLength", "LabelLength"), "lengths"),
+    **dict.fromkeys(("ImInfo", "ImShape", "ImgSize"), "image_size"),
 }
-_LENGTH_SLOTS = {"Length", "SequenceLength", "LogitsLength", "LabelLength", "input_length"}
-_IMAGE_SIZE_SLOTS = {"ImInfo", "ImShape", "ImgSize"}
 _IMAGE_SIZE_NAME = re.compile(r"im(g|age)?_?(shape|size|info)")
-_READ_FOR_SHAPE = re.compile(r"shape|.*_like|.*batch_size_like|lod_rank_table|max_sequence_len")
 
 
 @dataclasses.dataclass
@@ -146,22 +147,24 @@ def _offsets(
 def _starts_beams(variable: Variable) -> bool:
     """A beam search starts from one prefix for each source."""
     ops = (op for block in variable.block.program.blocks for op in block.ops)
-    return variable.lod_level == 2 and any(op.type == "beam_search" for op in ops)
+    return variable.lod_level == 2 and any(
+        "beams" in traits_of(op.type).contents.values() for op in ops
+    )
 
 
 def _values(
     variable: Variable, shape: tuple[int, ...], batch: _Batch, random: np.random.Generator
 ) -> np.ndarray:
     uses = list(_uses(variable))
-    slots, name = {slot for _, slot in uses}, variable.name.lower()
-    is_size = slots & _IMAGE_SIZE_SLOTS or _IMAGE_SIZE_NAME.search(name)
+    contents, name = {_contents(*use) for use in uses}, variable.name.lower()
+    is_size = "image_size" in contents or _IMAGE_SIZE_NAME.search(name)
     if is_size and len(shape) == 2 and shape[1] in (2, 3):
         return np.broadcast_to([*batch.image, 1][: shape[1]], shape)
     if "scale_factor" in name or ("mask" in name and len(shape) < 4):
         return np.ones(shape)
     if variable.numpy_dtype is None or variable.numpy_dtype.kind not in "biu":
         return random.random(shape)  # the domain of log, sqrt and probabilities too
-    if slots & _LENGTH_SLOTS or any(op.type == "sequence_mask" for op, _ in uses):
+    if "lengths" in contents:
         return np.full(shape, _declared_length(variable) or batch.length)
     bounds = [bound for op, slot in uses for bound in _bounds(op, slot) if bound > 0]
     most = min(bounds, default=256 if variable.numpy_dtype == np.uint8 else 2)
@@ -188,11 +191,16 @@ def _uses(variable: Variable) -> Iterator[tuple[Operator, str]]:
     for name in reached:
         for op, slot in readers[name]:
             yield op, slot
-            if _is_integer(variable) and not _READ_FOR_SHAPE.fullmatch(op.type):
+            for_shape = _contents(op, slot) == "shape" or traits_of(op.type).measures
+            if _is_integer(variable) and not for_shape:
                 outputs = () if "sub_block" in op.attrs else op.output_arg_names
                 reached += [
                     n for n in outputs if n not in reached and _is_integer(op.block.find_var(n))
                 ]
+
+
+def _contents(op: Operator, slot: str) -> Contents | None:
+    return traits_of(op.type).contents.get(slot, _USUAL.get(slot))
 
 
 def _is_integer(variable: Variable | None) -> bool:
@@ -204,8 +212,7 @@ def _bounds(op: Operator, slot: str) -> Iterator[int]:
         yield op.attrs["depth"]
     if slot == "Label":
         yield from (op.attrs[n] for n in ("num_classes", "num_total_classes") if n in op.attrs)
-    for indexed, axis in _INDICES.get(slot, ()):
-        for name in op.inputs.get(indexed, ()):
+    if isinstance(indices := _contents(op, slot), Indices):
+        for name in (name for each in indices.of.split() for name in op.inputs.get(each, ())):
             if (variable := op.block.find_var(name)) and variable.shape:
-                # A CTC label is never the blank, which is usually the last class.
-                yield variable.shape[axis] - (op.type == "warpctc")
+                yield variable.shape[indices.axis] - indices.reserved

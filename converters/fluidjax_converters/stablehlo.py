@@ -34,7 +34,7 @@ def obstacles(source: Source) -> Iterator[tuple[OpNode, str]]:
         definition = definition_of(op)
         if definition.host:
             yield op, f"it runs on the host, since {definition.host}"
-        elif definition.type == "print":
+        elif definition.traits.calls_back:
             yield op, "it calls back into Python"
 
 
@@ -85,7 +85,7 @@ def _needs_64_bits(source: Source, sample: Feed) -> bool:
             check_untruncated("", (source.params, dict(sample)))
     except FeedError:
         return True
-    return any("hash" in op.type for op in ops)
+    return any(definition_of(op).traits.needs_x64 for op in ops)
 
 
 def _function(source: Source, max_length: int) -> Any:

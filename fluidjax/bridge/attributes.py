@@ -2,13 +2,12 @@
 
 import collections.abc
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jax import Array
 
-from fluidjax.ir.graph import ATTRIBUTE, OpNode, VarNode
 from fluidjax.ops.registry import OpDef, alternatives, parameter_name
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.ragged import Ragged
@@ -60,18 +59,6 @@ def allowed_values(definition: OpDef, name: str) -> list[Any] | None:
     if all(typing.get_origin(kind) is typing.Literal for kind in types):
         return [value for kind in types for value in typing.get_args(kind)]
     return None
-
-
-def overriding_inputs(definition: OpDef, node: OpNode) -> Iterator[tuple[str, list[VarNode]]]:
-    """For each attribute that inputs replace, those inputs: a tensor list, or one tensor."""
-    for slot, nodes in node.inputs.items():
-        name = parameter_name(slot.removeprefix(ATTRIBUTE))
-        if slot.startswith(ATTRIBUTE) and name in definition.attributes:
-            yield name, list(filter(None, nodes))
-    for name, slots in definition.overrides.items():
-        connected = (list(filter(None, node.inputs.get(slot.name, ()))) for slot in slots)
-        if nodes_given := next(filter(None, connected), None):
-            yield name, nodes_given
 
 
 def override_value(

@@ -1,4 +1,7 @@
-"""The ops that reach outside the program: to files, or to Python functions."""
+"""The ops that reach outside the program: to files, or to Python functions.
+
+A model file is data, so they run only if this process made them, or was told to trust them.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -20,19 +23,11 @@ from fluidjax.ops.registry import op
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact
 
-# A model file is data, so these run only if this process made them, or was told to trust them.
-NEED_TRUST = {
-    "save": "writes a file",
-    "save_combine": "writes a file",
-    "load": "reads a file",
-    "load_combine": "reads a file",
-    "py_func": "calls a Python function",
-}
-
 # `py_func` ops name these by position.
 python_functions: list[Callable[..., Sequence[Any]]] = []
 
-_file_op = functools.partial(op, host="it works on a file", effects=True)
+_file_op = functools.partial(op, host="it works on a file", effects=True, trust="reads a file")
+_saving_op = functools.partial(_file_op, outputs="", trust="writes a file")
 
 
 def _in_memory(*, save_to_memory: bool = False, model_from_memory: bool = False) -> str | None:
@@ -50,7 +45,7 @@ def _check_overwrite(file_path: str, overwrite: bool) -> None:
         raise FormatError(f"{file_path} exists, and the op's overwrite is false")
 
 
-@_file_op("save", outputs="")
+@_saving_op("save")
 def save(
     x: Ragged | SparseRows | np.ndarray,
     *,
@@ -63,7 +58,7 @@ def save(
         write_tensor(file, _halved(x, save_as_fp16))
 
 
-@_file_op("save_combine", inputs="X*", outputs="", ignores="save_to_memory", supports=_in_memory)
+@_saving_op("save_combine", inputs="X*", ignores="save_to_memory", supports=_in_memory)
 def save_combine(
     xs: list[Ragged | np.ndarray],
     *,
@@ -108,6 +103,7 @@ def load_combine(*, file_path: str, num_outputs: int, load_as_fp16: bool = False
     outputs="Out*",
     host="it calls a Python function",
     effects=True,
+    trust="calls a Python function",
     ignores="backward_callable_id backward_skip_vars",
 )
 def py_func(

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 
 import jax
 
-from fluidjax.bridge.attributes import override_value, overriding_inputs, static_attributes
+from fluidjax.bridge.attributes import override_value, static_attributes
 from fluidjax.bridge.cuts import NOT_KNOWN, Cut
 from fluidjax.bridge.gradients import Position, Pullback, Values, limit_gradient, linearize
 from fluidjax.bridge.known import call_keeping_known
@@ -20,7 +20,7 @@ from fluidjax.bridge.random import KeySource, own_seed
 from fluidjax.bridge.symbolic import Sizes
 from fluidjax.errors import FluidError, OpError, UnsupportedError
 from fluidjax.ir import Graph, OpNode, VarNode
-from fluidjax.ir.graph import READS, WRITES, NodeSlots, free_variables, names
+from fluidjax.ir.graph import READS, WRITES, NodeSlots, free_variables, names, overriding_inputs
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.ir.program import GRAD
 from fluidjax.ops import checks
@@ -202,7 +202,7 @@ def _read(op: OpNode, slot: str, index: int, inputs: Values, may_lack: bool = Fa
     if value is None and node is not None and not slot.startswith("@"):
         is_absent_result = node.producer is not None or GRAD in node.name
         # A random op's own seed, and state that grows on the host, start as nothing.
-        starts_empty = definition_of(op).host or "startup_seed" in op.attrs
+        starts_empty = definition_of(op).host or definition_of(op).traits.creates_state
         is_new_state = starts_empty and any(n.name == node.name for n in op.writes())
         if not (may_lack and (is_absent_result or is_new_state)) and not node.is_array:
             raise describe_missing(node)

@@ -2,16 +2,18 @@
 
 import inspect
 import pathlib
+from typing import Any
 
-from fluidjax.bridge import control_shapes, detection_shapes  # noqa: F401
-from fluidjax.bridge.shape_rules import RULES
-from fluidjax.bridge.shape_tracing import SHAPE_ERRORS, OpSignature, OutputSpecs, Spec, probe
+from fluidjax.bridge.shape_tracing import SHAPE_ERRORS, trace_shapes
 from fluidjax.errors import OpError
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Operator
 from fluidjax.ops.registry import definitions
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec
 
 _PACKAGE = pathlib.Path(__file__).parents[1]
+_CODES = {"dense": Kind.LOD_TENSOR, "sparse": Kind.SELECTED_ROWS, "array": Kind.LOD_TENSOR_ARRAY}
+_KINDS: dict[int, Any] = {code: kind for kind, code in _CODES.items()}
 
 
 class ShapeError(OpError, ValueError):
@@ -26,43 +28,55 @@ def infer_shapes(op: Operator) -> None:
     Raises:
         ShapeError: The inputs cannot suit the op, whatever sizes their -1 stand for.
     """
-    query = OpSignature.of(op)
+    signature = _signature(op)
     try:
-        answer = _answer(query)
+        answer = _answer(op, signature)
     except SHAPE_ERRORS as error:
-        raise ShapeError(_describe(op, query, error)) from None
-    if "XShape" in op.outputs and "X" in query:
-        answer = {**answer, "XShape": query["X"].with_shape((0, *query["X"].shape))}
+        raise ShapeError(_describe(op, signature, error)) from None
+    if "XShape" in op.outputs and "X" in signature:
+        answer = {**answer, "XShape": signature["X"].with_shape((0, *signature["X"].shape))}
     # An op changes what kind of variable it writes only if it reads something unusual.
-    plain = all(spec.kind == Kind.LOD_TENSOR for spec in query.specs)
+    plain = all(spec.kind == "dense" for spec in signature.specs)
     for slot, specs in answer.items():
         specs = specs if isinstance(specs, list) else [specs]
         for name, spec in zip(op.outputs.get(slot, ()), specs, strict=False):
             if spec is not None and (variable := op.block.find_var(name)) is not None:
-                kind = None if plain or not variable.holds_data else spec.kind
+                kind = None if plain or not variable.holds_data else _CODES.get(spec.kind)
                 variable.describe(
                     kind=kind, shape=spec.shape, dtype=spec.dtype, lod_level=spec.lod_level
                 )
 
 
-def _answer(query: OpSignature) -> OutputSpecs:
-    if query.type in RULES:
-        rule, needs_shapes = RULES[query.type]
-        return rule(query) if query.is_complete or not needs_shapes else {}
-    definition = definitions().get(query.type)
-    if definition is None or definition.host or definition.effects or "sub_block" in query.attrs:
+def _signature(op: Operator) -> OpSignature:
+    def spec(name: str) -> Spec:
+        if (x := op.block.find_var(name)) is None:
+            return Spec((), None)
+        return Spec(x.shape, x.numpy_dtype, x.lod_level, _KINDS.get(x.kind, "other"))
+
+    inputs = {slot: list(map(spec, names)) for slot, names in op.inputs.items() if names}
+    attrs = {name: value for name, value in op.attrs.items() if not name.startswith("op_")}
+    counts = {slot: len(names) for slot, names in op.outputs.items()}
+    version = op.block.program.paddle_version
+    return OpSignature(op.type, inputs, attrs, counts, version, trace_shapes)
+
+
+def _answer(op: Operator, signature: OpSignature) -> OutputSpecs:
+    definition = definitions().get(op.type)
+    if definition is not None and definition.traits.shape is not None:
+        return definition.traits.shape(signature)
+    if definition is None or definition.host or definition.effects or "sub_block" in op.attrs:
         return {}
-    return {} if query.is_in_place else probe(query)
+    return {} if set(op.output_arg_names) <= set(op.input_arg_names) else signature.traced()
 
 
-def _describe(op: Operator, query: OpSignature, error: Exception) -> str:
+def _describe(op: Operator, signature: OpSignature, error: Exception) -> str:
     def text(spec: Spec) -> str:
         lod = f", lod_level={spec.lod_level}" if spec.lod_level else ""
         return f"{spec.dtype}{list(spec.shape)}{lod}"
 
     given = [
         f"\n  {slot}={name}: {text(spec)}"
-        for slot, specs in query.inputs.items()
+        for slot, specs in signature.inputs.items()
         for name, spec in zip(op.inputs[slot], specs, strict=True)
     ]
     return f"{users_line()}{op.type} cannot take these inputs: {error}" + "".join(given)

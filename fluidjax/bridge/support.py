@@ -6,18 +6,21 @@ import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
-from fluidjax.bridge.attributes import (
-    INJECTED,
-    allowed_values,
-    overriding_inputs,
-    static_attributes,
-)
-from fluidjax.bridge.effects import NEED_TRUST
+from fluidjax.bridge import effects  # noqa: F401 (it registers ops)
+from fluidjax.bridge.attributes import INJECTED, allowed_values, static_attributes
 from fluidjax.errors import UnsupportedError
 from fluidjax.ir import Block, Graph, Operator, OpNode, VarNode
-from fluidjax.ir.graph import ATTRIBUTE
-from fluidjax.ir.passes.gradients import forward_type, link_gradients
-from fluidjax.ops.registry import OpDef, definitions, parameter_name, refusals
+from fluidjax.ir.graph import ATTRIBUTE, overriding_inputs
+from fluidjax.ir.passes.gradients import link_gradients
+from fluidjax.ops.registry import (
+    OpDef,
+    definitions,
+    forward_type,
+    parameter_name,
+    refusals,
+    settings,
+    traits_of,
+)
 
 # Attributes that choose a kernel or serve Paddle's own tools, and never change a result.
 INERT = frozenset(
@@ -30,7 +33,7 @@ INERT = frozenset(
     quantization_type weight_bits activation_bits bit_length weight_quant_axis support_int8
     X_threshold Y_threshold Input_threshold Out0_threshold Output0_threshold Y0_threshold
     @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ seed fix_seed sub_block struct_name
-    grad_merge_cond_name
+    grad_merge_cond_name use_sync_bn
     """.split()
 )
 
@@ -84,7 +87,9 @@ def unsupported(
     """Every op that cannot run, sub-blocks included, with the reason."""
     read = {*targets, *(node for op in ops for node in _used_inputs(op))}
     for op in ops:
-        if reason := _reason(op.forward or op, read):
+        if op.forward and traits_of(op.forward.type).gradient is False:
+            yield op, f"{op.forward.type} has no gradient"
+        elif reason := _reason(op.forward or op, read):
             yield op, reason
         if op.block is not None:
             yield from unsupported(op.block.ops)
@@ -112,10 +117,9 @@ def _used_inputs(op: OpNode) -> Iterator[VarNode]:
 
 def _reason(op: OpNode, read: set[VarNode]) -> str | None:
     definition = definitions().get(op.type)
-    if op.type in NEED_TRUST and op.source is not None and not op.source.trusted:
+    if (trust := traits_of(op.type).trust) and op.source is not None and not op.source.trusted:
         return (
-            f"it {NEED_TRUST[op.type]}, and comes from a file. "
-            "If you trust that file, call program.trust() first"
+            f"it {trust}, and comes from a file. If you trust that file, call program.trust() first"
         )
     if definition is not None:
         return _slot_reason(definition, op, read) or _attribute_reason(definition, op)
@@ -161,8 +165,7 @@ def _attribute_reason(definition: OpDef, op: OpNode) -> str | None:
     _warn_of_unread(definition, op)
     if definition.supports is None:
         return None
-    given = {parameter_name(name): value for name, value in op.attrs.items()}
-    given |= definition.defaults | attributes
+    given = settings(op.type, op.attrs) | attributes
     taken = inspect.signature(definition.supports).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in taken.values()):
         given = {name: value for name, value in given.items() if name in taken}

@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterator, Sequence
 
 from fluidjax.bridge.attributes import allowed_values
-from fluidjax.bridge.effects import NEED_TRUST
 from fluidjax.ir.backward.grad_op_makers import has_gradient
 from fluidjax.ops.registry import OpDef, definitions, refusals
 
@@ -23,8 +22,6 @@ generated from the registry by `fluidjax ops --markdown > docs/operators.md`. To
 - **Limits:** the attribute values that are accepted, and what the op does not do.
 """
 
-_INTERNAL = ("fluidjax.ops.cpu", "fluidjax.ops.data_parallel", "fluidjax.ops.control.renaming")
-
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
@@ -40,19 +37,19 @@ def supported() -> list[Entry]:
     """The ops that programs may hold: not gradients, nor those that only our passes write."""
     known = definitions()
     return [
-        Entry(type, _has_gradient(known[type]), known[type].host, " ".join(_limits(known[type])))
+        Entry(
+            type,
+            has_gradient(type) and known[type].traits.gradient is not False,
+            known[type].host,
+            " ".join(_limits(known[type])),
+        )
         for type in sorted(known)
-        if not known[type].function.__module__.startswith(_INTERNAL)
-        if not type.endswith(("_grad", "_grad2"))
+        if not known[type].traits.internal and not type.endswith(("_grad", "_grad2"))
     ]
 
 
 def refused() -> dict[str, str]:
     return dict(sorted(refusals().items()))
-
-
-def _has_gradient(definition: OpDef) -> bool:
-    return has_gradient(definition.type) and not definition.limits.endswith("no gradient")
 
 
 def _limits(definition: OpDef) -> Iterator[str]:
@@ -63,8 +60,8 @@ def _limits(definition: OpDef) -> Iterator[str]:
         if allowed := allowed_values(definition, name):
             choices = ", ".join(json.dumps(value) for value in allowed)
             yield f"`{name.rstrip('_')}`: {choices}."
-    if definition.type in NEED_TRUST:
-        yield f"It {NEED_TRUST[definition.type]}, so a saved program needs `program.trust()`."
+    if trust := definition.traits.trust:
+        yield f"It {trust}, so a saved program needs `program.trust()`."
 
 
 def markdown(entries: Sequence[Entry], refused: dict[str, str]) -> str:

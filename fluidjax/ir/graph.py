@@ -13,20 +13,15 @@ from fluidjax.errors import FluidError
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir.attributes import AttrType
-from fluidjax.ir.program import EMPTY, GRAD, Block, Operator, Program, Variable, format_slots
+from fluidjax.ir.program import EMPTY, Block, Operator, Program, Variable, format_slots
+from fluidjax.ops.registry import OpDef, forward_type, parameter_name, traits_of
 
 # Slots that make explicit what Fluid leaves to its scopes. They all start with "@".
 READS = "@Reads"  # what a sub-block reads or may overwrite outside itself
 WRITES = "@Writes"  # what it writes there
 PREVIOUS = "@Previous"  # what an output held, for an op that updates it in place
+OVERWRITTEN = "@Overwritten"  # an input that the op updates without listing it as an output
 ATTRIBUTE = "@Attribute:"  # an attribute given as a variable
-
-# The ops that read one of their outputs without listing it as an input.
-_UPDATED = {
-    "write_to_array": "Out",
-    "fake_quantize_range_abs_max": "OutScales",
-    "moving_average_abs_max_scale": "OutScale",
-}
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,6 +38,10 @@ class VarNode:
     @property
     def persistable(self) -> bool:
         return self.variable is not None and self.variable.persistable
+
+    @property
+    def is_float32(self) -> bool:
+        return self.variable is not None and self.variable.numpy_dtype == "float32"
 
     @property
     def is_array(self) -> bool:
@@ -156,14 +155,13 @@ class Graph:
             elif attr.type == AttrType.BLOCK and attr.name == "sub_block":
                 block = Graph(self.block.program.blocks[attr.block_idx])
                 inputs[READS], outputs[WRITES] = block.captures()
-        if op.type in _UPDATED:
-            inputs[PREVIOUS] = outputs.get(_UPDATED[op.type], [])
-        if op.type == "pyramid_hash_grad":
-            # It updates its table without listing it as an output.
-            outputs["@Table"] = inputs["W"]
-        if op.type == "data_norm_grad":
-            # It lists the statistics as outputs too, but only its GPU kernel writes them.
-            outputs = {slot: names for slot, names in outputs.items() if slot.endswith(GRAD)}
+        traits = traits_of(op.type)
+        if traits.reads_output:
+            inputs[PREVIOUS] = outputs.get(traits.reads_output, [])
+        if traits.overwrites:
+            outputs[OVERWRITTEN] = inputs.get(traits.overwrites, [])
+        for slot in traits_of(forward_type(op.type) or op.type).unchanged.split():
+            outputs.pop(slot, None)
         read = {slot: [self._read(name) for name in names] for slot, names in inputs.items()}
         mentioned = dict.fromkeys(name for names in outputs.values() for name in names)
         new = {name: self._write(name) for name in mentioned if name != EMPTY}
@@ -278,7 +276,7 @@ def _op_proto(node: OpNode) -> pb.OpDesc:
         proto.CopyFrom(node.source.proto)
     proto.type = node.type
     op = Operator(Program().global_block(), proto)
-    op.set_slots(names(node.inputs), names(node.outputs))
+    op.set_slots(names(node.inputs), {**op.outputs, **names(node.outputs)})
     for name, value in node.attrs.items():
         if name not in op.attrs or op.attrs[name] != value:
             op.set_attr(name, value)
@@ -298,3 +296,15 @@ def free_variables(ops: Sequence[OpNode]) -> list[VarNode]:
     """The values that `ops` read but do not write."""
     written = {node for op in ops for node in op.writes()}
     return list(dict.fromkeys(node for op in ops for node in op.reads() if node not in written))
+
+
+def overriding_inputs(definition: OpDef, node: OpNode) -> Iterator[tuple[str, list[VarNode]]]:
+    """For each attribute that inputs replace, those inputs: a tensor list, or one tensor."""
+    for slot, nodes in node.inputs.items():
+        name = parameter_name(slot.removeprefix(ATTRIBUTE))
+        if slot.startswith(ATTRIBUTE) and name in definition.attributes:
+            yield name, list(filter(None, nodes))
+    for name, slots in definition.overrides.items():
+        connected = (list(filter(None, node.inputs.get(slot.name, ()))) for slot in slots)
+        if nodes_given := next(filter(None, connected), None):
+            yield name, nodes_given

@@ -1,4 +1,4 @@
-"""Recognising a saved training program, and its loss."""
+"""Recognising a saved training program, its loss and its learning rate."""
 
 from fluidjax.ir.program import GRAD, Operator, Program
 from fluidjax.ir.roles import is_optimizer, seeds_loss
@@ -26,3 +26,11 @@ def loss_names(program: Program) -> list[str]:
     }
     # The earliest programs give their ops no role.
     return [name for name, is_marked in seeds.items() if is_marked] or list(seeds)
+
+
+def learning_rate_names(program: Program) -> set[str]:
+    """The rates that the optimizers share. A parameter's own rate is one of them, scaled."""
+    scales = (op for op in program.global_block().ops if op.type == "scale")
+    source = {op.outputs["Out"][0]: op.inputs["X"][0] for op in scales}
+    names = (name for op in optimizer_ops(program) for name in op.inputs.get("LearningRate", ()))
+    return {source.get(name, name) for name in names}

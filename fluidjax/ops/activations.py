@@ -10,6 +10,7 @@ from fluidjax.ops.axes import positive_axis, spares_rows
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.traits import POINTWISE, ChannelsLast
 from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_3
 
 
@@ -18,12 +19,12 @@ def clamp(x: Array, low: float | Array, high: float | Array) -> Array:
     return jnp.where(x <= low, low, jnp.where(x >= high, high, x))
 
 
-@op("relu", rows=ROW_WISE)
+@op("relu", rows=ROW_WISE, layout=POINTWISE)
 def relu(x: Array) -> Array:
     return jnp.where(x <= 0, 0, x)
 
 
-@op("leaky_relu", rows=ROW_WISE)
+@op("leaky_relu", rows=ROW_WISE, layout=POINTWISE)
 def leaky_relu(x: Array, *, alpha: float = 0.02, paddle_version: int = FLUID) -> Array:
     if paddle_version >= PADDLE_2:
         return jnp.where(x >= 0, x, alpha * x)
@@ -34,12 +35,12 @@ def leaky_relu(x: Array, *, alpha: float = 0.02, paddle_version: int = FLUID) ->
     return with_gradient_of(y, jnp.where(y > 0, x, alpha * x))
 
 
-@op("relu6", rows=ROW_WISE)
+@op("relu6", rows=ROW_WISE, layout=POINTWISE)
 def relu6(x: Array, *, threshold: float = 6.0) -> Array:
     return clamp(x, 0, threshold)
 
 
-@op("brelu", rows=ROW_WISE)
+@op("brelu", rows=ROW_WISE, layout=POINTWISE)
 def brelu(x: Array, *, t_min: float = 0.0, t_max: float = 24.0) -> Array:
     return clamp(x, t_min, t_max)
 
@@ -49,7 +50,12 @@ def thresholded_relu(x: Array, *, threshold: float = 1.0) -> Array:
     return jnp.where(x <= threshold, 0, x)
 
 
-@op("prelu", inputs="X Alpha", rows=ROW_WISE)
+@op(
+    "prelu",
+    inputs="X Alpha",
+    rows=ROW_WISE,
+    layout=ChannelsLast(attribute="data_format", when=lambda mode, **_: mode != "element"),
+)
 def prelu(
     x: Array,
     alpha: Array,
@@ -62,7 +68,7 @@ def prelu(
     return jnp.where(x > 0, x, alpha.reshape(shape) * x)
 
 
-@op("elu", rows=ROW_WISE)
+@op("elu", rows=ROW_WISE, layout=POINTWISE)
 def elu(x: Array, *, alpha: float = 1.0, paddle_version: int = FLUID) -> Array:
     if alpha < 0 and paddle_version < PADDLE_2:
         y = relu(x) + jnp.minimum(alpha * jnp.expm1(x), 0)
@@ -75,14 +81,14 @@ def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x) / alpha))
 
 
-@op("selu", rows=ROW_WISE)
+@op("selu", rows=ROW_WISE, layout=POINTWISE)
 def selu(
     x: Array, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772
 ) -> Array:
     return scale * jax.nn.elu(x, alpha)
 
 
-@op("gelu", rows=ROW_WISE)
+@op("gelu", rows=ROW_WISE, layout=POINTWISE)
 def gelu(x: Array, *, approximate: bool = False) -> Array:
     if approximate:
         return jax.nn.gelu(x, approximate=True)
@@ -90,7 +96,7 @@ def gelu(x: Array, *, approximate: bool = False) -> Array:
     return 0.5 * x * (1 + lax.erf(x * 0.5**0.5))
 
 
-@op("sigmoid", rows=ROW_WISE)
+@op("sigmoid", rows=ROW_WISE, layout=POINTWISE)
 def sigmoid(x: Array) -> Array:
     return jax.nn.sigmoid(x)
 
@@ -100,17 +106,17 @@ def logsigmoid(x: Array) -> Array:
     return jax.nn.log_sigmoid(x)
 
 
-@op("hard_sigmoid", rows=ROW_WISE)
+@op("hard_sigmoid", rows=ROW_WISE, layout=POINTWISE)
 def hard_sigmoid(x: Array, *, slope: float = 0.2, offset: float = 0.5) -> Array:
     return clamp(slope * x + offset, 0, 1)
 
 
-@op("swish silu", rows=ROW_WISE)
+@op("swish silu", rows=ROW_WISE, layout=POINTWISE)
 def swish(x: Array, *, beta: float = 1.0) -> Array:
     return x * jax.nn.sigmoid(beta * x)
 
 
-@op("hard_swish", rows=ROW_WISE)
+@op("hard_swish", rows=ROW_WISE, layout=POINTWISE)
 def hard_swish(
     x: Array, *, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0
 ) -> Array:
@@ -119,7 +125,7 @@ def hard_swish(
     return y if scale == threshold else with_gradient_of(y, jnp.where(x + offset < threshold, y, x))
 
 
-@op("tanh", rows=ROW_WISE)
+@op("tanh", rows=ROW_WISE, layout=POINTWISE)
 def tanh(x: Array) -> Array:
     return jnp.tanh(x)
 
@@ -149,12 +155,12 @@ def softsign(x: Array) -> Array:
     return jax.nn.soft_sign(x)
 
 
-@op("softplus", rows=ROW_WISE)
+@op("softplus", rows=ROW_WISE, layout=POINTWISE)
 def softplus(x: Array, *, beta: float = 1.0, threshold: float = 20.0) -> Array:
     return jnp.where(beta * x > threshold, x, jax.nn.softplus(beta * x) / beta)
 
 
-@op("mish", rows=ROW_WISE)
+@op("mish", rows=ROW_WISE, layout=POINTWISE)
 def mish(x: Array, *, threshold: float = 20.0, paddle_version: int = FLUID) -> Array:
     """Beyond the threshold softplus gives way to its asymptotes, but keeps its form of slope."""
     limit = threshold if threshold > 0 else jnp.inf

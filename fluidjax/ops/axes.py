@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from fluidjax.ops.checks import check, check_index
@@ -15,6 +16,11 @@ def positive_axis(axis: int, rank: int) -> int:
     if not -max(rank, 1) <= axis < max(rank, 1):
         raise ValueError(f"axis {axis} is out of range for {rank} dimensions")
     return axis % max(rank, 1)
+
+
+def project(x: Array, weight: Array) -> Array:
+    """`x @ weight` in the dtype of `x`, at the precision of `weight`, which may be narrower."""
+    return jnp.matmul(x.astype(weight.dtype), weight, preferred_element_type=x.dtype)
 
 
 def spares_rows(x: Array, *, axis: int, flatten: bool = False, **_: Any) -> bool:

@@ -11,10 +11,17 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.surrogates import second_gradient
+from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.windows import Layout, along, channel_axis
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import per_row
 from fluidjax.values.ragged import rows_like, values_of
+
+
+def is_frozen(is_test: bool, use_global_stats: bool, trainable_statistics: bool, **_: Any) -> bool:
+    """Whether batch norm uses its running statistics, rather than measure the batch."""
+    return use_global_stats or (is_test and not trainable_statistics)
+
 
 batch_norm_op = functools.partial(
     op,
@@ -22,7 +29,9 @@ batch_norm_op = functools.partial(
     outputs="Y MeanOut VarianceOut SavedMean SavedVariance",
     lod="Y",
     overrides={"momentum": "MomentumTensor"},
-    ignores="use_sync_bn",
+    statistics="Mean Variance",
+    layout=ChannelsLast(attribute="data_layout"),
+    pools_batch=lambda use_sync_bn=False, **rest: use_sync_bn and not is_frozen(**rest),
 )
 
 
@@ -119,26 +128,8 @@ def _batch_norm(
 
 
 @batch_norm_op("batch_norm")
+@batch_norm_op("sync_batch_norm", pools_batch=lambda **attributes: not is_frozen(**attributes))
 def batch_norm(
-    x: Ragged | Array,
-    scale: Array | None,
-    bias: Array | None,
-    mean: Array,
-    variance: Array,
-    *,
-    momentum: float | Array = 0.9,
-    epsilon: float = 1e-5,
-    data_layout: Layout = "NCHW",
-    is_test: bool = False,
-    use_global_stats: bool = False,
-    trainable_statistics: bool = False,
-) -> Normalized:
-    frozen = use_global_stats or (is_test and not trainable_statistics)
-    return _batch_norm(x, scale, bias, mean, variance, momentum, epsilon, data_layout, frozen)
-
-
-@batch_norm_op("sync_batch_norm")
-def sync_batch_norm(
     x: Ragged | Array,
     scale: Array | None,
     bias: Array | None,
@@ -153,8 +144,8 @@ def sync_batch_norm(
     trainable_statistics: bool = False,
     axis_name: str = "",
 ) -> Normalized:
-    """Batch norm whose statistics are pooled over the mapped axis `axis_name`, if one is named."""
-    frozen = use_global_stats or (is_test and not trainable_statistics)
+    """The statistics are pooled over the mapped axis `axis_name`, if one is named."""
+    frozen = is_frozen(is_test, use_global_stats, trainable_statistics)
     settings = (momentum, epsilon, data_layout, frozen, axis_name)
     return _batch_norm(x, scale, bias, mean, variance, *settings)
 
@@ -178,7 +169,7 @@ def inplace_abn(
     axis_name: str = "",
 ) -> Normalized:
     """Batch norm, then an activation."""
-    frozen = use_global_stats or (is_test and not trainable_statistics)
+    frozen = is_frozen(is_test, use_global_stats, trainable_statistics)
     settings = (momentum, epsilon, data_layout, frozen, axis_name)
     result = _batch_norm(x, scale, bias, mean, variance, *settings)
     y = values_of(result.y)
@@ -211,7 +202,7 @@ def batch_norm_grad_grad(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> tuple[Array, Array, Array]:
-    frozen = use_global_stats or (is_test and not trainable_statistics)
+    frozen = is_frozen(is_test, use_global_stats, trainable_statistics)
     zeros = jnp.zeros_like(scale)
     if frozen and variance is None:
         raise ValueError("the running Variance is needed, since the statistics are frozen")
@@ -241,6 +232,7 @@ def _summarised_backward(summaries: Sequence[Array], dy: Array) -> tuple[Any, ..
 
 
 _summarised.defvjp(_summarised_forward, _summarised_backward)
+_SUMMARIES = "BatchSize BatchSum BatchSquareSum"
 
 
 @op(
@@ -250,6 +242,8 @@ _summarised.defvjp(_summarised_forward, _summarised_backward)
     lod="Y",
     ignores="data_layout summary_decay_rate sync_stats",
     limits="The statistics learn through their gradients, as on Fluid's CPU.",
+    statistics=_SUMMARIES,
+    unchanged=_SUMMARIES,
 )
 def data_norm(
     x: Ragged | Array,

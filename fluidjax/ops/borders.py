@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.traits import ChannelsLast
 
 
 def _pairs(paddings: Sequence[int], axes: int) -> list[tuple[int, int]]:
@@ -36,7 +37,7 @@ def pad(x: Array, *, paddings: Sequence[int], pad_value: float | Array = 0.0) ->
     return _pad(x, _pairs(paddings, x.ndim), "constant", pad_value)
 
 
-@op("pad_constant_like", inputs="X Y", lod="Out")
+@op("pad_constant_like", inputs="X Y", lod="Out", contents={"X": "shape"})
 def pad_constant_like(like: Array, y: Array, *, pad_value: float = 0.0) -> Array:
     widths = [(0, whole - size) for whole, size in zip(like.shape, y.shape, strict=True)]
     if any(width < 0 for _, width in widths):
@@ -48,7 +49,12 @@ def _around_image(spatial: list[tuple[int, int]], data_format: str) -> list[tupl
     return [(0, 0), (0, 0), *spatial] if data_format[1] == "C" else [(0, 0), *spatial, (0, 0)]
 
 
-@op("pad2d", rows=ROW_WISE, overrides={"paddings": "Paddings"})
+@op(
+    "pad2d",
+    rows=ROW_WISE,
+    overrides={"paddings": "Paddings"},
+    layout=ChannelsLast(attribute="data_format"),
+)
 def pad2d(
     x: Array,
     *,

@@ -102,6 +102,7 @@ def c_comm_init(*, nranks: int, axis_name: str = "") -> None:
     "c_comm_init_all c_gen_nccl_id gen_nccl_id",
     inputs="",
     outputs="",
+    gradient=False,
     ignores="devices ring_id rank endpoint other_endpoints trainers trainer_id nccl_comm_num "
     "use_hierarchical_allreduce hierarchical_allreduce_inter_nranks",
 )

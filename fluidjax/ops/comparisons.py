@@ -1,5 +1,7 @@
 """Comparisons, and logical and bitwise operations."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -7,43 +9,46 @@ from fluidjax.ops.axes import broadcast_at, versioned_rank
 from fluidjax.ops.elementwise import binary_op
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, masked_rows
+from fluidjax.ops.specs import broadcast_shape
 from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, namespace
 
+comparison_op = functools.partial(binary_op, shape=functools.partial(broadcast_shape, dtype=bool))
 
-@binary_op("less_than")
+
+@comparison_op("less_than")
 def less_than(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return x < y
 
 
-@binary_op("less_equal")
+@comparison_op("less_equal")
 def less_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return x <= y
 
 
-@binary_op("greater_than")
+@comparison_op("greater_than")
 def greater_than(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return x > y
 
 
-@binary_op("greater_equal")
+@comparison_op("greater_equal")
 def greater_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return x >= y
 
 
-@binary_op("equal")
+@comparison_op("equal")
 def equal(x: Array, y: Array, *, axis: int = -1) -> Array:
     """Floats are equal if they are within 1e-8 of each other."""
     x, y = broadcast_at(x, y, axis)
     return (x == y) | (abs(x - y) < 1e-8) if is_inexact(x) else x == y
 
 
-@binary_op("not_equal")
+@comparison_op("not_equal")
 def not_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
     return ~equal(x, y, axis=axis)
 

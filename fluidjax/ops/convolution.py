@@ -10,7 +10,9 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.specs import OpSignature, OutputSpecs, image_like, needs_shapes
 from fluidjax.ops.surrogates import second_gradient
+from fluidjax.ops.traits import ChannelsLast, Product
 from fluidjax.ops.windows import (
     Layout,
     Padding,
@@ -44,6 +46,8 @@ convolution_op = functools.partial(
     rows=ROW_WISE,
     ignores=LIBRARY_SETTINGS,
     supports=_refuse_fusion,
+    # A grouped convolution is bound by memory, and has no product worth narrowing.
+    product=Product("Input Filter", when=lambda groups, **_: groups <= 1),
 )
 
 
@@ -185,7 +189,20 @@ def _conv_transpose(
     return convolve(x, flipped, steps, tuple(full_padding), dilations, groups, layout, strides)
 
 
-@convolution_op("conv2d_transpose depthwise_conv2d_transpose")
+@needs_shapes
+def _transposed_convolution_shape(op: OpSignature) -> OutputSpecs:
+    x, sizes = op["Input"], op.attrs["output_size"]
+    if not sizes or -1 not in x.shape[1:]:
+        return op.traced()
+    channels = op["Filter"].shape[1] * op.attrs["groups"]
+    return {"Output": image_like(x, op.attrs["data_format"], sizes, channels).with_lod(0)}
+
+
+@convolution_op(
+    "conv2d_transpose depthwise_conv2d_transpose",
+    layout=ChannelsLast(attribute="data_format", preferred=True),
+    shape=_transposed_convolution_shape,
+)
 def conv2d_transpose(
     x: Array,
     kernel: Array,
@@ -203,7 +220,7 @@ def conv2d_transpose(
     return _conv_transpose(x, kernel, *geometry, output_size, output_padding)
 
 
-@convolution_op("conv3d_transpose")
+@convolution_op("conv3d_transpose", shape=_transposed_convolution_shape)
 def conv3d_transpose(
     x: Array,
     kernel: Array,

@@ -14,6 +14,8 @@ from fluidjax.ops.axes import versioned_rank
 from fluidjax.ops.checks import check_index
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, copy_of_x, stated_shape
+from fluidjax.ops.traits import POINTWISE
 from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace
@@ -54,7 +56,7 @@ def _exact_value(value: float, text: str) -> float:
     return float(text) if text else value
 
 
-@op("fill_constant", inputs="ValueTensor?", overrides=SHAPE_INPUTS, folds=True)
+@op("fill_constant", inputs="ValueTensor?", overrides=SHAPE_INPUTS, folds=True, shape=stated_shape)
 def fill_constant(
     given: Array | None = None,
     *,
@@ -88,7 +90,7 @@ def with_batch_of(
     return make(sizes)
 
 
-@op("fill_constant_batch_size_like", inputs="Input")
+@op("fill_constant_batch_size_like", inputs="Input", contents={"Input": "shape"})
 def fill_constant_batch_size_like(
     x: Ragged | Array,
     *,
@@ -106,12 +108,12 @@ def fill_constant_batch_size_like(
     return with_batch_of(x, fill, shape, input_dim_idx, output_dim_idx)
 
 
-@op("fill_zeros_like fill_zeros_like2", rows=ROW_WISE, ignores="dtype")
+@op("fill_zeros_like fill_zeros_like2", rows=ROW_WISE, ignores="dtype", contents={"X": "shape"})
 def fill_zeros_like(x: Array) -> Array:
     return full(x.shape, 0, x.dtype)
 
 
-@op("fill_any_like fill_any", rows=ROW_WISE)
+@op("fill_any_like fill_any", rows=ROW_WISE, contents={"X": "shape"})
 def fill_any_like(x: Array, *, value: float | Array = 0.0, dtype: int = -1) -> Array:
     return full(x.shape, value, x.dtype if dtype < 0 else dtype_of(dtype))
 
@@ -125,7 +127,7 @@ def fill(*, value: Sequence[float], shape: Sequence[int], dtype: int = FLOAT32) 
     return _constant(value, shape, dtype)
 
 
-@op("assign_value", inputs="", folds=True)
+@op("assign_value", inputs="", folds=True, shape=stated_shape)
 def assign_value(
     *,
     shape: Sequence[int],
@@ -141,29 +143,33 @@ def assign_value(
     return _constant(given, shape, dtype)
 
 
-@op("assign share_data", folds=True)
+@op("assign share_data", folds=True, layout=POINTWISE, copies=True, shape=copy_of_x)
 def assign(x: Any) -> Any:
     return x
 
 
-@op("shape", inputs="Input", folds=True)
+@op("shape", inputs="Input", folds=True, measures=True)
 def shape_of(x: Array) -> Array:
     is_symbolic = any(map(jax.export.is_symbolic_dim, x.shape))
     return namespace().asarray(x.shape, object if is_symbolic else np.int32)
 
 
-@op("size", inputs="Input", folds=True)
+@op("size", inputs="Input", folds=True, measures=True)
 def size_of(x: Ragged | Array, *, paddle_version: int = FLUID) -> Array:
     size = x.num_rows * math.prod(x.values.shape[1:]) if isinstance(x, Ragged) else x.size
     return versioned_rank(namespace(size).asarray(size, dtype_of(INT64)), paddle_version)
 
 
-@op("is_empty", folds=True)
+@op("is_empty", folds=True, measures=True)
 def is_empty(x: Ragged | Array, *, paddle_version: int = FLUID) -> Array:
     return size_of(x, paddle_version=paddle_version) == 0
 
 
-@op("range", inputs="Start End Step", folds=True)
+def _range_shape(op: OpSignature) -> OutputSpecs:
+    return {"Out": Spec((-1,), op["Start"].dtype)}
+
+
+@op("range", inputs="Start End Step", folds=True, shape=_range_shape)
 def arange(start: Array, end: Array, step: Array) -> Array:
     first, last, stride = start.item(), end.item(), step.item()
     if jax.export.is_symbolic_dim(last - first):

@@ -8,25 +8,30 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops import checks
-from fluidjax.ops.collectives import all_gather, c_allreduce_sum, num_devices, psum
+from fluidjax.ops.collectives import all_gather, broadcast, c_allreduce_sum, num_devices, psum
 from fluidjax.ops.registry import op
 from fluidjax.values import SparseRows
 from fluidjax.values.arrays import resize_rows
 
 
-@op("divide_by_devices", inputs="X Count")
+@op("divide_by_devices", inputs="X Count", internal=True)
 def divide_by_devices(x: Array, count: Array) -> Array:
     return x / count.astype(x.dtype)
 
 
-@op("unless_idle", inputs="X Old Active")
+@op("unless_idle", inputs="X Old Active", internal=True)
 def unless_idle(new: Any, old: Any, active: Array) -> Any:
     """A device that had no share of the batch keeps its statistics."""
     is_array = hasattr(new, "shape") and new.shape == getattr(old, "shape", None)
     return jnp.where(active, new, old) if is_array else new
 
 
-@op("sum_gradients", inputs="X*? Active", outputs="Out*")
+@op("from_first_device", internal=True)
+def from_first_device(x: Array, *, axis_name: str = "") -> Array:
+    return broadcast(x, axis_name=axis_name)
+
+
+@op("sum_gradients", inputs="X*? Active", outputs="Out*", internal=True)
 def sum_gradients(
     gradients: list[SparseRows | Array | None], active: Array, *, axis_name: str = ""
 ) -> list[Any]:
@@ -50,14 +55,14 @@ def sum_gradients(
     return sums
 
 
-@op("share_checks", inputs="Active", outputs="", effects=True)
+@op("share_checks", inputs="Active", outputs="", effects=True, internal=True)
 def share_checks(active: Array, *, axis_name: str = "") -> None:
     """Make a failure on one device a failure on all."""
     if axis_name:
         checks.share(axis_name, active)
 
 
-@op("take_shard")
+@op("take_shard", internal=True)
 def take_shard(x: SparseRows | Array, *, shards: int, axis_name: str = "") -> SparseRows | Array:
     """This device's rows of `x`, of which each run of `shards` devices holds one whole."""
     size = -(-(x.height if isinstance(x, SparseRows) else len(x)) // shards)
@@ -68,7 +73,7 @@ def take_shard(x: SparseRows | Array, *, shards: int, axis_name: str = "") -> Sp
     return SparseRows(jnp.where(mine, x.rows - start, size), x.values, size)
 
 
-@op("gather_shards")
+@op("gather_shards", internal=True)
 def gather_shards(x: Array, *, shards: int, rows: int, axis_name: str = "") -> Array:
     """The inverse of `take_shard`."""
     groups: Sequence[Any] = np.arange(num_devices(axis_name)).reshape(-1, shards).tolist()

@@ -14,6 +14,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.random import key_of
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.traits import ChannelsLast
 
 Implementation: TypeAlias = Literal["downgrade_in_infer", "upscale_in_train"]
 
@@ -56,7 +57,13 @@ def _drop(
     return jnp.where(mask, x, 0), mask.astype(np.uint8)
 
 
-@op("dropout", inputs="X Seed?", outputs="Out Mask", rows=ROW_WISE)
+@op(
+    "dropout",
+    inputs="X Seed?",
+    outputs="Out Mask",
+    rows=ROW_WISE,
+    layout=ChannelsLast(when=lambda is_test, **_: is_test),
+)
 def dropout(
     x: Array,
     seed: Array | None = None,

@@ -15,6 +15,8 @@ from fluidjax.ops.axes import broadcast_at
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, align
+from fluidjax.ops.specs import broadcast_shape
+from fluidjax.ops.traits import POINTWISE, ChannelsLast
 from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_6
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
@@ -22,21 +24,24 @@ from fluidjax.values.ragged import values_of
 from fluidjax.values.tensor_array import ListArray, StackedArray, TensorArray
 
 binary_op = functools.partial(op, inputs="X Y", rows=RowWise("X Y", broadcast=True), folds=True)
+arithmetic_op = functools.partial(
+    binary_op, shape=broadcast_shape, layout=ChannelsLast(axis="axis", broadcast=True)
+)
 
 
-@binary_op("elementwise_add grad_add")
+@arithmetic_op("elementwise_add grad_add")
 def elementwise_add(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return x + y
 
 
-@binary_op("elementwise_sub minus")
+@arithmetic_op("elementwise_sub minus")
 def elementwise_sub(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return x - y
 
 
-@binary_op("elementwise_mul")
+@arithmetic_op("elementwise_mul")
 def elementwise_mul(x: SparseRows | Array, y: Array, *, axis: int = -1) -> SparseRows | Array:
     if isinstance(x, SparseRows):
         if y.size == 1:
@@ -56,13 +61,13 @@ def _truncated_quotient(x: Array, y: Array) -> Array:
     return (x - namespace(x, y).fmod(x, y)) // y
 
 
-@binary_op("elementwise_div")
+@arithmetic_op("elementwise_div")
 def elementwise_div(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, _checked_divisor(y), axis)
     return x / y if is_inexact(x) or is_inexact(y) else _truncated_quotient(x, y)
 
 
-@binary_op("elementwise_floordiv")
+@arithmetic_op("elementwise_floordiv")
 def elementwise_floordiv(
     x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID
 ) -> Array:
@@ -70,14 +75,14 @@ def elementwise_floordiv(
     return _truncated_quotient(x, y) if paddle_version < PADDLE_2_6 else x // y
 
 
-@binary_op("elementwise_mod")
+@arithmetic_op("elementwise_mod")
 def elementwise_mod(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
     x, y = broadcast_at(x, _checked_divisor(y), axis)
     truncates = paddle_version < PADDLE_2 and not is_inexact(x)
     return namespace(x, y).fmod(x, y) if truncates else x % y
 
 
-@binary_op("elementwise_pow")
+@arithmetic_op("elementwise_pow")
 def elementwise_pow(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     if is_inexact(x):
@@ -86,31 +91,31 @@ def elementwise_pow(x: Array, y: Array, *, axis: int = -1) -> Array:
     return namespace(x, y).where((y < 0) & (abs(x) != 1), 0, x ** abs(y))
 
 
-@binary_op("elementwise_max")
+@arithmetic_op("elementwise_max")
 def elementwise_max(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return namespace(x, y).where(x > y, x, y)
 
 
-@binary_op("elementwise_min")
+@arithmetic_op("elementwise_min")
 def elementwise_min(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return namespace(x, y).where(x < y, x, y)
 
 
-@binary_op("elementwise_fmax")
+@arithmetic_op("elementwise_fmax")
 def elementwise_fmax(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return namespace(x, y).where((x >= y) | (y != y), x, y)
 
 
-@binary_op("elementwise_fmin")
+@arithmetic_op("elementwise_fmin")
 def elementwise_fmin(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return namespace(x, y).where((x <= y) | (y != y), x, y)
 
 
-@binary_op("elementwise_heaviside")
+@arithmetic_op("elementwise_heaviside")
 def elementwise_heaviside(x: Array, y: Array, *, axis: int = -1) -> Array:
     x, y = broadcast_at(x, y, axis)
     return namespace(x, y).where(x == 0, y, (x > 0).astype(y.dtype))
@@ -132,7 +137,7 @@ def lerp(x: Array, y: Array, weight: Array) -> Array:
     return x + weight * (y - x)
 
 
-@op("sum", inputs="X*?", folds=True)
+@op("sum", inputs="X*?", folds=True, layout=POINTWISE)
 def add_all(xs: list[Ragged | SparseRows | TensorArray | Array | None]) -> Any:
     """Absent and empty terms are skipped. The sum is sparse only if every term is."""
     present: list[Any] = [x for x in xs if x is not None]

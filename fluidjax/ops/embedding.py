@@ -56,6 +56,7 @@ def lookup_table_dequant(ids: Array, table: Array, *, padding_idx: int = NO_PADD
     inputs="Ids W Out@GRAD",
     outputs="W@GRAD",
     ignores=f"grad_inplace {SERVER_SETTINGS}",
+    sparse_grad="W@GRAD",
 )
 def lookup_table_grad(
     ids: Ragged | Array,

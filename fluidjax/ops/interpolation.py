@@ -15,6 +15,8 @@ from jax import Array
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.specs import OpSignature, OutputSpecs, image_like, needs_shapes
+from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.windows import Layout, along, require_spatial, spatial_axes, spatial_shape
 from fluidjax.values.arrays import is_inexact, namespace
 
@@ -29,6 +31,7 @@ interpolation_op = functools.partial(
     rows=ROW_WISE,
     lod="",
     overrides={"size_tensor": "SizeTensor*", "out_size": "OutSize", "scale": "Scale"},
+    layout=ChannelsLast(attribute="data_layout"),
 )
 
 
@@ -135,7 +138,19 @@ def _resize(
     return _blend(x, taps) if is_inexact(x) else _blend_integers(x, taps)
 
 
-@interpolation_op("nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp")
+@needs_shapes
+def _resize_shape(op: OpSignature) -> OutputSpecs:
+    """Sizes stated beside a tensor of them are a promise of what it will hold."""
+    sizes = [op.attrs[f"out_{axis}"] for axis in "dhw"[5 - len(op["X"].shape) :]]
+    if max(sizes) <= 0 or (op.attrs["scale"] > 0 and "SizeTensor" not in op):
+        return op.traced()
+    return {"Out": image_like(op["X"], op.attrs["data_layout"], sizes)}
+
+
+@interpolation_op(
+    "nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp",
+    shape=_resize_shape,
+)
 def interpolate(
     x: Array,
     *,

@@ -11,12 +11,40 @@ from jax import Array, lax
 from fluidjax.ops.axes import positive_axis, spares_rows
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, align, as_ragged
+from fluidjax.ops.specs import OpSignature, OutputSpecs, agreed, needs_shapes
+from fluidjax.ops.traits import ChannelsLast
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace
 from fluidjax.values.ragged import values_of
 
 
-@op("concat", inputs="X*", overrides={"axis": "AxisTensor"}, ignores="num sections", folds=True)
+@needs_shapes
+def _concat_shape(op: OpSignature) -> OutputSpecs:
+    first, shapes = op["X"], [x.shape for x in op.inputs["X"]]
+    if "AxisTensor" in op:
+        return {"Out": first.with_shape([-1] * len(first.shape))}
+    rank, axis = len(first.shape), op.attrs["axis"]
+    complaint = f"the shapes {[list(shape) for shape in shapes]} may differ only in axis {axis}"
+    if not -rank <= axis < rank:
+        raise ValueError(f"there is no axis {axis} in {list(first.shape)}")
+    if any(len(shape) != rank for shape in shapes):
+        raise ValueError(complaint)
+    joined = [
+        (-1 if -1 in dims else sum(dims)) if index == axis % rank else agreed(dims, complaint)
+        for index, dims in enumerate(zip(*shapes, strict=True))
+    ]
+    return {"Out": first.with_shape(joined)}
+
+
+@op(
+    "concat",
+    inputs="X*",
+    overrides={"axis": "AxisTensor"},
+    ignores="num sections",
+    folds=True,
+    layout=ChannelsLast(axis="axis"),
+    shape=_concat_shape,
+)
 def concat(xs: list[Ragged | Array], *, axis: int = 0) -> Ragged | Array:
     """Empty inputs are skipped. Along axis 0 the LoDs are joined; otherwise the first is kept.
 
@@ -62,12 +90,27 @@ def _append_rows(xs: Sequence[Ragged]) -> Ragged:
     return Ragged(_pack([x.values for x in xs], counts), tuple(offsets), bounds, count)
 
 
+@needs_shapes
+def _split_shape(op: OpSignature) -> OutputSpecs:
+    x, axis, count = op["X"], op.attrs["axis"], op.output_counts["Out"]
+    if "AxisTensor" in op:
+        return {"Out": [x.with_shape([-1] * len(x.shape))] * count}
+    if x.shape[axis] >= 0 and "SectionsTensorList" not in op:
+        return op.traced()
+    part = x.with_lod(x.lod_level if axis else 0)
+    before, after = x.shape[:axis], x.shape[axis:][1:]
+    sizes = op.attrs["sections"] or [-1] * count
+    return {"Out": [part.with_shape((*before, size, *after)) for size in sizes]}
+
+
 @op(
     "split",
     outputs="Out*",
     rows=RowWise(when=spares_rows, lod_otherwise=False),
     overrides={"axis": "AxisTensor", "sections": "SectionsTensorList*"},
     folds=True,
+    layout=ChannelsLast(axis="axis"),
+    shape=_split_shape,
 )
 def split(x: Array, *, sections: Sequence[int] = (), num: int = 0, axis: int = 0) -> list[Array]:
     """Cut into `num` equal parts or into `sections`, of which one may be -1 for the rest."""

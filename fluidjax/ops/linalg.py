@@ -98,7 +98,7 @@ def eigh(x: Array, *, uplo: Literal["L", "U"] = "L") -> tuple[Array, ...]:
     return tuple(jnp.linalg.eigh(with_gradient_of(lower + _adjoint(jnp.tril(lower, -1)), x)))
 
 
-@op("eig", outputs="Eigenvalues Eigenvectors", limits=f"{_SIGNS}; no gradient")
+@op("eig", outputs="Eigenvalues Eigenvectors", limits=f"{_SIGNS}; no gradient", gradient=False)
 def eig(x: Array) -> tuple[Array, ...]:
     return tuple(jnp.linalg.eig(x))
 

@@ -120,6 +120,7 @@ def rank_loss(left: Array, right: Array, label: Array) -> Array:
     outputs="Loss SampleCenterDiff CentersOut",
     lod="Loss",
     ignores="cluster_num",
+    statistics="Centers",
 )
 def center_loss(
     x: Array, label: Array, centers: Array, rate: Array, *, need_update: bool

@@ -10,6 +10,7 @@ from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.cross_entropy import as_scalar
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import align
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
 from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
@@ -28,12 +29,19 @@ def _with_labels(x: Ragged | Array, label: Ragged | Array) -> tuple[Array, Array
     return x, label.ravel(), real
 
 
+@needs_shapes
+def _accuracy_shape(op: OpSignature) -> OutputSpecs:
+    """Fluid gives the result a LoD at run time, but declares none."""
+    return {slot: x.with_lod(0) for slot, x in op.traced().items() if isinstance(x, Spec)}
+
+
 @op(
     "accuracy",
     inputs="Indices Label",
     outputs="Accuracy Correct Total",
     lod="Accuracy",
     ignores="Out",
+    shape=_accuracy_shape,
 )
 def accuracy(
     indices: Ragged | Array, label: Ragged | Array, *, paddle_version: int = FLUID

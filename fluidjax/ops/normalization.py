@@ -10,6 +10,7 @@ from jax import Array, lax
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import second_gradient, with_slope
+from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.versions import FLUID, PADDLE_2_6
 from fluidjax.ops.windows import Layout, along, channel_axis
 
@@ -135,7 +136,14 @@ def lrn(
     return x * energy**-beta, energy
 
 
-@op("affine_channel", inputs="X Scale Bias", rows=ROW_WISE)
+@op(
+    "affine_channel",
+    inputs="X Scale Bias",
+    rows=ROW_WISE,
+    layout=ChannelsLast(
+        attribute="data_layout", when=lambda data_layout, **_: data_layout == "NCHW"
+    ),
+)
 def affine_channel(
     x: Array, scale: Array, bias: Array, *, data_layout: Layout = "AnyLayout"
 ) -> Array:
@@ -146,7 +154,7 @@ def affine_channel(
     return x * along(scale, axis, x.ndim) + along(bias, axis, x.ndim)
 
 
-@op("spectral_norm", inputs="Weight U V", lod="Out")
+@op("spectral_norm", inputs="Weight U V", lod="Out", statistics="U V")
 def spectral_norm(
     weight: Array, u: Array, v: Array, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Array:

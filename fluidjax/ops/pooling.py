@@ -14,6 +14,7 @@ from fluidjax.ops.checks import check_index
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.ops.windows import (
     Layout,
@@ -161,7 +162,7 @@ def _adaptive_pool(x: Array, kind: PoolingType, bins: Sequence[int], layout: str
     return _max_and_position(x, [_adaptive_windows(*pair)[0] for pair in pairs], layout)[0]
 
 
-@op("pool2d pool3d", rows=ROW_WISE)
+@op("pool2d pool3d", rows=ROW_WISE, layout=ChannelsLast(attribute="data_format"))
 def pool(
     x: Array,
     *,

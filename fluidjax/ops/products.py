@@ -10,16 +10,17 @@ from fluidjax.ops.activations import relu
 from fluidjax.ops.axes import as_matrix, versioned_rank
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
+from fluidjax.ops.traits import Product
 from fluidjax.ops.versions import FLUID, ZERO_DIM
 
 
-@op("mul", inputs="X Y", rows=ROW_WISE)
+@op("mul", inputs="X Y", rows=ROW_WISE, product=Product("X Y"))
 def mul(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Array:
     product = jnp.matmul(as_matrix(x, x_num_col_dims), as_matrix(y, y_num_col_dims))
     return product.reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
-@op("fc", inputs="Input W Bias?", rows=ROW_WISE)
+@op("fc", inputs="Input W Bias?", rows=ROW_WISE, product=Product("Input W"), gradient=True)
 def fc(
     x: Array,
     w: Array,
@@ -62,6 +63,7 @@ def _refuse_fusions(names: str) -> Callable[..., str | None]:
     rows=RowWise(when=_shares_y_between_rows),
     ignores=_INPUT_FUSIONS,
     supports=_refuse_fusions(_INPUT_FUSIONS),
+    product=Product("X Y"),
 )
 def matmul(
     x: Array,
@@ -101,6 +103,7 @@ def _by_heads(x: Array, y: Array, heads: int) -> Array:
     rows=RowWise(when=_shares_y_between_rows),
     ignores=_ALL_FUSIONS,
     supports=_refuse_fusions(_ALL_FUSIONS),
+    product=Product("X Y"),
 )
 def matmul_v2(
     x: Array, y: Array, *, trans_x: bool = False, trans_y: bool = False, paddle_version: int = FLUID
@@ -109,12 +112,12 @@ def matmul_v2(
     return versioned_rank(product, paddle_version)
 
 
-@op("bmm", inputs="X Y", rows=RowWise("X Y"))
+@op("bmm", inputs="X Y", rows=RowWise("X Y"), product=Product("X Y"))
 def bmm(x: Array, y: Array) -> Array:
     return jnp.einsum("bij,bjk->bik", x, y)
 
 
-@op("mv", inputs="X Vec", rows=ROW_WISE)
+@op("mv", inputs="X Vec", rows=ROW_WISE, product=Product("X Vec"))
 def mv(x: Array, vector: Array) -> Array:
     return jnp.matmul(x, vector)
 
@@ -126,12 +129,12 @@ def dot(x: Array, y: Array, *, paddle_version: int = FLUID) -> Array:
     return jnp.sum(x * y, -1, x.dtype, keepdims=paddle_version < ZERO_DIM)
 
 
-@op("addmm", inputs="Input X Y", lod="Out")
+@op("addmm", inputs="Input X Y", lod="Out", product=Product("X Y"))
 def addmm(addend: Array, x: Array, y: Array, *, alpha: float = 1.0, beta: float = 1.0) -> Array:
     return beta * addend + alpha * jnp.matmul(x, y)
 
 
-@op("multi_dot", inputs="X*", lod="Out")
+@op("multi_dot", inputs="X*", lod="Out", product=Product("X"))
 def multi_dot(xs: list[Array], *, paddle_version: int = FLUID) -> Array:
     return versioned_rank(jnp.linalg.multi_dot(xs), paddle_version)
 
@@ -151,34 +154,52 @@ def cross(x: Array, y: Array, *, dim: int = 9) -> Array:
     return jnp.cross(x, y, axis=dim)
 
 
-@op("einsum", inputs="Operands*")
+@op(
+    "einsum",
+    inputs="Operands*",
+    product=Product("Operands", when=lambda equation, **_: "," in equation),
+)
 def einsum(operands: list[Array], *, equation: str, paddle_version: int = FLUID) -> Array:
     dtype = jnp.result_type(*operands)
     return versioned_rank(jnp.einsum(equation, *operands).astype(dtype), paddle_version)
 
 
-@op("bilinear_tensor_product", inputs="X Y Weight Bias?", rows=RowWise("X Y"))
+@op(
+    "bilinear_tensor_product",
+    inputs="X Y Weight Bias?",
+    rows=RowWise("X Y"),
+    product=Product("X Y Weight"),
+)
 def bilinear_tensor_product(x: Array, y: Array, weight: Array, bias: Array | None = None) -> Array:
     out = jnp.einsum("bi,kij,bj->bk", x, weight, y)
     return out if bias is None else out + bias
 
 
-@op("fsp", inputs="X Y", rows=RowWise("X Y"))
+@op("fsp", inputs="X Y", rows=RowWise("X Y"), product=Product("X Y"))
 def fsp(x: Array, y: Array) -> Array:
     return jnp.einsum("nahw,nbhw->nab", x, y) / (x.shape[2] * x.shape[3])
 
 
-@op("fusion_repeated_fc_relu", inputs="X W* Bias*", outputs="Out ReluOut*", rows=ROW_WISE)
+@op(
+    "fusion_repeated_fc_relu",
+    inputs="X W* Bias*",
+    outputs="Out ReluOut*",
+    rows=ROW_WISE,
+    product=Product("W"),
+    gradient=True,
+)
 def fusion_repeated_fc_relu(
     x: Array, weights: list[Array], biases: list[Array]
 ) -> tuple[Array, list[Array]]:
     layers = [x]
     for w, bias in zip(weights, biases, strict=True):
-        layers.append(fc(layers[-1], w, bias, activation_type="relu"))
+        layers.append(fc(layers[-1].astype(w.dtype), w, bias, activation_type="relu"))
     return layers[-1], layers[1:-1]
 
 
-@op("fusion_squared_mat_sub", inputs="X Y", outputs="Out SquaredX SquaredY SquaredXY")
+@op(
+    "fusion_squared_mat_sub", inputs="X Y", outputs="Out SquaredX SquaredY SquaredXY", gradient=True
+)
 def fusion_squared_mat_sub(
     x: Array, y: Array, *, scalar: float = 1.0
 ) -> tuple[Array, Array, Array, Array]:

@@ -13,6 +13,7 @@ from fluidjax.ops.checks import check_index
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, masked_rows
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.traits import POINTWISE
 from fluidjax.ops.windows import along
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact
@@ -23,7 +24,12 @@ Rounding: TypeAlias = Literal[0, 1]
 
 abs_max_op = functools.partial(op, outputs="Out OutScale", lod="Out")
 moving_average_op = functools.partial(
-    op, inputs="X InScale InAccum? InState?", outputs="Out OutScale OutAccum OutState", lod="Out"
+    op,
+    inputs="X InScale InAccum? InState?",
+    outputs="Out OutScale OutAccum OutState",
+    lod="Out",
+    statistics="InScale InAccum InState",
+    calibrated=True,
 )
 
 
@@ -119,6 +125,9 @@ def fake_channel_wise_quantize_dequantize_abs_max(
     inputs="X InScale Iter? @Previous?",
     outputs="Out OutScale OutScales",
     lod="Out",
+    statistics="InScale",
+    calibrated=True,
+    reads_output="OutScales",
 )
 def fake_quantize_range_abs_max(
     x: Ragged | Array,
@@ -162,7 +171,9 @@ def fake_quantize_moving_average_abs_max(
     return _quantize(x, scale, bit_length, round_type), scale, *state
 
 
-@moving_average_op("fake_quantize_dequantize_moving_average_abs_max")
+@moving_average_op(
+    "fake_quantize_dequantize_moving_average_abs_max", layout=POINTWISE, gradient=True
+)
 def fake_quantize_dequantize_moving_average_abs_max(
     x: Ragged | Array,
     scale: Array,
@@ -178,7 +189,12 @@ def fake_quantize_dequantize_moving_average_abs_max(
     return _quantize(x, scale, bit_length, round_type, restore=True), scale, *state
 
 
-@moving_average_op("moving_average_abs_max_scale", inputs="X @Previous? InAccum? InState?")
+@moving_average_op(
+    "moving_average_abs_max_scale",
+    inputs="X @Previous? InAccum? InState?",
+    layout=POINTWISE,
+    reads_output="OutScale",
+)
 def moving_average_abs_max_scale(
     x: Ragged | Array,
     scale: Array | None = None,
@@ -203,12 +219,17 @@ def straight_through_grad(gradient: Array) -> Array:
     return gradient
 
 
-@op("fake_dequantize_max_abs dequantize_abs_max", inputs="X Scale", rows=ROW_WISE)
+@op(
+    "fake_dequantize_max_abs dequantize_abs_max",
+    inputs="X Scale",
+    rows=ROW_WISE,
+    statistics="Scale",
+)
 def dequantize_abs_max(x: Array, scale: Array, *, max_range: float) -> Array:
     return _dequantize(x, scale, max_range)
 
 
-@op("fake_channel_wise_dequantize_max_abs", inputs="X Scales*", lod="Out")
+@op("fake_channel_wise_dequantize_max_abs", inputs="X Scales*", lod="Out", statistics="Scales")
 def fake_channel_wise_dequantize_max_abs(
     x: Array,
     scales: Sequence[Array],
@@ -242,6 +263,8 @@ def dequantize_log(x: Array, table: Array) -> Array:
     lod="Y",
     ignores="ZeroPoint",
     limits="Symmetric only: as in Paddle, ZeroPoint has no effect.",
+    statistics="Scale ZeroPoint InAccum InState",
+    calibrated=True,
 )
 def quantize_linear(
     x: Ragged | Array,
@@ -273,6 +296,7 @@ def quantize_linear(
     lod="Y",
     ignores="ZeroPoint InAccum InState round_type moving_rate",
     limits="Symmetric only: as in Paddle, ZeroPoint has no effect.",
+    statistics="Scale ZeroPoint InAccum InState",
 )
 def dequantize_linear(
     x: Array, scale: Array, *, quant_axis: int = 0, bit_length: int = 8, only_observer: bool = False

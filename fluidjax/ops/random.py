@@ -15,6 +15,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.creation import SHAPE_INPUTS, checked_shape, with_batch_of
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, stated_shape
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of
@@ -34,7 +35,7 @@ def _drawn(draw: Callable[[tuple[int]], Array], rng: Array, shape: Sequence[int]
     return jax.device_put(np.asarray(drawn)[:size].reshape(shape).copy())  # type: ignore[no-any-return]
 
 
-@op("uniform_random", inputs="", overrides=SHAPE_INPUTS)
+@op("uniform_random", inputs="", overrides=SHAPE_INPUTS, shape=stated_shape)
 def uniform_random(
     *,
     rng: Array,
@@ -55,7 +56,7 @@ def uniform_random(
     return values
 
 
-@op("uniform_random_batch_size_like", inputs="Input")
+@op("uniform_random_batch_size_like", inputs="Input", contents={"Input": "shape"})
 def uniform_random_batch_size_like(
     x: Ragged | Array,
     *,
@@ -85,7 +86,7 @@ def uniform_random_batch_size_like(
     return with_batch_of(x, draw, shape, input_dim_idx, output_dim_idx)
 
 
-@op("gaussian_random", inputs="", overrides=SHAPE_INPUTS)
+@op("gaussian_random", inputs="", overrides=SHAPE_INPUTS, shape=stated_shape)
 def gaussian_random(
     *,
     rng: Array,
@@ -97,7 +98,7 @@ def gaussian_random(
     return _drawn(lambda n: mean + std * jax.random.normal(rng, n, dtype_of(dtype)), rng, shape)
 
 
-@op("gaussian_random_batch_size_like", inputs="Input")
+@op("gaussian_random_batch_size_like", inputs="Input", contents={"Input": "shape"})
 def gaussian_random_batch_size_like(
     x: Ragged | Array,
     *,
@@ -115,7 +116,7 @@ def gaussian_random_batch_size_like(
     return with_batch_of(x, draw, shape, input_dim_idx, output_dim_idx)
 
 
-@op("truncated_gaussian_random", inputs="")
+@op("truncated_gaussian_random", inputs="", shape=stated_shape)
 def truncated_gaussian_random(
     *, rng: Array, shape: Sequence[int], mean: float = 0.0, std: float = 1.0, dtype: int = FLOAT32
 ) -> Array:
@@ -125,7 +126,7 @@ def truncated_gaussian_random(
     return _drawn(draw, rng, shape)
 
 
-@op("randint", inputs="", overrides=SHAPE_INPUTS)
+@op("randint", inputs="", overrides=SHAPE_INPUTS, shape=stated_shape)
 def randint(
     *, rng: Array, low: int, high: int, shape: Sequence[int] = (), dtype: int = INT64
 ) -> Array:
@@ -217,7 +218,18 @@ def _advance(seed: Array | None, startup_seed: int) -> tuple[Array, Array]:
     return key, _draw_seed(next_key).astype(int)
 
 
-@op("random_crop", inputs="X Seed?", outputs="Out SeedOut")
+def _random_crop_shape(op: OpSignature) -> OutputSpecs:
+    x, sizes = op["X"], op.attrs["shape"]
+    return {"Out": Spec((*x.shape[: -len(sizes)], *sizes), x.dtype)} if x.shape else {}
+
+
+@op(
+    "random_crop",
+    inputs="X Seed?",
+    outputs="Out SeedOut",
+    creates_state=True,
+    shape=_random_crop_shape,
+)
 def random_crop(
     x: Array, seed: Array | None = None, *, shape: Sequence[int], startup_seed: int = 0
 ) -> tuple[Array, Array]:
@@ -232,11 +244,17 @@ def random_crop(
     return crop(x.reshape(-1, *instance), corners).reshape(*batch, *shape), next_seed
 
 
+def _shuffled_shape(op: OpSignature) -> OutputSpecs:
+    return {"Out": op["X"], "ShuffleIdx": Spec((-1,), np.int64)}
+
+
 @op(
     "shuffle_batch",
     inputs="X Seed?",
     outputs="Out ShuffleIdx SeedOut",
     lod="Out",
+    creates_state=True,
+    shape=_shuffled_shape,
 )
 def shuffle_batch(
     x: Array, seed: Array | None = None, *, startup_seed: int = 0

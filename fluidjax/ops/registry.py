@@ -18,6 +18,7 @@ from jax import Array
 
 from fluidjax.errors import FluidError
 from fluidjax.ops.rows import RowWise
+from fluidjax.ops.traits import Condition, Traits
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,6 +53,7 @@ class OpDef:
     effects: bool
     supports: Callable[..., str | None] | None
     limits: str
+    traits: Traits
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -122,6 +124,7 @@ def op(
     effects: bool = False,
     supports: Callable[..., str | None] | None = None,
     limits: str = "",
+    **traits: Any,
 ) -> Callable[[Function], Function]:
     """Register a JAX function as a Fluid op. The function is returned unchanged.
 
@@ -143,40 +146,31 @@ def op(
         effects: Whether the op must run even if nothing reads its outputs.
         supports: Takes the attributes, and returns the reason if they cannot be honoured.
         limits: What the op does not do, for the table of operators.
+        traits: The fields of `Traits`.
     """
     input_slots, output_slots = Slot.parse_all(inputs), Slot.parse_all(outputs)
     if lod is None:
         lod = output_slots[0].name if rows else ""
     if isinstance(lod, str):
         lod = dict.fromkeys(lod.split(), input_slots[0].name) if lod else {}  # some have no input
-    heirs = lod
     replacements = {name: Slot.parse_all(slots) for name, slots in (overrides or {}).items()}
+    slots = input_slots, output_slots, rows, lod, replacements, frozenset(ignores.split())
+    facts = folds, host, effects, supports, limits, Traits(**traits)
 
     def register(function: Function) -> Function:
         for name in type.split():
-            definition = OpDef(
-                name,
-                function,
-                input_slots,
-                output_slots,
-                rows,
-                heirs,
-                replacements,
-                frozenset(ignores.split()),
-                folds,
-                host,
-                effects,
-                supports,
-                limits,
-            )
-            add_definition(definition)
+            add_definition(OpDef(name, function, *slots, *facts))
         return function
 
     return register
 
 
+def is_built_in(definition: OpDef) -> bool:
+    return definition.function.__module__.startswith("fluidjax.")
+
+
 def add_definition(definition: OpDef) -> None:
-    if not definition.function.__module__.startswith("fluidjax."):
+    if not is_built_in(definition):
         _load_families()
     if definition.type in _definitions:
         raise FluidError(f"the op {definition.type!r} is already registered")
@@ -203,3 +197,28 @@ def definitions() -> Mapping[str, OpDef]:
 def refusals() -> Mapping[str, str]:
     _load_families()
     return _refusals
+
+
+_NO_TRAITS = Traits()
+
+
+def traits_of(type: str) -> Traits:
+    """What ops of this type declare. An unknown op declares nothing."""
+    return definitions()[type].traits if type in definitions() else _NO_TRAITS
+
+
+def settings(type: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """An op's attributes as Python spells them, with the defaults of its function."""
+    defaults = definitions()[type].defaults if type in definitions() else {}
+    return defaults | {parameter_name(name): value for name, value in attrs.items()}
+
+
+def holds(condition: Condition, type: str, attrs: Mapping[str, Any]) -> bool:
+    return condition(**settings(type, attrs)) if callable(condition) else condition
+
+
+def forward_type(type: str) -> str | None:
+    """The type of op whose gradient an op of this type computes."""
+    if type == "cross_entropy_grad2":
+        return "cross_entropy2"
+    return type.removesuffix("_grad") if type.endswith("_grad") else None

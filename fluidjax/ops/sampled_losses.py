@@ -149,6 +149,7 @@ def nce(
     outputs="Input@GRAD Weight@GRAD Bias@GRAD",
     ignores="Label Cost SampleLogits CustomDistAlias CustomDistAliasProbs custom_neg_classes "
     f"{SERVER_SETTINGS}",
+    sparse_grad="Weight@GRAD",
 )
 def nce_grad(
     x: Ragged | Array,
@@ -201,6 +202,7 @@ def _path_loss(logits: Array, nodes: Array, codes: Array) -> tuple[Array, Array]
     outputs="Out PreOut",
     rows=RowWise("X Label PathTable PathCode"),
     ignores=f"is_sparse {SERVER_SETTINGS}",
+    unchanged="W_Out",
 )
 def hierarchical_sigmoid(
     x: Array,
@@ -224,6 +226,7 @@ def hierarchical_sigmoid(
     inputs="X Label Out@GRAD W Bias? PathTable? PathCode?",
     outputs="X@GRAD W@GRAD Bias@GRAD",
     ignores=f"PreOut {SERVER_SETTINGS}",
+    sparse_grad="W@GRAD",
 )
 def hierarchical_sigmoid_grad(
     x: Ragged | Array,

@@ -8,11 +8,22 @@ from jax import Array
 
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
 from fluidjax.values.arrays import is_inexact, namespace
-from fluidjax.values.dtypes import INT32, INT64, dtype_of
+from fluidjax.values.dtypes import DTYPES, INT32, INT64, dtype_of
 
 
-@op("where_index", inputs="Condition", host="the result has a row for each true element")
+@needs_shapes
+def _where_index_shape(op: OpSignature) -> OutputSpecs:
+    return {"Out": Spec((-1, len(op["Condition"].shape)), np.int64)}
+
+
+@op(
+    "where_index",
+    inputs="Condition",
+    host="the result has a row for each true element",
+    shape=_where_index_shape,
+)
 def where_index(condition: np.ndarray) -> np.ndarray:
     return np.argwhere(condition).astype(dtype_of(INT64))
 
@@ -26,7 +37,14 @@ def masked_select(x: Array, mask: np.ndarray) -> Array:
 _DISTINCT = "the result has an entry for each distinct value"
 
 
-@op("unique_with_counts", outputs="Out Index Count", host=_DISTINCT)
+@needs_shapes
+def _unique_shape(op: OpSignature) -> OutputSpecs:
+    x, integers = op["X"], DTYPES[op.attrs["dtype"]]
+    distinct = {"Out": Spec((-1,), x.dtype), "Count": Spec((-1,), integers)}
+    return distinct | {"Index": Spec(x.shape, integers)}
+
+
+@op("unique_with_counts", outputs="Out Index Count", host=_DISTINCT, shape=_unique_shape)
 def unique_with_counts(x: np.ndarray, *, dtype: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct values, in order of appearance."""
     values, first, inverse, counts = np.unique(x.ravel(), True, True, True, equal_nan=False)
@@ -39,6 +57,7 @@ def unique_with_counts(x: np.ndarray, *, dtype: int) -> tuple[np.ndarray, np.nda
     outputs="Out Index Indices Counts",
     ignores="return_index return_inverse return_counts",
     host=_DISTINCT,
+    shape=_unique_shape,
 )
 def unique(
     x: np.ndarray, *, dtype: int = INT64, axis: Sequence[int] = (), is_sorted: bool = False

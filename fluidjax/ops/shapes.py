@@ -13,6 +13,14 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.creation import is_small
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
+from fluidjax.ops.specs import (
+    OpSignature,
+    OutputSpecs,
+    Spec,
+    known_size,
+    needs_shapes,
+    unknown_shape,
+)
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace, resize_rows
 from fluidjax.values.ragged import rows_like, values_of
@@ -49,7 +57,32 @@ def _reshape_rows(x: Ragged, shape: Sequence[int]) -> Ragged | Array:
     return exact.with_values(out) if exact.offsets and out.shape[:1] == (exact.capacity,) else out
 
 
-@op("reshape reshape2", overrides={"shape": "ShapeTensor* Shape"}, ignores="inplace", folds=True)
+def _reshape_shape(op: OpSignature) -> OutputSpecs:
+    x, asked = op["X"], list(op.attrs["shape"])
+    if "Shape" in op and not asked:
+        return {"Out": x.with_shape(unknown_shape(op["Shape"]))}
+    if x.shape and 0 in asked[len(x.shape) :]:
+        raise ValueError(f"a 0 in {asked} copies a dimension that the input does not have")
+    shape = [(x.shape[i] if x.shape else -1) if d == 0 else d for i, d in enumerate(asked)]
+    if "ShapeTensor" in op:
+        return {"Out": x.with_shape(shape).with_lod(0)}
+    if asked.count(-1) > 1 or min(asked, default=0) < -1:
+        raise ValueError(f"only one dimension of {asked} may be negative, and it must be -1")
+    if x.shape and (size := known_size(x.shape)) > 0:
+        rest = math.prod(dim for dim in shape if dim != -1)
+        shape = [size // rest if dim == -1 else dim for dim in shape]
+        if math.prod(shape) != size:
+            raise ValueError(f"{size} elements cannot take the shape {asked}")
+    return {"Out": x.with_shape(shape).with_lod(x.lod_level * (shape[:1] == list(x.shape[:1])))}
+
+
+@op(
+    "reshape reshape2",
+    overrides={"shape": "ShapeTensor* Shape"},
+    ignores="inplace",
+    folds=True,
+    shape=_reshape_shape,
+)
 def reshape(x: Ragged | Array, *, shape: Sequence[int] = ()) -> Ragged | Array:
     if isinstance(x, Ragged):
         return _reshape_rows(x, shape)
@@ -77,7 +110,24 @@ def flatten_contiguous_range(
     return _reshape_rows(x, (-1, *merged[1:])) if isinstance(x, Ragged) else x.reshape(merged)
 
 
-@op("squeeze squeeze2", folds=True)
+def _with_lod_if_same_rows(x: Spec, shape: Sequence[int]) -> OutputSpecs:
+    return {"Out": Spec(tuple(shape), x.dtype, x.lod_level if shape[0] == x.shape[0] else 0)}
+
+
+@needs_shapes
+def _squeeze_shape(op: OpSignature) -> OutputSpecs:
+    x, rank = op["X"], len(op["X"].shape)
+    if not all(-rank <= axis < rank for axis in op.attrs["axes"]):
+        raise ValueError(f"{list(x.shape)} does not have all the axes {op.attrs['axes']}")
+    # A dimension that varies is taken to be 1 if it is named.
+    named = {axis % rank for axis in op.attrs["axes"]}
+    gone = [abs(d) == 1 and i in named if named else d == 1 for i, d in enumerate(x.shape)]
+    return _with_lod_if_same_rows(
+        x, [d for d, g in zip(x.shape, gone, strict=True) if not g] or [1]
+    )
+
+
+@op("squeeze squeeze2", folds=True, shape=_squeeze_shape)
 def squeeze(x: Ragged | Array, *, axes: Sequence[int] = ()) -> Ragged | Array:
     """A named axis that is longer than 1 stays."""
     rank = values_of(x).ndim
@@ -93,11 +143,21 @@ def _new_axes_spare_rows(x: Array, *, axes: Sequence[int], **_: Any) -> bool:
     return all(positive_axis(axis, x.ndim + 1 + i) for i, axis in enumerate(axes))
 
 
+@needs_shapes
+def _unsqueeze_shape(op: OpSignature) -> OutputSpecs:
+    x, axes = op["X"], op.inputs.get("AxesTensorList") or op.inputs.get("AxesTensor")
+    if axes:
+        added = sum(len(unknown_shape(tensor)) for tensor in axes)
+        return {"Out": Spec((-1,) * (len(x.shape) + added), x.dtype)}
+    return _with_lod_if_same_rows(x, op.traced()["Out"].shape)
+
+
 @op(
     "unsqueeze unsqueeze2",
     rows=RowWise(when=_new_axes_spare_rows, lod_otherwise=False),
     overrides={"axes": "AxesTensorList* AxesTensor"},
     folds=True,
+    shape=_unsqueeze_shape,
 )
 def unsqueeze(x: Array, *, axes: Sequence[int] = ()) -> Array:
     """The axes are inserted one after another."""

@@ -1,5 +1,7 @@
 """Reading and writing regular blocks of a tensor."""
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from fluidjax.ops.axes import checked_index, positive_axis
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
 from fluidjax.ops.versions import FLUID, PADDLE_2_6
 from fluidjax.values.arrays import is_traced, namespace
 from fluidjax.values.tensor_array import ListArray, TensorArray
@@ -78,6 +81,28 @@ def _read(x: Array, block: Sequence[Any], dropped: Sequence[int], paddle_version
     return x.reshape(1) if x.ndim == 0 and paddle_version < PADDLE_2_6 else x
 
 
+@needs_shapes
+def _slice_shape(op: OpSignature) -> OutputSpecs:
+    x, axes, dropped = op["Input"], op.attrs["axes"], op.attrs["decrease_axis"]
+    if x.kind == "array":
+        return {"Out": x.with_shape(x.shape) if dropped else x}
+    if not all(-len(x.shape) <= axis < len(x.shape) for axis in axes):
+        raise ValueError(f"{list(x.shape)} does not have all the axes {axes}")
+    all_vary = any(slot.endswith("Tensor") for slot in op.inputs)
+    flags = [-1] * len(axes) if all_vary else op.attrs["infer_flags"] or [1] * len(axes)
+    known = [flag != -1 and x.shape[axis] >= 0 for axis, flag in zip(axes, flags, strict=True)]
+    shape = list(x.shape)
+    if any(known):
+        lists = [name for name in ("axes", "starts", "ends", "strides") if name in op.attrs]
+        attrs = {name: list(itertools.compress(op.attrs[name], known)) for name in lists}
+        alone = dataclasses.replace(op, inputs={"Input": [x]}, attrs=attrs)
+        shape = list(alone.traced()["Out"].shape)
+    for axis, is_known in zip(axes, known, strict=True):
+        shape[axis] = shape[axis] if is_known else -1
+    out = x.with_shape([dim for axis, dim in enumerate(shape) if axis not in dropped] or [1])
+    return {"Out": out.with_lod(0) if op.type == "slice" and axes[0] == 0 else out}
+
+
 @op(
     "slice",
     inputs="Input",
@@ -85,6 +110,7 @@ def _read(x: Array, block: Sequence[Any], dropped: Sequence[int], paddle_version
     overrides=_BOUNDS,
     ignores="infer_flags",
     folds=True,
+    shape=_slice_shape,
 )
 def slice_(
     x: TensorArray | Array,
@@ -113,6 +139,7 @@ def slice_(
     overrides={**_BOUNDS, "strides": "StridesTensor StridesTensorList*"},
     ignores="infer_flags",
     folds=True,
+    shape=_slice_shape,
 )
 def strided_slice(
     x: TensorArray | Array,
@@ -200,7 +227,24 @@ def crop(
     return _crop(x, shape if like is None else like.shape, offsets)
 
 
-@op("crop_tensor", overrides={"shape": "ShapeTensor* Shape", "offsets": "OffsetsTensor* Offsets"})
+@needs_shapes
+def _crop_tensor_shape(op: OpSignature) -> OutputSpecs:
+    x, asked, offsets = op["X"], op.attrs["shape"], op.attrs["offsets"]
+    if "Shape" in op:
+        return {"Out": Spec((-1,) * len(x.shape), x.dtype)}
+    if len(asked) != len(x.shape):
+        raise ValueError(f"{asked} must have a size for each axis of {list(x.shape)}")
+    offsets = offsets or [0] * len(asked)
+    rest = [-1 if -1 in pair else pair[0] - pair[1] for pair in zip(x.shape, offsets, strict=True)]
+    shape = [left if size == -1 else size or -1 for size, left in zip(asked, rest, strict=True)]
+    return {"Out": Spec(tuple(shape), x.dtype)}
+
+
+@op(
+    "crop_tensor",
+    overrides={"shape": "ShapeTensor* Shape", "offsets": "OffsetsTensor* Offsets"},
+    shape=_crop_tensor_shape,
+)
 def crop_tensor(
     x: Array, *, shape: Sequence[int] = (), offsets: Sequence[int | Array] = ()
 ) -> Array:

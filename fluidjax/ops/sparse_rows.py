@@ -5,10 +5,11 @@ import numpy as np
 from jax import Array
 
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import copy_of_x
 from fluidjax.values import Ragged, SparseRows
 
 
-@op("merge_selected_rows")
+@op("merge_selected_rows", shape=copy_of_x)
 def merge_selected_rows(x: SparseRows | Array) -> SparseRows | Array:
     return x.merged() if isinstance(x, SparseRows) else x
 

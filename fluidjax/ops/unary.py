@@ -11,6 +11,7 @@ from fluidjax.ops.activations import clamp
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.traits import POINTWISE
 from fluidjax.values import SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.dtypes import dtype_of
@@ -25,13 +26,13 @@ def _real_function(function: Callable[[Array], Array]) -> Callable[[Array], Arra
     return apply
 
 
-exp = op("exp", rows=ROW_WISE)(_real_function(jnp.exp))
+exp = op("exp", rows=ROW_WISE, layout=POINTWISE)(_real_function(jnp.exp))
 expm1 = op("expm1", rows=ROW_WISE)(_real_function(jnp.expm1))
-log = op("log", rows=ROW_WISE)(_real_function(jnp.log))
+log = op("log", rows=ROW_WISE, layout=POINTWISE)(_real_function(jnp.log))
 log1p = op("log1p", rows=ROW_WISE)(_real_function(jnp.log1p))
 log2 = op("log2", rows=ROW_WISE)(_real_function(jnp.log2))
 log10 = op("log10", rows=ROW_WISE)(_real_function(jnp.log10))
-sqrt = op("sqrt", rows=ROW_WISE)(_real_function(jnp.sqrt))
+sqrt = op("sqrt", rows=ROW_WISE, layout=POINTWISE)(_real_function(jnp.sqrt))
 rsqrt = op("rsqrt", rows=ROW_WISE)(_real_function(lax.rsqrt))
 reciprocal = op("reciprocal", rows=ROW_WISE)(_real_function(jnp.reciprocal))
 sin = op("sin", rows=ROW_WISE)(_real_function(jnp.sin))
@@ -66,12 +67,12 @@ def logit(x: Array, *, eps: float = 1e-6) -> Array:
     return jnp.log(p / (1 - p))
 
 
-@op("square", rows=ROW_WISE)
+@op("square", rows=ROW_WISE, layout=POINTWISE)
 def square(x: Array) -> Array:
     return jnp.square(x)
 
 
-@op("pow", rows=ROW_WISE, overrides={"factor": "FactorTensor"})
+@op("pow", rows=ROW_WISE, overrides={"factor": "FactorTensor"}, layout=POINTWISE)
 def power(x: Array, *, factor: float | Array = 1.0) -> Array:
     if isinstance(factor, Array):
         return jnp.power(x, factor.astype(x.dtype))
@@ -79,7 +80,7 @@ def power(x: Array, *, factor: float | Array = 1.0) -> Array:
     return jnp.power(x, int(factor) if whole else factor)
 
 
-@op("abs", rows=ROW_WISE)
+@op("abs", rows=ROW_WISE, layout=POINTWISE)
 def absolute(x: Array) -> Array:
     # jnp.abs has a slope of 1 at zero, and Fluid's has 0.
     return jnp.abs(jnp.where(x == 0, 0, x))
@@ -125,7 +126,7 @@ def is_nan(x: Array) -> Array:
     return jnp.isnan(x)
 
 
-@op("cast", rows=ROW_WISE, folds=True, ignores="in_dtype")
+@op("cast", rows=ROW_WISE, folds=True, ignores="in_dtype", layout=POINTWISE)
 def cast(x: Array, *, out_dtype: int) -> Array:
     dtype = dtype_of(out_dtype)
     if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
@@ -138,7 +139,14 @@ def scalar_like(value: float | Array, x: Array) -> Array:
     return namespace(value).asarray(value).astype(x.dtype)
 
 
-@op("scale", rows=ROW_WISE, folds=True, overrides={"scale": "ScaleTensor"})
+@op(
+    "scale",
+    rows=ROW_WISE,
+    folds=True,
+    overrides={"scale": "ScaleTensor"},
+    layout=POINTWISE,
+    copies=True,
+)
 def scale(
     x: SparseRows | Array,
     *,
@@ -170,7 +178,7 @@ def _bound_like(bound: float | Array, x: Array) -> Array:
     return scalar_like(bound, x)
 
 
-@op("clip", rows=ROW_WISE, overrides={"min": "Min", "max": "Max"})
+@op("clip", rows=ROW_WISE, overrides={"min": "Min", "max": "Max"}, layout=POINTWISE)
 def clip(x: SparseRows | Array, *, min: float | Array, max: float | Array) -> SparseRows | Array:
     check(min <= max, "min must not be greater than max")
     x = x.summed() if isinstance(x, SparseRows) else x

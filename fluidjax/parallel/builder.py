@@ -8,14 +8,13 @@ import jax
 
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.formats.atomic import atomic_file
-from fluidjax.ir import Graph, OpNode, Program, VarNode
+from fluidjax.ir import Graph, Operator, OpNode, Program, VarNode
 from fluidjax.ir.graphviz import to_graphviz
 from fluidjax.ir.passes.branches import starts_backward_pass
-from fluidjax.ir.passes.gradients import forward_type
 from fluidjax.ir.passes.prune import fetch_node
 from fluidjax.ir.program import GRAD
 from fluidjax.ir.roles import OpRole, has_role, is_optimizer, seeds_loss
-from fluidjax.ops.registry import definitions
+from fluidjax.ops.registry import definitions, forward_type, holds, traits_of
 from fluidjax.parallel.replicas import AXIS
 from fluidjax.parallel.sharding import shard_optimizers
 from fluidjax.parallel.strategy import BuildStrategy
@@ -108,10 +107,6 @@ class MultiDeviceBuilder:
             )
         for name in (ACTIVE, NUM_ACTIVE):
             graph.initial[name] = graph.latest[name] = VarNode(name)
-        if self.strategy.sync_batch_norm:
-            for op in graph.walk():
-                if op.type in ("batch_norm", "batch_norm_grad"):
-                    op.type = f"sync_{op.type}"
         sharded: dict[str, int] = {}
         if self.loss_name is not None:
             fetch_node(graph, self.loss_name)
@@ -121,7 +116,9 @@ class MultiDeviceBuilder:
                 sharded = shard_optimizers(graph, self.num_places)
         graph.set(SHARDED, sharded)
         for op in graph.walk():
-            if is_collective(op.type, op.attrs):
+            if self.strategy.sync_batch_norm and traits_of(_ruling_type(op.type)).pools_batch:
+                op.attrs["use_sync_bn"] = True
+            if _is_collective(op):
                 op.attrs["axis_name"] = AXIS
         _protect_idle_devices(graph)
         return graph
@@ -164,21 +161,30 @@ class MultiDeviceBuilder:
         graph.ops = ops
 
 
-def is_collective(type: str, attrs: Mapping[str, object]) -> bool:
-    """Whether an op of this type, or its gradient, talks to other devices."""
-    definition = definitions().get(type) or definitions().get(forward_type(type) or "")
-    frozen = attrs.get("use_global_stats") or (
-        attrs.get("is_test") and not attrs.get("trainable_statistics")
-    )
-    if definition is None or (definition.type == "sync_batch_norm" and frozen):
+def _ruling_type(type: str) -> str:
+    """The type whose definition an op runs, or differentiates."""
+    return type if type in definitions() else forward_type(type) or type
+
+
+def _is_collective(op: Operator | OpNode) -> bool:
+    """Whether the op, or the one that it is the gradient of, exchanges values between devices."""
+    definition = definitions().get(_ruling_type(op.type))
+    if definition is None or "axis_name" not in definition.attributes:
         return False
-    return "axis_name" in definition.attributes
+    return holds(definition.traits.pools_batch or True, definition.type, op.attrs)
+
+
+def pools_batch(op: OpNode) -> bool:
+    """Whether every device's rows count in the result of this op of a built graph."""
+    return "axis_name" in op.attrs and bool(traits_of(op.type).pools_batch)
 
 
 def has_collectives(program: Program) -> bool:
     """Whether a program was transpiled to exchange values by itself."""
-    ops = (op for block in program.blocks for op in block.ops if "batch_norm" not in op.type)
-    return any(is_collective(op.type, {}) for op in ops)
+    ops = (op for block in program.blocks for op in block.ops)
+    return any(
+        _is_collective(op) and not traits_of(_ruling_type(op.type)).pools_batch for op in ops
+    )
 
 
 def parameters_of(program: Program) -> list[str]:

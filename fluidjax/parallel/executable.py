@@ -18,7 +18,7 @@ from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, OpNode, Program, VarNode
 from fluidjax.ir.program import GRAD
 from fluidjax.ir.roles import OpRole, has_role
-from fluidjax.parallel.builder import ACTIVE, NUM_ACTIVE, SHARDED, Builder
+from fluidjax.parallel.builder import ACTIVE, NUM_ACTIVE, SHARDED, Builder, pools_batch
 from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch
 from fluidjax.parallel.reading import without_readers
 from fluidjax.parallel.replicas import PerDeviceArray, Replicas
@@ -58,7 +58,7 @@ def fill_places(
 
     An idle device works on `stand_in`, and its results are dropped.
     """
-    if len(shares) < count and any(op.type == "sync_batch_norm" for op in computation.graph.walk()):
+    if len(shares) < count and any(map(pools_batch, computation.graph.walk())):
         # Its rows would count in everyone's statistics.
         stand_in = {
             name: take(x, slice(0)) if _has_batch(computation.feeds[name], x) else x

@@ -26,7 +26,7 @@ class Reading:
 
     @classmethod
     def of(cls, program: Program, device: Any, options: Options) -> Reading | None:
-        reads = [op for op in program.global_block().ops if op.type == "read"]
+        reads = [op for op in program.global_block().ops if "Reader" in op.inputs]
         if not reads:
             return None
         names = [name for op in reads for name in op.outputs["Out"]]
@@ -52,9 +52,9 @@ def without_readers(graph: Graph) -> Graph:
     def is_reader(node: VarNode) -> bool:
         return node.variable is not None and node.variable.kind == Kind.READER
 
-    if not any(op.type == "read" for op in graph.ops):
+    if not any("Reader" in op.inputs for op in graph.ops):
         return graph
-    for op in [op for op in graph.ops if op.type == "read" or any(map(is_reader, op.writes()))]:
+    for op in [op for op in graph.ops if "Reader" in op.inputs or any(map(is_reader, op.writes()))]:
         graph.ops.remove(op)
         for node in op.writes():
             node.producer, graph.initial[node.name] = None, node

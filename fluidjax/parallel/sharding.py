@@ -4,21 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fluidjax.ir import Graph, OpNode, VarNode
 from fluidjax.ir.graph import consumers
-
-# The optimizers that treat each element alone, and their inputs that have the parameter's shape.
-# LAMB and LARS take norms of the whole, and SGD keeps nothing.
-_ACCUMULATORS = {
-    "adadelta": "AvgSquaredGrad AvgSquaredUpdate",
-    "adagrad": "Moment",
-    "adam": "Moment1 Moment2",
-    "adamax": "Moment InfNorm",
-    "adamw": "Moment1 Moment2",
-    "decayed_adagrad": "Moment",
-    "ftrl": "SquaredAccumulator LinearAccumulator",
-    "momentum": "Velocity",
-    "proximal_adagrad": "Moment",
-    "rmsprop": "Moment MeanSquare MeanGrad",
-}
+from fluidjax.ops.registry import traits_of
 
 
 def shard_optimizers(graph: Graph, shards: int) -> dict[str, int]:
@@ -42,9 +28,9 @@ def _private_accumulators(
     op: OpNode, graph: Graph, readers: Mapping[VarNode, Sequence[OpNode]]
 ) -> list[VarNode]:
     """The op's accumulators, provided that no other op touches them."""
-    if op.type not in _ACCUMULATORS:
+    if not (declared := traits_of(op.type).accumulators):
         return []
-    slots = [*_ACCUMULATORS[op.type].split(), "MasterParam"]
+    slots = [*declared.split(), "MasterParam"]
     nodes = [node for slot in slots for node in op.inputs.get(slot, ()) if node]
 
     def is_private(node: VarNode) -> bool:

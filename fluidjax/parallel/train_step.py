@@ -10,6 +10,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from fluidjax.bridge.computation import Computation
 from fluidjax.errors import FeedError, UnsupportedError
 from fluidjax.ir import Graph, Program
+from fluidjax.ops.registry import traits_of
 from fluidjax.parallel.builder import ACTIVE, check_loss, create_builder, parameters_of
 from fluidjax.parallel.device_batches import BatchSplitter, checked_feed
 from fluidjax.parallel.devices import devices_of
@@ -61,14 +62,14 @@ class DataParallelStep(TrainStep):
 
     def _build(self, graph: Graph) -> Graph:
         check_loss(self._program, self._loss)
-        if any(op.type == "print" for op in graph.walk()):
+        if any(traits_of(op.type).calls_back for op in graph.walk()):
             raise UnsupportedError("a data-parallel step cannot print; fetch the variable instead")
         parameters = parameters_of(self._program)
         graph = create_builder(self.devices, self._loss, parameters, self._strategy)(graph)
         # There is one state for all, so it takes the first device's statistics.
         for op in graph.ops:
             if op.type == "unless_idle":
-                op.type, op.inputs = "broadcast", {"X": op.inputs["X"]}
+                op.type, op.inputs = "from_first_device", {"X": op.inputs["X"]}
                 op.attrs = {"axis_name": AXIS}
         graph.ops.append(share_checks(graph.initial[ACTIVE]))
         return graph

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from fluidjax.ops.batch_norm import batch_norm, sync_batch_norm
+from fluidjax.ops.batch_norm import batch_norm
 from fluidjax.ops.convolution import conv2d, conv2d_transpose
 from fluidjax.ops.interpolation import interpolate, interpolate_v2
 from fluidjax.ops.normalization import affine_channel, instance_norm, instance_norm_grad_grad
@@ -75,7 +75,7 @@ def outputs_and_gradients(normalize, x, cotangent):
 
 def test_sync_batch_norm_matches_batch_norm_of_the_whole_batch():
     x, cotangent = floats(2, 2, 4, 3, 5)
-    synchronized = partial(outputs_and_gradients, partial(sync_batch_norm, axis_name="devices"))
+    synchronized = partial(outputs_and_gradients, partial(batch_norm, axis_name="devices"))
     y, dx, dscale, dbias, *statistics = jax.vmap(synchronized, axis_name="devices")(x, cotangent)
     pooled = [*map(np.concatenate, (y, dx)), dscale.sum(0), dbias.sum(0)]
     expected = outputs_and_gradients(batch_norm, np.concatenate(x), np.concatenate(cotangent))

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fluidjax.bridge.attributes import override_value, overriding_inputs, static_attributes
+from fluidjax.bridge.attributes import override_value, static_attributes
 from fluidjax.bridge.interpreter import Context, Environment, definition_of, evaluate, is_random
 from fluidjax.ir import OpNode, VarNode
+from fluidjax.ir.graph import overriding_inputs
 from fluidjax.ir.program import GRAD
 from fluidjax.ops.registry import OpDef
 

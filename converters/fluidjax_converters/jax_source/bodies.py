@@ -89,7 +89,7 @@ class Body:
 
     def _only_copies(self, op: OpNode) -> bool:
         """Saving adds a `scale` by 1 to each fetch, and control flow is full of `assign`."""
-        if op.type not in ("assign", "scale") or op in self._gradients:
+        if not definition_of(op).traits.copies or op in self._gradients:
             return False
         inputs, outputs = list(mentioned(op)), list(op.writes())
         dense = (

@@ -16,9 +16,6 @@ from fluidjax.ir.program import GRAD
 from fluidjax.ops.registry import OpDef, alternatives
 from fluidjax.values import SparseRows
 
-# Their results are known while tracing, whatever their inputs are.
-_MEASURES = ("shape", "size", "is_empty")
-
 
 class ValueKind(enum.IntEnum):
     ARRAY = 0  # a JAX array
@@ -61,7 +58,10 @@ class ValueKinds(dict[VarNode, ValueKind]):
         )
         known = passes_on and not definition.folds
         known = (
-            known or ValueKind.ARRAY not in given or op.type in _MEASURES or bool(definition.host)
+            known
+            or ValueKind.ARRAY not in given
+            or definition.traits.measures
+            or bool(definition.host)
         )
         passes_rows = definition.rows or definition.lod
         for slot, types in zip(definition.outputs, _result_types(definition), strict=True):

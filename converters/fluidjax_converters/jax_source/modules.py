@@ -10,13 +10,15 @@ import inspect
 import itertools
 import types
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from fluidjax.errors import UnsupportedError
 from fluidjax.ops import registry
+from fluidjax.ops.traits import Traits
 from fluidjax_converters.jax_source.scopes import global_names
 
 OWN_PACKAGES = ("fluidjax", "fluidjax_converters")
+_NOT_FOR_CALLS = {"ignores", "supports", "limits", *(x.name for x in dataclasses.fields(Traits))}
 
 
 class Symbol(NamedTuple):
@@ -43,6 +45,7 @@ class Statement:
     Attributes:
         defines: The names that it binds, or to which it attaches a rule for derivatives.
         registrations: The spans to leave out when the op's function is only called plainly.
+        traits: The spans to leave out always: keywords of `op` that no call depends on.
     """
 
     module: Module
@@ -52,6 +55,7 @@ class Statement:
     is_block: bool
     mentions: list[Mention]
     registrations: list[tuple[int, int]]
+    traits: list[tuple[int, int]]
 
 
 def is_own(module: str) -> bool:
@@ -132,7 +136,14 @@ class Module:
             (start, end), function = self._span(value), self._span(value.args[0])
             registrations += [(start, function[0]), (function[1], end)]
         span = self._starts[first], self._starts[node.end_lineno or node.lineno]
-        return Statement(self, *span, _defined(node), is_block, mentions, registrations)
+        traits = [where for x in ast.walk(node) if self._declares(x) for where in self._traits(x)]
+        return Statement(self, *span, _defined(node), is_block, mentions, registrations, traits)
+
+    def _traits(self, call: ast.Call) -> Iterator[tuple[int, int]]:
+        """Each such keyword, from the comma before it."""
+        for before, argument in itertools.pairwise([*call.args, *call.keywords]):
+            if isinstance(argument, ast.keyword) and argument.arg in _NOT_FOR_CALLS:
+                yield self.source.index(b",", self._span(before)[1]), self._span(argument)[1]
 
     def _mention(
         self, name: ast.Name, owners: dict[ast.expr, ast.Attribute], local: frozenset[str]
@@ -152,13 +163,20 @@ class Module:
                 yield Mention(*self._span(hint), name, symbol, frozenset())
 
     def _registers(self, node: ast.expr) -> bool:
-        """Whether this is a call of `op`, or of a partial application of it."""
-        if not isinstance(node, ast.Call):
-            return False
-        callee: Any = self._live
-        for name in ast.unparse(node.func).split("."):
-            callee = getattr(callee, name, None)
-        return getattr(callee, "func", callee) is registry.op
+        return isinstance(node, ast.Call) and self._is_op(node.func)
+
+    def _declares(self, node: ast.AST) -> TypeGuard[ast.Call]:
+        """Whether this calls `op`, or applies it partially."""
+        return isinstance(node, ast.Call) and any(map(self._is_op, [node.func, *node.args[:1]]))
+
+    def _is_op(self, node: ast.expr) -> bool:
+        """Whether this names `op`, or a partial application of it."""
+        if isinstance(node, ast.Attribute | ast.Name):
+            value: Any = self._live
+            for name in ast.unparse(node).split("."):
+                value = inspect.getattr_static(value, name, None)
+            return (value.func if isinstance(value, functools.partial) else value) is registry.op
+        return False
 
 
 def _defined(node: ast.stmt) -> list[str]:

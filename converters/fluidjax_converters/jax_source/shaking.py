@@ -11,11 +11,15 @@ from collections.abc import Iterable, Iterator
 from fluidjax.errors import UnsupportedError
 from fluidjax.ops import registry
 from fluidjax.ops.registry import OpDef
+from fluidjax.ops.traits import Traits
 from fluidjax_converters.jax_source.modules import Mention, Statement, Symbol, is_own, parse
 from fluidjax_converters.jax_source.support import lifting
 
 _LIBRARIES = {"jax", "numpy", "safetensors"}
-_STAND_INS = {Symbol(registry.__name__, "add_definition"): Symbol(lifting.__name__, "lift")}
+_STAND_INS = {
+    Symbol(registry.__name__, "add_definition"): Symbol(lifting.__name__, "lift"),
+    Symbol(Traits.__module__, "Traits"): Symbol("types", "SimpleNamespace"),
+}
 
 
 @functools.cache
@@ -58,7 +62,8 @@ class Library:
 
     def _omitted(self, statement: Statement) -> list[tuple[int, int]]:
         own = (Symbol(statement.module.name, name) for name in statement.defines)
-        return statement.registrations if self._registered.isdisjoint(own) else []
+        is_plain = statement.registrations and self._registered.isdisjoint(own)
+        return statement.registrations if is_plain else statement.traits
 
     def _mentions(self, statement: Statement) -> Iterator[Mention]:
         omitted = self._omitted(statement)

@@ -60,7 +60,7 @@ def _slow_copy(param: Variable) -> Variable:
     startup = default_startup_program().global_block()
     initial = startup.create_var(**declaration, persistable=True)
     startup.append_op("assign", {"X": startup.var(param.name)}, {"Out": initial})
-    return Variable(param.block, **declaration, persistable=True)
+    return default_main_program().global_block().create_var(**declaration, persistable=True)
 
 
 class RecomputeOptimizer(Optimizer):

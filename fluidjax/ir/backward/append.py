@@ -10,19 +10,11 @@ from fluidjax.ir.backward.builder import BackwardBuilder
 from fluidjax.ir.backward.grad_op_makers import backward_op
 from fluidjax.ir.program import EMPTY, Block, Operator, Variable
 from fluidjax.ir.roles import OpRole
+from fluidjax.ops.registry import traits_of
 from fluidjax.ops.versions import ZERO_DIM
 
 # Told of each op once it is in its block, and of what each whole gradient is the gradient of.
 Callback = Callable[[Operator, Mapping[str, str]], None]
-
-# The outputs that `is_sparse` makes sparse rows.
-_SPARSE = {
-    "lookup_table_grad": "W@GRAD",
-    "lookup_table_v2_grad": "W@GRAD",
-    "fused_embedding_seq_pool_grad": "W@GRAD",
-    "hierarchical_sigmoid_grad": "W@GRAD",
-    "nce_grad": "Weight@GRAD",
-}
 
 
 def append_backward(
@@ -169,7 +161,9 @@ def _declare(name: str, primal: Variable | None, op: Operator) -> None:
     if primal is None:
         block.add_var(name)
         return
-    sparse = op.attrs.get("is_sparse") and name in op.outputs.get(_SPARSE.get(op.type, ""), ())
+    sparse = op.attrs.get("is_sparse") and name in op.outputs.get(
+        traits_of(op.type).sparse_grad, ()
+    )
     if op.type == "sum":
         parts = map(block.find_var, op.input_arg_names)
         sparse = all(part is not None and part.kind == Kind.SELECTED_ROWS for part in parts)

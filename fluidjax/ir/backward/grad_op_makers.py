@@ -14,10 +14,8 @@ from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.program import EMPTY, GRAD, Operator, Slots
 from fluidjax.ir.roles import OpRole
 from fluidjax.ir.schemas import schemas
+from fluidjax.ops.registry import traits_of
 from fluidjax.values.dtypes import DTYPES
-
-# Paddle cannot differentiate its fused ops, but JAX can.
-_FUSED = ("fusion_", "fused_", "attention_lstm", "fake_quantize_dequantize_")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +78,13 @@ def gradient_ops(op: Operator, names: Names) -> list[Operator]:
     if not has_gradient(op.type):
         return []
     row = _table().get(op.type, "-")
-    return [_generic(op, names) if row == "-" else _follow(row, op, names)]
+    return [_generic(op, names) if row in ("-", "?") else _follow(row, op, names)]
 
 
 def has_gradient(type: str) -> bool:
     """Whether the backward pass goes through ops of this type."""
     row = _table().get(type, "-" if type.endswith(("_grad", "_grad2")) else "?")
-    return type in _RULES or row != "-" or (type in _table() and _is_fused(type))
-
-
-def _is_fused(type: str) -> bool:
-    return type == "fc" or type.startswith(_FUSED)
+    return type in _RULES or row != "-" or traits_of(type).gradient is not None
 
 
 def is_gradient(op: Operator) -> bool:

@@ -18,6 +18,7 @@ from fluidjax.ir.passes.branches import (
     with_branches_joined,
 )
 from fluidjax.ir.program import EMPTY, GRAD
+from fluidjax.ops.registry import forward_type
 
 # For a type of op and the name of a variable, the ops so far that read or write it.
 _Mentions: TypeAlias = dict[tuple[str, str], list[OpNode]]
@@ -27,13 +28,6 @@ _Rematerialize: TypeAlias = Callable[[OpNode, list[OpNode]], OpNode]
 _CAPTURED = {"X": READS, "Input": READS, "parameters": READS, "Out": WRITES}
 # Outputs that the gradient of a normalisation reads, and that do not depend on its weights.
 _STATISTICS = {"Mean", "Variance", "SavedMean", "SavedVariance", "ReserveSpace"}
-
-
-def forward_type(type: str) -> str | None:
-    """The type of op whose gradient an op of this type computes."""
-    if type == "cross_entropy_grad2":
-        return "cross_entropy2"
-    return type.removesuffix("_grad") if type.endswith("_grad") else None
 
 
 def link_gradients(graph: Graph, has_own_rule: Callable[[str], bool]) -> None:

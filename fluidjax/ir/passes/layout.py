@@ -4,8 +4,9 @@ import functools
 import math
 from collections.abc import Collection
 
-from fluidjax.ir.graph import ATTRIBUTE, Graph, OpNode, VarNode
+from fluidjax.ir.graph import Graph, OpNode, VarNode, overriding_inputs
 from fluidjax.ir.passes.conversions import Representation, Rewrite, rewrite_with_conversions
+from fluidjax.ops.registry import definitions, holds, settings, traits_of
 
 NHWC = Representation(
     "nhwc", ("relayout", {"axis": [0, 2, 3, 1]}), ("relayout", {"axis": [0, 3, 1, 2]})
@@ -15,23 +16,6 @@ HWIO = Representation(
 )
 N11C = Representation("n11c", ("unsqueeze2", {"axes": [1, 2]}), ("squeeze2", {"axes": [1, 2]}))
 
-_POINTWISE = frozenset(
-    """
-    abs assign brelu cast clip elu exp gelu hard_sigmoid hard_swish leaky_relu log mish pow relu
-    relu6 scale selu sigmoid silu softplus sqrt square sum swish tanh
-    fake_quantize_dequantize_moving_average_abs_max moving_average_abs_max_scale
-    """.split()
-)
-_BINARY = frozenset(f"elementwise_{name}" for name in ("add", "sub", "mul", "div", "max", "min"))
-_INTERPOLATIONS = [f"{kind}_interp{v}" for kind in ("nearest", "bilinear") for v in ("", "_v2")]
-# Ops that work in either layout: the attribute that says which, and their output.
-_EITHER = {
-    "pool2d": ("data_format", "Out"),
-    "pad2d": ("data_format", "Out"),
-    "batch_norm": ("data_layout", "Y"),
-    "sync_batch_norm": ("data_layout", "Y"),
-    **dict.fromkeys(_INTERPOLATIONS, ("data_layout", "Out")),
-}
 _LAST_AXIS = (0, 3, 1, 2)
 # A product with a matrix of this many elements goes to a library that reads it either way round.
 LARGE_MATRIX = 2**19
@@ -66,47 +50,43 @@ def _rewrite(
 
     With `as_stored`, every 1x1 filter stays OIHW, which spares the memory of a second copy.
     """
-    channels_first = all(op.attrs.get(name) != "NHWC" for name in ("data_format", "data_layout"))
-    image = {"Input": NHWC, "Output": NHWC} if channels_first else {}
+    attrs, trait = settings(op.type, op.attrs), traits_of(op.type).layout
+    names = "data_format", "data_layout", trait.attribute if trait else ""
+    channels_first = all(attrs.get(name) != "NHWC" for name in names)
     if op.type in ("conv2d", "depthwise_conv2d"):
+        image = {"Input": NHWC, "Output": NHWC} if channels_first else {}
         if (size := _matrix_size(op)) and (as_stored or size >= LARGE_MATRIX):
             return Rewrite(image, {"filter_format": "OIHW"}, "conv2d_channels_last")
         return Rewrite(image | {"Filter": HWIO}, type="conv2d_channels_last")
-    if op.type in ("conv2d_transpose", "depthwise_conv2d_transpose"):
-        return Rewrite(image, {"data_format": "NHWC"})
-
-    xs, native = op.inputs.get("X", []), {n for n in op.reads() if (n, NHWC) in written}
-    if op.type in _BINARY and native:
-        return _rewrite_binary(op, xs[0], op.inputs["Y"][0], native)
-    if not native.intersection(xs) or not channels_first:
+    if not (trait and channels_first and holds(trait.when, op.type, op.attrs)):
         return None
-    plain = {"X": NHWC, "Out": NHWC}
-    if op.type in _POINTWISE or (op.type == "dropout" and op.attrs.get("is_test")):
-        return Rewrite(plain)
-    if op.type in _EITHER:
-        attribute, output = _EITHER[op.type]
-        return Rewrite({"X": NHWC, output: NHWC}, {attribute: "NHWC"})
-    if op.type == "affine_channel" and op.attrs.get("data_layout") == "NCHW":
-        return Rewrite(plain, {"data_layout": "NHWC"})
-    if op.type == "prelu" and op.attrs.get("mode") != "element":
-        return Rewrite(plain, {"data_format": "NHWC"})
-    fixed_axis = not any(op.inputs.get("AxisTensor", ())) and ATTRIBUTE + "axis" not in op.inputs
-    if op.type in ("concat", "split") and fixed_axis and -4 <= op.attrs.get("axis", 0) < 4:
-        return Rewrite(plain, {"axis": _LAST_AXIS[op.attrs.get("axis", 0)]})
-    return None
+    definition = definitions()[op.type]
+    images = trait.images.split() or [definition.inputs[0].name, definition.outputs[0].name]
+    forms, native = dict.fromkeys(images, NHWC), {n for n in op.reads() if (n, NHWC) in written}
+    given = [node for slot in images for node in op.inputs.get(slot, ())]
+    axis = attrs.get(trait.axis, -1)
+    if trait.axis and (trait.axis in dict(overriding_inputs(definition, op)) or not -4 <= axis < 4):
+        return None
+    if trait.broadcast and native:
+        return _rewrite_binary(op, trait.axis, axis, forms, native)
+    if not (trait.preferred or native.intersection(given)):
+        return None
+    changes = {trait.attribute: "NHWC", trait.axis: _LAST_AXIS[axis]}
+    return Rewrite(forms, {name: value for name, value in changes.items() if name})
 
 
 def _rewrite_binary(
-    op: OpNode, x: VarNode | None, y: VarNode | None, native: set[VarNode]
+    op: OpNode, attribute: str, axis: int, forms: dict[str, Representation], native: set[VarNode]
 ) -> Rewrite | None:
-    axis, forms = op.attrs.get("axis", -1), {"X": NHWC, "Out": NHWC}
+    first, second = (slot.name for slot in definitions()[op.type].inputs[:2])
+    x, y = op.inputs[first][0], op.inputs[second][0]
     x_rank, y_rank = (4 if node in native else len(_declared(node)) for node in (x, y))
     if x_rank != 4:
         return None
     if y_rank == 4 and axis in (-1, 0):
-        return Rewrite(forms | {"Y": NHWC})
-    if y_rank == 1 and (axis == 1 or _declared(y) == (1,)):
-        return Rewrite(forms, {"axis": 3})
+        return Rewrite(forms | {second: NHWC})
+    if y_rank == 1 and attribute and (axis == 1 or _declared(y) == (1,)):
+        return Rewrite(forms, {attribute: 3})
     if y_rank == 2 and axis == 0:
-        return Rewrite(forms | {"Y": N11C})
+        return Rewrite(forms | {second: N11C})
     return None

@@ -10,34 +10,27 @@ from fluidjax.ir.graph import free_variables
 from fluidjax.ir.passes.prune import prune, prune_program
 from fluidjax.ir.program import GRAD
 from fluidjax.ir.roles import OpRole, has_role
-from fluidjax.ops.registry import definitions
+from fluidjax.ops.registry import definitions, traits_of
 from fluidjax.ops.versions import PADDLE_2
 from fluidjax.values.arrays import is_inexact
 
 AnyProgram = TypeVar("AnyProgram", bound=Program)
-
-_BATCH_NORMS = ("batch_norm", "sync_batch_norm", "inplace_abn")
-# Quantisers have a training mode too, but their calibrated scales stay as they were saved.
-_DROPOUTS = ("dropout", "dropout_nd", "rrelu", "cudnn_lstm", "rnn")
-
-# Inputs that ops measure, rather than learn by descent.
-_NORMALISERS = "Mean", "Variance", "BatchSize", "BatchSum", "BatchSquareSum", "U", "V"
-_QUANTISERS = "InScale", "InScales", "InAccum", "InState", "Scales", "ZeroPoint"
-_STATISTICS = frozenset({*_NORMALISERS, *_QUANTISERS, "Centers"})
 
 
 def for_training(program: Program) -> Program:
     """A copy in which dropout drops, and batch norm measures the batch."""
     program = program.copy()
     for op in (op for block in program.blocks for op in block.ops):
-        if op.type in _DROPOUTS + _BATCH_NORMS:
-            op.set_attr("is_test", False)
-        if op.type in _BATCH_NORMS:
-            running = {"MeanOut": op.inputs["Mean"], "VarianceOut": op.inputs["Variance"]}
-            op.set_slots(outputs={**op.outputs, **running})
-            if program.paddle_version >= PADDLE_2:
-                # There `eval()` sets this too. In Fluid it means that the layer was frozen.
-                op.set_attr("use_global_stats", False)
+        if not _takes(op, "is_test") or traits_of(op.type).calibrated:
+            continue
+        op.set_attr("is_test", False)
+        written = {slot.name for slot in definitions()[op.type].outputs}
+        for slot in traits_of(op.type).statistics.split():
+            if f"{slot}Out" in written:
+                op.set_slots(outputs={**op.outputs, f"{slot}Out": op.inputs.get(slot, ())})
+        if _takes(op, "use_global_stats") and program.paddle_version >= PADDLE_2:
+            # There `eval()` sets this too. In Fluid it means that the layer was frozen.
+            op.set_attr("use_global_stats", False)
     return program
 
 
@@ -115,8 +108,7 @@ def trainable_names(graph: Graph, params: Mapping[str, Any]) -> list[str]:
     for op in graph.walk():
         measured.update(node.name for node in op.writes())
         for slot, nodes in op.inputs.items():
-            is_scale = slot == "Scale" and "quantize" in op.type
-            group = measured if slot in _STATISTICS or is_scale else read
+            group = measured if slot in traits_of(op.type).statistics.split() else read
             group.update(node.name for node in nodes if node)
     # Only Paddle 2 marks its parameters.
     marked = {v.name for v in graph.block.program.list_vars() if v.proto.is_parameter}

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection, Iterator
 
-import numpy as np
-
 from fluidjax.ir.graph import Graph, OpNode, VarNode
+from fluidjax.ops.batch_norm import is_frozen
+from fluidjax.ops.registry import holds
 
 # Below these, Winograd's transforms, or reading its larger filters, cost more than they save.
 _FEWEST_CHANNELS = 64
@@ -39,9 +39,10 @@ def _frozen_batch_norm(
 ) -> Iterator[OpNode]:
     attrs, (y,) = op.attrs, op.outputs["Y"]
     weights = {slot: op.inputs.get(slot, []) for slot in ("Scale", "Bias", "Mean", "Variance")}
-    tested = attrs.get("is_test") and not attrs.get("trainable_statistics")
-    frozen = (tested or attrs.get("use_global_stats")) and attrs.get("data_layout") == "NHWC"
-    constant = all(nodes and _is_float32(nodes[0], constants) for nodes in weights.values())
+    frozen = holds(is_frozen, op.type, attrs) and attrs.get("data_layout") == "NHWC"
+    constant = all(
+        xs and xs[0] and xs[0].is_float32 and xs[0] in constants for xs in weights.values()
+    )
     if not (y and frozen and constant) or any(n in used and n is not y for n in op.writes()):
         yield op
         return
@@ -52,12 +53,6 @@ def _frozen_batch_norm(
     yield OpNode("scale_and_shift", inputs, {"Out": [y]}, index=op.index)  # type: ignore[arg-type]
 
 
-def _is_float32(node: VarNode | None, constants: Collection[VarNode]) -> bool:
-    return bool(
-        node in constants and node and node.variable and node.variable.numpy_dtype == np.float32
-    )
-
-
 def _winograd(op: OpNode, constants: Collection[VarNode]) -> Iterator[OpNode]:
     attrs, kernel = op.attrs, _original(op.inputs["Filter"][0])
     steps = [*attrs.get("strides", ()), *attrs.get("dilations", ()), attrs.get("groups", 1)]
@@ -65,7 +60,12 @@ def _winograd(op: OpNode, constants: Collection[VarNode]) -> Iterator[OpNode]:
     suits = shape[2:] == (3, 3) and min(shape[:2]) >= _FEWEST_CHANNELS and set(steps) == {1}
     plain = not attrs.get("fuse_relu_before_depthwise_conv")
     if not (
-        kernel and suits and plain and _is_float32(kernel, constants) and _has_enough_tiles(op)
+        kernel
+        and suits
+        and plain
+        and kernel.is_float32
+        and kernel in constants
+        and _has_enough_tiles(op)
     ):
         yield op
         return

@@ -10,6 +10,7 @@ from jax import Array
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import exact_rows
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, like_x, needs_shapes, one_count
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced, namespace
 from fluidjax.values.tagged import untag
@@ -24,7 +25,7 @@ def _position(index: Any) -> Any:
     return position
 
 
-@op("write_to_array", inputs="X I @Previous?", ignores="X_W")
+@op("write_to_array", inputs="X I @Previous?", ignores="X_W", reads_output="Out", shape=like_x)
 def write_to_array(x: Any, index: Any, array: Any = None) -> TensorArray:
     array, position = array or ListArray(), _position(index)
     if isinstance(array, StackedArray):
@@ -34,7 +35,7 @@ def write_to_array(x: Any, index: Any, array: Any = None) -> TensorArray:
     return array.write(position, untag(x))  # type: ignore[no-any-return]
 
 
-@op("read_from_array", inputs="X I X_W?")
+@op("read_from_array", inputs="X I X_W?", shape=like_x)
 def read_from_array(array: Any, index: Any, like: Any = None) -> Any:
     """Item `index`. In a backward pass, a gradient that was never written is zeros, `like` this."""
     array, position = array or ListArray(), _position(index)
@@ -50,13 +51,21 @@ def read_from_array(array: Any, index: Any, like: Any = None) -> Any:
     return jax.tree.map(lambda x: jnp.where(kept, x, 0) if is_inexact(x) else x, source)
 
 
-@op("lod_array_length")
+@op("lod_array_length", shape=one_count)
 def lod_array_length(array: Any) -> Array:
     length = (array or ListArray()).length
     return namespace(length).asarray(length, int).reshape(1)
 
 
-@op("tensor_array_to_tensor", outputs="Out OutIndex")
+@needs_shapes
+def _joined_shape(op: OpSignature) -> OutputSpecs:
+    x, stacks = op["X"], op.attrs["use_stack"]
+    axis = op.attrs["axis"] % (len(x.shape) + stacks)
+    shape = (*x.shape[:axis], -1, *x.shape[axis + (not stacks) :])
+    return {"Out": Spec(shape, x.dtype), "OutIndex": Spec((-1,), np.int32)}
+
+
+@op("tensor_array_to_tensor", outputs="Out OutIndex", shape=_joined_shape)
 def tensor_array_to_tensor(
     array: Any, *, axis: int = 0, use_stack: bool = False
 ) -> tuple[Array, Any]:

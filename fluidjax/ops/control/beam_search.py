@@ -9,10 +9,16 @@ from jax import Array, lax
 
 from fluidjax.ops.checks import check_index
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, as_declared
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
 _PRUNED = "finished beams are dropped, so the number of rows depends on values"
+
+
+def _continuations_shape(op: OpSignature) -> OutputSpecs:
+    column = Spec((-1, 1), None)
+    return {"selected_ids": column, "selected_scores": column, "parent_idx": Spec((-1,), None)}
 
 
 @op(
@@ -20,6 +26,8 @@ _PRUNED = "finished beams are dropped, so the number of rows depends on values"
     inputs="pre_ids pre_scores ids? scores",
     outputs="selected_ids selected_scores parent_idx",
     host=_PRUNED,
+    contents={"pre_ids": "beams"},
+    shape=_continuations_shape,
 )
 def beam_search(
     last_ids: Array,
@@ -68,6 +76,7 @@ def beam_search(
     inputs="Ids Scores",
     outputs="SentenceIds SentenceScores",
     host="the sentences' lengths depend on values",
+    shape=as_declared,
 )
 def beam_search_decode(
     step_ids: Any, step_scores: Any, *, beam_size: int, end_id: int

@@ -12,6 +12,7 @@ from jax import Array, lax
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import SubBlock
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import as_declared
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import form_of, is_inexact, is_traced
 from fluidjax.values.ragged import values_of
@@ -64,7 +65,7 @@ def _branch(mask: Any, branches: int) -> Any:
     return branch
 
 
-@op("select_input", inputs="X*? Mask")
+@op("select_input", inputs="X*? Mask", shape=as_declared)
 def select_input(xs: Sequence[Any], mask: Any) -> Any:
     branch, xs = _branch(mask, len(xs)), [untag(x) for x in xs]
     if not is_traced(branch):
@@ -74,7 +75,7 @@ def select_input(xs: Sequence[Any], mask: Any) -> Any:
     return jax.tree.map(lambda *leaves: lax.select_n(branch, *leaves), *xs)
 
 
-@op("select_output", inputs="X Mask", outputs="Out*")
+@op("select_output", inputs="X Mask", outputs="Out*", shape=as_declared)
 def select_output(x: Any, mask: Any, *, num_outputs: int) -> list[Any]:
     """`x` on the chosen branch, and zeros on the others."""
     branch = _branch(mask, num_outputs)

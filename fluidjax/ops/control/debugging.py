@@ -8,8 +8,14 @@ import numpy as np
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import exact_rows
+from fluidjax.ops.specs import OpSignature, OutputSpecs, needs_shapes
 from fluidjax.values import Ragged
 from fluidjax.values.tagged import untag
+
+
+@needs_shapes
+def _print_shape(op: OpSignature) -> OutputSpecs:
+    return {"Out": op["In"]}
 
 
 @op(
@@ -18,6 +24,8 @@ from fluidjax.values.tagged import untag
     effects=True,
     ignores="print_tensor_name print_tensor_layout",
     limits="The variable's name is not printed, and `first_n` counts anew for each compilation.",
+    calls_back=True,
+    shape=_print_shape,
 )
 def print_(
     x: Any,

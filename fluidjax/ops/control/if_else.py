@@ -8,6 +8,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.control.entries import Entries, below_level, num_entries, simplest
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import as_ragged
+from fluidjax.ops.specs import OpSignature, OutputSpecs
 from fluidjax.values import Ragged
 
 
@@ -18,7 +19,11 @@ def _sides(mask: Ragged | Array) -> tuple[Array, Array]:
     return mask.mask & chosen, mask.mask & ~chosen
 
 
-@op("split_lod_tensor", inputs="X Mask", outputs="OutTrue OutFalse")
+def _halves_shape(op: OpSignature) -> OutputSpecs:
+    return dict.fromkeys(("OutTrue", "OutFalse"), op["X"].with_lod(0))
+
+
+@op("split_lod_tensor", inputs="X Mask", outputs="OutTrue OutFalse", shape=_halves_shape)
 def split_lod_tensor(
     x: Ragged | Array, mask: Ragged | Array, *, level: int = 0
 ) -> tuple[Ragged, Ragged]:
@@ -32,7 +37,13 @@ def split_lod_tensor(
     return true, false
 
 
-@op("merge_lod_tensor merge_lod_tensor_infer", inputs="InTrue? InFalse? X Mask")
+def _merged_shape(op: OpSignature) -> OutputSpecs:
+    return {"Out": op["InTrue"].with_lod(0)} if "InTrue" in op else {}
+
+
+@op(
+    "merge_lod_tensor merge_lod_tensor_infer", inputs="InTrue? InFalse? X Mask", shape=_merged_shape
+)
 def merge_lod_tensor(
     true: Ragged | Array | None,
     false: Ragged | Array | None,

@@ -16,6 +16,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.control.entries import Entries, below_level, num_entries, simplest
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import as_ragged
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, like_x, one_count
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import resize_rows
 from fluidjax.values.tagged import Bounded
@@ -47,7 +48,7 @@ class RankTable:
         return jnp.sum(self.source.lengths > step, dtype=np.int32)
 
 
-@op("lod_rank_table")
+@op("lod_rank_table", contents={"X": "shape"})
 def lod_rank_table(x: Ragged, *, level: int = 0) -> RankTable:
     if level >= len(x.offsets):
         raise ValueError(f"there is no level {level} in a LoD of {len(x.offsets)}")
@@ -56,13 +57,19 @@ def lod_rank_table(x: Ragged, *, level: int = 0) -> RankTable:
     return RankTable(jnp.argsort(-jnp.asarray(source.lengths), stable=True), source)
 
 
-@op("max_sequence_len", inputs="RankTable")
+@op("max_sequence_len", inputs="RankTable", shape=one_count)
 def max_sequence_len(table: RankTable) -> Bounded:
     longest = jnp.max(table.source.lengths, initial=0).astype(int).reshape(1)
     return Bounded(longest, table.source.bounds[-1])
 
 
-@op("lod_tensor_to_array", inputs="X RankTable")
+def _dealt_shape(op: OpSignature) -> OutputSpecs:
+    """Dealing sequences out by step takes a LoD level away, and collecting them gives it back."""
+    change = {"lod_tensor_to_array": -1, "array_to_lod_tensor": 1}.get(op.type, 0)
+    return {"Out": Spec(op["X"].shape, op["X"].dtype, max(op["X"].lod_level + change, 0))}
+
+
+@op("lod_tensor_to_array", inputs="X RankTable", shape=_dealt_shape)
 def lod_tensor_to_array(x: Ragged | Array, table: RankTable) -> StackedArray:
     """Item t holds the t-th item of every sequence that has one."""
     x, depth = as_ragged(x), len(table.source.offsets)
@@ -75,7 +82,7 @@ def lod_tensor_to_array(x: Ragged | Array, table: RankTable) -> StackedArray:
     return StackedArray(stack, max_sequence_len(table).value[0], len(steps))
 
 
-@op("array_to_lod_tensor", inputs="X RankTable")
+@op("array_to_lod_tensor", inputs="X RankTable", shape=_dealt_shape)
 def array_to_lod_tensor(array: Any, table: RankTable) -> Ragged:
     source, stack = table.source, as_ragged(array.stacked(max(array.capacity, 1)).stack)
     steps, *_ = stack.values.shape
@@ -91,7 +98,7 @@ def array_to_lod_tensor(array: Any, table: RankTable) -> Ragged:
     return Ragged(items.values, offsets, bounds, source.count)
 
 
-@op("shrink_rnn_memory", inputs="X I RankTable")
+@op("shrink_rnn_memory", inputs="X I RankTable", shape=like_x)
 def shrink_rnn_memory(x: Ragged | Array, step: Array, table: RankTable) -> Ragged:
     """The entries of the sequences that are still running."""
     x, alive = as_ragged(x), table.alive(step.reshape(()))
@@ -113,7 +120,7 @@ def _permuted(x: Ragged | Array, index: Array, table: RankTable) -> Ragged | Arr
     return simplest(Entries.of(x).take(index, sequences.count))
 
 
-@op("reorder_lod_tensor_by_rank", inputs="X RankTable")
+@op("reorder_lod_tensor_by_rank", inputs="X RankTable", shape=_dealt_shape)
 def reorder_lod_tensor_by_rank(x: Ragged | Array, table: RankTable) -> Ragged | Array:
     return _permuted(x, table.order, table)
 

@@ -5,7 +5,7 @@ from typing import Any
 from fluidjax.ops.registry import op
 
 
-@op("rename", inputs="@Value?", folds=True)
+@op("rename", inputs="@Value?", folds=True, internal=True)
 def rename(value: Any) -> Any:
     """Hand a value to a branch under another name. Unlike `assign`, it may have none yet."""
     return value

@@ -11,6 +11,7 @@ from jax import Array, lax
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import SubBlock
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import like_x
 from fluidjax.values.cotangents import cotangent_like
 
 
@@ -63,7 +64,7 @@ def _python_scan(
     return carry, jax.tree.map(lambda *ys: jnp.stack(ys), *(results[t] for t in iterations))
 
 
-@op("rnn_memory_helper", ignores="dtype")
+@op("rnn_memory_helper", ignores="dtype", shape=like_x)
 def rnn_memory_helper(x: Any) -> Any:
     return x
 

@@ -19,7 +19,7 @@ from fluidjax.values.arrays import namespace
 _MOST_TAPS = 49
 
 
-@op("relayout", rows=ROW_WISE, folds=True)
+@op("relayout", rows=ROW_WISE, folds=True, internal=True)
 def relayout(x: Array, *, axis: Sequence[int]) -> Array:
     """A transpose that, unlike Fluid's, keeps the LoD."""
     if x.ndim != len(axis):
@@ -33,6 +33,7 @@ def relayout(x: Array, *, axis: Sequence[int]) -> Array:
     outputs="Output",
     rows=ROW_WISE,
     ignores=f"{LIBRARY_SETTINGS} data_format",
+    internal=True,
 )
 def conv2d_channels_last(
     x: Array,

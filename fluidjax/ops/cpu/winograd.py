@@ -35,7 +35,7 @@ def _transforms() -> tuple[Any, Any, Any]:
     return (interpolation / scale).round(12), evaluation(3) * scale, evaluation(_TILE).T
 
 
-@op("winograd_filter", folds=True)
+@op("winograd_filter", folds=True, internal=True)
 def winograd_filter(kernel: Array) -> Array:
     """An HWIO filter as one matrix for each cell of the transformed tile."""
     transform = _transforms()[1]
@@ -50,7 +50,7 @@ def _mix(matrix: Any, slices: Sequence[Array]) -> Array:
     return jnp.stack([functools.reduce(operator.add, row) for row in terms])
 
 
-@op("conv2d_winograd", inputs="Input Filter", outputs="Output", rows=ROW_WISE)
+@op("conv2d_winograd", inputs="Input Filter", outputs="Output", rows=ROW_WISE, internal=True)
 def conv2d_winograd(
     x: Array,
     cells: Array,

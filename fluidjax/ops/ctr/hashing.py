@@ -26,7 +26,7 @@ from fluidjax.values import Ragged
 BLOOM_FILTER_MAGIC = 17070416
 
 
-@op("hash", rows=ROW_WISE)
+@op("hash", rows=ROW_WISE, needs_x64=True)
 def hash_rows(x: Array, *, num_hash: int = 1, mod_by: int = 100000) -> Array:
     """XXH64 of the bytes of each row, under the seeds 0, 1, ..."""
     require_64_bits()
@@ -106,6 +106,7 @@ def _places(grams: Grams, kept: Array, num_emb: int, rand_len: int, space_len: i
     outputs="Out DropPos X_Temp_Out",
     ignores="lr distribute_update_vars",
     limits="DropPos has just a row per n-gram, without Fluid's uninitialised rows after them.",
+    needs_x64=True,
 )
 def pyramid_hash(
     x: Ragged,
@@ -155,9 +156,10 @@ def pyramid_hash(
 @op(
     "pyramid_hash_grad",
     inputs="X W DropPos Out@GRAD",
-    outputs="@Table X@GRAD",
+    outputs="@Overwritten X@GRAD",
     ignores="X_Temp_Out drop_out_percent is_training use_filter white_list_len black_list_len "
     "distribute_update_vars",
+    overwrites="W",
 )
 def pyramid_hash_grad(
     x: Ragged,

@@ -53,7 +53,7 @@ def cvm_grad(
     return rows_like(x, jnp.hstack([counts, align(grad, rows)[:, 2 if use_cvm else 0 :]]))
 
 
-@op("fusion_seqpool_cvm_concat", inputs="X*", ignores="CVM")
+@op("fusion_seqpool_cvm_concat", inputs="X*", ignores="CVM", gradient=True)
 def fusion_seqpool_cvm_concat(
     xs: Sequence[Ragged],
     *,

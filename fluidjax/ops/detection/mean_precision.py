@@ -9,6 +9,7 @@ from fluidjax.ops.detection.geometry import iou
 from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
 from fluidjax.ops.detection.suppression import best_first
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec
 from fluidjax.values import Ragged
 
 
@@ -35,12 +36,17 @@ def _average_precision(verdicts: Host, truths: int, ap_type: str) -> float:
     return float(np.mean([precision[recall >= at].max(initial=0) for at in np.arange(11) / 10]))
 
 
+def _mean_precision_shape(op: OpSignature) -> OutputSpecs:
+    return {"MAP": Spec((1,), np.float32)}
+
+
 @op(
     "detection_map",
     inputs="DetectRes Label HasState? PosCount? TruePos?",
     outputs="MAP AccumPosCount AccumTruePos AccumFalsePos",
     ignores="FalsePos",
     host="the state grows with the number of detections",
+    shape=_mean_precision_shape,
 )
 def detection_map(
     detections: Ragged,

@@ -9,6 +9,7 @@ from fluidjax.ops.detection.geometry import clip, decode, original_size
 from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
 from fluidjax.ops.detection.suppression import best_first, overlaps, suppress
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
 from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values import Ragged
 
@@ -30,7 +31,27 @@ def _candidates(scores: Host, threshold: float, top_k: int, background: int) -> 
     return labels[order], index[order]
 
 
-@op("multiclass_nms2", inputs="BBoxes Scores", outputs="Out Index", host=VARYING)
+@needs_shapes
+def _detections_shape(op: OpSignature) -> OutputSpecs:
+    """Fluid declares a row for each box of one image, whatever comes out."""
+    boxes = op["BBoxes"]
+    if len(boxes.shape) != 3:
+        raise ValueError(f"the boxes must have 3 dimensions, but are {list(boxes.shape)}")
+    rows = boxes.shape[1] if len(op["Scores"].shape) == 3 else -1
+    levels = int(op.type.startswith(("multiclass", "matrix")))
+    return {
+        "Out": Spec((rows, boxes.shape[2] + 2), boxes.dtype, levels),
+        "Index": Spec((rows, 1), None, levels),
+    }
+
+
+@op(
+    "multiclass_nms2",
+    inputs="BBoxes Scores",
+    outputs="Out Index",
+    host=VARYING,
+    shape=_detections_shape,
+)
 def multiclass_nms2(
     boxes: Ragged | Host,
     scores: Host,
@@ -96,7 +117,7 @@ def multiclass_nms3(
     return detections.values, indices.values, detections.lengths
 
 
-@op("multiclass_nms", inputs="BBoxes Scores", host=VARYING)
+@op("multiclass_nms", inputs="BBoxes Scores", host=VARYING, shape=_detections_shape)
 def multiclass_nms(
     boxes: Ragged | Host,
     scores: Host,
@@ -136,7 +157,13 @@ def _decay(boxes: Host, pixel: int, sigma: float | None) -> Host:
     return np.asarray(np.fmin.reduce(decay, axis=1, initial=1))
 
 
-@op("matrix_nms", inputs="BBoxes Scores", outputs="Out Index RoisNum", host=VARYING)
+@op(
+    "matrix_nms",
+    inputs="BBoxes Scores",
+    outputs="Out Index RoisNum",
+    host=VARYING,
+    shape=_detections_shape,
+)
 def matrix_nms(
     boxes: Host,
     scores: Host,
@@ -180,7 +207,13 @@ def _merge_neighbours(boxes: Host, scores: Host, threshold: float, pixel: int) -
             head = index
 
 
-@op("locality_aware_nms", inputs="BBoxes Scores", host=VARYING, limits="one class")
+@op(
+    "locality_aware_nms",
+    inputs="BBoxes Scores",
+    host=VARYING,
+    limits="one class",
+    shape=_detections_shape,
+)
 def locality_aware_nms(
     boxes: Host,
     scores: Host,
@@ -219,7 +252,12 @@ def nms(boxes: Host, *, iou_threshold: float = 1.0) -> Host:
     return np.delete(np.arange(len(boxes), dtype=np.int64), losers)
 
 
-@op("retinanet_detection_output", inputs="BBoxes* Scores* Anchors* ImInfo", host=VARYING)
+@op(
+    "retinanet_detection_output",
+    inputs="BBoxes* Scores* Anchors* ImInfo",
+    host=VARYING,
+    shape=_detections_shape,
+)
 def retinanet_detection_output(
     deltas: Sequence[Host],
     scores: Sequence[Host],

@@ -10,6 +10,7 @@ from fluidjax.ops.detection.geometry import area, center, clip, decode, size
 from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
 from fluidjax.ops.detection.suppression import best_first, suppress
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, any_rows
 from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.values import Ragged
 
@@ -31,11 +32,19 @@ def _propose(
     return clip(boxes, info, pixel), flat[index, None]
 
 
+def _proposals_shape(op: OpSignature) -> OutputSpecs:
+    return {
+        "RpnRois": any_rows(op["Scores"].dtype, 4),
+        "RpnRoiProbs": any_rows(op["Scores"].dtype, 1),
+    }
+
+
 @op(
     "generate_proposals",
     inputs="Scores BboxDeltas ImInfo Anchors Variances",
     outputs="RpnRois RpnRoiProbs RpnRoisNum RpnRoisLod",
     host=VARYING,
+    shape=_proposals_shape,
 )
 def generate_proposals(
     scores: Host,
@@ -111,11 +120,17 @@ def generate_proposals_v2(
     return rois.values, probabilities.values, counts
 
 
+def _by_level_shape(op: OpSignature) -> OutputSpecs:
+    levels = [op["FpnRois"].with_shape((-1, 4))] * op.output_counts["MultiFpnRois"]
+    return {"MultiFpnRois": levels, "RestoreIndex": any_rows(np.int32, 1)}
+
+
 @op(
     "distribute_fpn_proposals",
     inputs="FpnRois RoisNum?",
     outputs="MultiFpnRois* RestoreIndex MultiLevelRoIsNum*",
     host="the number of boxes at each level depends on their sizes",
+    shape=_by_level_shape,
 )
 def distribute_fpn_proposals(
     rois: Ragged | Host,
@@ -144,11 +159,16 @@ def distribute_fpn_proposals(
     return spread, restore[:, None], [np.asarray(x.lengths) for x in spread]
 
 
+def _best_of_levels_shape(op: OpSignature) -> OutputSpecs:
+    return {"FpnRois": Spec((op.attrs["post_nms_topN"], 4), op["MultiLevelRois"].dtype)}
+
+
 @op(
     "collect_fpn_proposals",
     inputs="MultiLevelRois* MultiLevelScores* MultiLevelRoIsNum*",
     outputs="FpnRois RoisNum",
     host=VARYING,
+    shape=_best_of_levels_shape,
 )
 def collect_fpn_proposals(
     rois: Sequence[Ragged | Host],

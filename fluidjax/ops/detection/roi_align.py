@@ -23,6 +23,7 @@ from fluidjax.ops.detection.sampling import (
     rounded,
 )
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import pooled_regions
 from fluidjax.values import Ragged
 
 
@@ -97,7 +98,7 @@ def _spread(
 _average.defvjp(lambda table, bins, *static: (_average(table, bins, *static), bins), _spread)
 
 
-@op("roi_align", inputs="X ROIs RoisNum? RoisLod?")
+@op("roi_align", inputs="X ROIs RoisNum? RoisLod?", shape=pooled_regions)
 def roi_align(
     x: Array,
     rois: Ragged | Array,

@@ -7,6 +7,7 @@ from jax import Array, lax
 from fluidjax.ops.detection.images import locate, per_box
 from fluidjax.ops.detection.sampling import pixel_table, quotient, rounded
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import pooled_regions
 from fluidjax.values import Ragged
 
 
@@ -27,7 +28,7 @@ def _in_own_image(weights: Array, image: Array, images: int) -> Array:
     return jnp.where(own, weights[:, :, None], 0)
 
 
-@op("roi_pool", inputs="X ROIs RoisNum? RoisLod?", outputs="Out Argmax")
+@op("roi_pool", inputs="X ROIs RoisNum? RoisLod?", outputs="Out Argmax", shape=pooled_regions)
 def roi_pool(
     x: Array,
     rois: Ragged | Array,

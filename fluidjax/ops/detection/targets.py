@@ -12,6 +12,7 @@ from fluidjax.ops.detection.geometry import center, encode, iou, size
 from fluidjax.ops.detection.images import Host, join_images, zip_images
 from fluidjax.ops.detection.polygons import bounding_box, rasterize
 from fluidjax.ops.registry import op
+from fluidjax.ops.specs import OpSignature, OutputSpecs, any_rows
 from fluidjax.values import Ragged
 
 VARYING = "the number of samples depends on the ground truth"
@@ -71,11 +72,20 @@ def _label_anchors(
     return located, scored, deltas, labels[:, None], weights
 
 
+def _anchor_targets_shape(op: OpSignature) -> OutputSpecs:
+    return (
+        dict.fromkeys(("LocationIndex", "ScoreIndex"), any_rows(np.int32))
+        | dict.fromkeys(("TargetLabel", "ForegroundNumber"), any_rows(np.int32, 1))
+        | dict.fromkeys(("TargetBBox", "BBoxInsideWeight"), any_rows(op["Anchor"].dtype, 4))
+    )
+
+
 @op(
     "rpn_target_assign",
     inputs="Anchor GtBoxes IsCrowd ImInfo",
     outputs="LocationIndex ScoreIndex TargetBBox TargetLabel BBoxInsideWeight",
     host=VARYING,
+    shape=_anchor_targets_shape,
 )
 def rpn_target_assign(
     anchors: Host,
@@ -114,6 +124,7 @@ def rpn_target_assign(
     inputs="Anchor GtBoxes GtLabels IsCrowd ImInfo",
     outputs="LocationIndex ScoreIndex TargetBBox TargetLabel BBoxInsideWeight ForegroundNumber",
     host=VARYING,
+    shape=_anchor_targets_shape,
 )
 def retinanet_target_assign(
     anchors: Host,
@@ -144,11 +155,18 @@ def _by_class(rows: Host, classes: Host, count: int, fill: Any) -> Host:
     return spread.reshape(len(rows), count * rows.shape[1])
 
 
+def _proposal_targets_shape(op: OpSignature) -> OutputSpecs:
+    dtype, slots = op["RpnRois"].dtype, ("BboxTargets", "BboxInsideWeights", "BboxOutsideWeights")
+    offsets = dict.fromkeys(slots, any_rows(dtype, 4 * op.attrs["class_nums"]))
+    return {"Rois": any_rows(dtype, 4), "LabelsInt32": any_rows(np.int32, 1), **offsets}
+
+
 @op(
     "generate_proposal_labels",
     inputs="RpnRois GtClasses IsCrowd GtBoxes ImInfo MaxOverlap?",
     outputs="Rois LabelsInt32 BboxTargets BboxInsideWeights BboxOutsideWeights MaxOverlapWithGT",
     host=VARYING,
+    shape=_proposal_targets_shape,
 )
 def generate_proposal_labels(
     proposals: Ragged,
@@ -220,11 +238,20 @@ def _mask_within(box: Host, polygons: Sequence[Host], resolution: int) -> Host:
     return np.ravel(np.any(parts, axis=0))
 
 
+def _mask_targets_shape(op: OpSignature) -> OutputSpecs:
+    return {
+        "MaskRois": any_rows(op["Rois"].dtype, 4),
+        "RoiHasMaskInt32": any_rows(np.int32, 1),
+        "MaskInt32": any_rows(np.int32, op.attrs["num_classes"] * op.attrs["resolution"] ** 2),
+    }
+
+
 @op(
     "generate_mask_labels",
     inputs="ImInfo GtClasses IsCrowd GtSegms Rois LabelsInt32",
     outputs="MaskRois RoiHasMaskInt32 MaskInt32",
     host=VARYING,
+    shape=_mask_targets_shape,
 )
 def generate_mask_labels(
     im_info: Host,

@@ -18,6 +18,7 @@ from fluidjax.values import SparseRows
     inputs="Param Grad Moment LearningRate MasterParam?",
     outputs="ParamOut MasterParamOut MomentOut",
     ignores="multi_precision",
+    accumulators="Moment",
 )
 def adagrad(
     param: Array,
@@ -36,7 +37,12 @@ def adagrad(
     return *stored(weights, param, master), square
 
 
-@op("decayed_adagrad", inputs="Param Grad Moment LearningRate", outputs="ParamOut MomentOut")
+@op(
+    "decayed_adagrad",
+    inputs="Param Grad Moment LearningRate",
+    outputs="ParamOut MomentOut",
+    accumulators="Moment",
+)
 def decayed_adagrad(
     param: Array,
     grad: Array,
@@ -51,7 +57,12 @@ def decayed_adagrad(
     return param - scalar(rate, param) * grad / (jnp.sqrt(square) + epsilon), square
 
 
-@op("proximal_adagrad", inputs="Param Grad Moment LearningRate", outputs="ParamOut MomentOut")
+@op(
+    "proximal_adagrad",
+    inputs="Param Grad Moment LearningRate",
+    outputs="ParamOut MomentOut",
+    accumulators="Moment",
+)
 def proximal_adagrad(
     param: Array, grad: Array, square: Array, rate: Array, *, l1: float = 0.0, l2: float = 0.0
 ) -> tuple[Array, Array]:
@@ -65,6 +76,7 @@ def proximal_adagrad(
     inputs="Param Grad AvgSquaredGrad AvgSquaredUpdate LearningRate? MasterParam?",
     outputs="ParamOut MasterParamOut AvgSquaredGradOut AvgSquaredUpdateOut",
     ignores="multi_precision",
+    accumulators="AvgSquaredGrad AvgSquaredUpdate",
 )
 def adadelta(
     param: Array,
@@ -98,6 +110,7 @@ def adadelta(
     inputs="Param Grad Moment MeanSquare LearningRate MeanGrad? MasterParam?",
     outputs="ParamOut MasterParamOut MomentOut MeanSquareOut MeanGradOut",
     ignores="multi_precision",
+    accumulators="Moment MeanSquare MeanGrad",
 )
 def rmsprop(
     param: Array,
@@ -130,6 +143,7 @@ def rmsprop(
     "ftrl",
     inputs="Param Grad SquaredAccumulator LinearAccumulator LearningRate",
     outputs="ParamOut SquaredAccumOut LinearAccumOut",
+    accumulators="SquaredAccumulator LinearAccumulator",
 )
 def ftrl(
     param: Array,

@@ -27,7 +27,7 @@ HYPERPARAMETER_TENSORS = {
 }
 
 
-@adam_op("adam", overrides=HYPERPARAMETER_TENSORS)
+@adam_op("adam", overrides=HYPERPARAMETER_TENSORS, accumulators="Moment1 Moment2")
 def adam(
     param: Array,
     grad: SparseRows | Array,
@@ -72,7 +72,7 @@ def adam(
     return unless(skip, (*stored(weights, param, master), *moments, *powers), old)
 
 
-@adam_op("adamw", overrides=HYPERPARAMETER_TENSORS)
+@adam_op("adamw", overrides=HYPERPARAMETER_TENSORS, accumulators="Moment1 Moment2")
 def adamw(
     param: Array,
     grad: SparseRows | Array,
@@ -186,6 +186,7 @@ def lamb(
     inputs="Param Grad LearningRate Moment InfNorm Beta1Pow MasterParam?",
     outputs="ParamOut MasterParamOut MomentOut InfNormOut",
     ignores="multi_precision",
+    accumulators="Moment InfNorm",
 )
 def adamax(
     param: Array,

@@ -35,6 +35,7 @@ def sgd(
     inputs="Param Grad Velocity LearningRate MasterParam?",
     outputs="ParamOut MasterParamOut VelocityOut",
     ignores="multi_precision",
+    accumulators="Velocity",
 )
 def momentum(
     param: Array,

@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fluidjax.ops.axes import project
 from fluidjax.ops.registry import op
 from fluidjax.ops.rnn.gates import Activation, activate, initial_state
 from fluidjax.ops.rnn.recurrence import Affine, State, recur
 from fluidjax.ops.rows import RowWise
 from fluidjax.ops.sequence.segments import linear
+from fluidjax.ops.traits import Product
 from fluidjax.values import Ragged
 
 
@@ -32,7 +34,7 @@ def _blend(update: Array, h: Array, candidate: Array, origin_mode: bool) -> Arra
     return candidate + update * (h - candidate) if origin_mode else h + update * (candidate - h)
 
 
-@op("gru", inputs="Input Weight Bias? H0?", outputs="Hidden")
+@op("gru", inputs="Input Weight Bias? H0?", outputs="Hidden", product=Product("Weight"))
 def gru(
     x: Ragged,
     weight: Array,
@@ -60,6 +62,8 @@ def gru(
     inputs="X WeightX WeightH Bias? H0?",
     outputs="Hidden",
     ignores="use_seq Scale_data Shift_data Scale_weights force_fp32_output",
+    product=Product("WeightX WeightH"),
+    gradient=True,
 )
 def fusion_gru(
     x: Ragged,
@@ -91,6 +95,7 @@ def fusion_gru(
     outputs="Gate ResetHiddenPrev Hidden",
     rows=RowWise("Input HiddenPrev"),
     lod="",
+    product=Product("Weight"),
 )
 def gru_unit(
     x: Array,
@@ -104,7 +109,7 @@ def gru_unit(
 ) -> tuple[Array, Array, Array]:
     functions: list[Callable[[Array], Array]] = [jnp.asarray, jax.nn.sigmoid, jnp.tanh, jax.nn.relu]
     (x_gates, w_gates), (x_candidate, w_candidate) = _affine_parts(x, weight, bias)
-    update, reset = jnp.split(functions[gate_activation](x_gates + h @ w_gates), 2, axis=1)
-    candidate = functions[activation](x_candidate + (reset * h) @ w_candidate)
+    update, reset = jnp.split(functions[gate_activation](x_gates + project(h, w_gates)), 2, axis=1)
+    candidate = functions[activation](x_candidate + project(reset * h, w_candidate))
     gates = jnp.hstack([update, reset, candidate])
     return gates, reset * h, _blend(update, h, candidate, origin_mode)

@@ -13,6 +13,7 @@ from fluidjax.ops.rnn.gates import Activation, activate, initial_state
 from fluidjax.ops.rnn.recurrence import Affine, State, recur
 from fluidjax.ops.rows import RowWise
 from fluidjax.ops.sequence.segments import column, linear, spread, take
+from fluidjax.ops.traits import Product
 from fluidjax.values import Ragged
 
 NO_CELL_GRADIENT = "As in Fluid, no gradient flows back from the output Cell."
@@ -47,7 +48,13 @@ def _advance(
     return activate(gate, o) * activate(cell, c), c
 
 
-@op("lstm", inputs="Input Weight Bias H0? C0?", outputs="Hidden Cell", limits=NO_CELL_GRADIENT)
+@op(
+    "lstm",
+    inputs="Input Weight Bias H0? C0?",
+    outputs="Hidden Cell",
+    limits=NO_CELL_GRADIENT,
+    product=Product("Weight"),
+)
 def lstm(
     x: Ragged,
     weight: Array,
@@ -80,6 +87,7 @@ def lstm(
     inputs="Input Weight ProjWeight Bias H0? C0?",
     outputs="Projection Cell",
     limits=NO_CELL_GRADIENT,
+    product=Product("Weight ProjWeight"),
 )
 def lstmp(
     x: Ragged,
@@ -130,6 +138,8 @@ def lstm_unit(x: Array, c: Array, *, forget_bias: float = 0.0) -> tuple[Array, A
     inputs="X WeightX WeightH Bias H0? C0?",
     outputs="Hidden Cell",
     ignores="use_seq Scale_data Shift_data Scale_weights force_fp32_output",
+    product=Product("WeightX WeightH"),
+    gradient=True,
 )
 def fusion_lstm(
     x: Ragged,
@@ -164,6 +174,8 @@ def fusion_lstm(
     inputs="Ids Embeddings WeightH Bias H0? C0?",
     outputs="Hidden Cell",
     ignores="use_seq",
+    product=Product("WeightH"),
+    gradient=True,
 )
 def fused_embedding_fc_lstm(
     ids: Ragged,
@@ -201,6 +213,8 @@ def fused_embedding_fc_lstm(
     inputs="X C0 H0? AttentionWeight AttentionBias? AttentionScalar? AttentionScalarBias? "
     "LSTMWeight LSTMBias",
     outputs="Hidden Cell",
+    product=Product("LSTMWeight"),
+    gradient=True,
 )
 def attention_lstm(
     x: Ragged,

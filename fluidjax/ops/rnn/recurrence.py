@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.ops.axes import project
 from fluidjax.ops.sequence.segments import keep, spread
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact
@@ -142,7 +143,7 @@ def _forward(
         results = list(_read(sums, now))
 
         def apply(k: int, h: Array) -> Any:
-            results[k] += h @ weights[k]
+            results[k] += project(h, weights[k])
             return results[k]
 
         maps = [functools.partial(apply, k) for k in range(len(weights))]
@@ -162,7 +163,7 @@ def _recall(result: Array, transposed: Array, h: Array) -> Array:
 
 _recall.defvjp(
     lambda result, transposed, h: (result, transposed),
-    lambda transposed, grad: (grad, None, grad @ transposed),
+    lambda transposed, grad: (grad, None, project(grad, transposed)),
 )
 
 
@@ -201,7 +202,7 @@ def _backward(cell: Cell, saved: Any, grads: State) -> tuple[Any, ...]:
     d_weights = {}
 
     def observe(k: int, h: Array) -> Any:
-        d_weights[k] = h.T @ d_sums[k]
+        d_weights[k] = h.T.astype(weights[k].dtype) @ d_sums[k].astype(weights[k].dtype)
         return sums[k]
 
     if weights:

@@ -8,9 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fluidjax.ops.axes import project
 from fluidjax.ops.registry import op
 from fluidjax.ops.rnn.recurrence import Affine, State, recur
 from fluidjax.ops.sequence.segments import end_rows, pad, unpad
+from fluidjax.ops.specs import OpSignature, OutputSpecs
+from fluidjax.ops.traits import Product
 from fluidjax.values import Ragged
 
 Mode: TypeAlias = Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"]
@@ -45,7 +48,7 @@ def _run_direction(x: Ragged, initial: State, p: Direction, mode: Mode, reverse:
         total = affine[0](state[0])
         return (jnp.tanh(total) if mode == "RNN_TANH" else jax.nn.relu(total),)
 
-    projected = x.values @ p.weight_x.T + p.bias_x
+    projected = project(x.values, p.weight_x.T) + p.bias_x
     if mode == "GRU":
         affine = [(jnp.zeros_like(projected) + p.bias_h, p.weight_h.T)]
         return recur(_gru_cell, x, initial, affine=affine, rows=projected, reverse=reverse)
@@ -66,6 +69,7 @@ def _directions(weights: Sequence[Array], count: int) -> list[Direction]:
     inputs="Input PreState* WeightList* SequenceLength?",
     outputs="Out State*",
     ignores="input_size hidden_size",
+    product=Product("WeightList"),
 )
 def rnn(
     x: Array,
@@ -118,11 +122,22 @@ def _unpack(flat: Array, input_size: int, width: int, layers: int, ways: int) ->
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
+def _stacked_lstm_shape(op: OpSignature) -> OutputSpecs:
+    x, width = op["Input"], op.attrs["hidden_size"] * (1 + op.attrs["is_bidirec"])
+    return {
+        "Out": x.with_shape((*x.shape[:2], width)),
+        "last_h": op["InitH"],
+        "last_c": op["InitC"],
+    }
+
+
 @op(
     "cudnn_lstm",
     inputs="Input InitH InitC W? WeightList*? SequenceLength?",
     outputs="Out last_h last_c LastH LastC",  # Paddle 2 renamed the last two.
     ignores="Cache max_len input_size",
+    product=Product("W WeightList"),
+    shape=_stacked_lstm_shape,
 )
 def cudnn_lstm(
     x: Array,

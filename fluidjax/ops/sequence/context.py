@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.ops.axes import project
 from fluidjax.ops.registry import op
 from fluidjax.ops.rnn.gates import Activation, activate
 from fluidjax.ops.sequence.segments import (
@@ -20,11 +21,13 @@ from fluidjax.ops.sequence.segments import (
     take,
     unpad,
 )
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, known_size, needs_shapes
+from fluidjax.ops.traits import Product
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
 
-@op("sequence_conv", inputs="X Filter PaddingData?")
+@op("sequence_conv", inputs="X Filter PaddingData?", product=Product("Filter"))
 def sequence_conv(
     x: Ragged,
     filter: Array,
@@ -48,10 +51,10 @@ def sequence_conv(
         outside = before + (target if shift < 0 else target - spread(x, x.lengths))
         return shifted(x, shift, take(padding, outside, x.mask & (outside >= 0)))
 
-    return x.with_values(keep(x.mask, jnp.hstack([neighbours(k) for k in shifts]) @ filter))
+    return x.with_values(keep(x.mask, project(jnp.hstack(list(map(neighbours, shifts))), filter)))
 
 
-@op("fusion_seqconv_eltadd_relu", inputs="X Filter Bias")
+@op("fusion_seqconv_eltadd_relu", inputs="X Filter Bias", product=Product("Filter"), gradient=True)
 def fusion_seqconv_eltadd_relu(
     x: Ragged,
     filter: Array,
@@ -65,7 +68,7 @@ def fusion_seqconv_eltadd_relu(
     return x.with_values(keep(x.mask, jax.nn.relu(out.values + bias.reshape(-1))))
 
 
-@op("fusion_seqexpand_concat_fc", inputs="X* FCWeight FCBias?")
+@op("fusion_seqexpand_concat_fc", inputs="X* FCWeight FCBias?", gradient=True)
 def fusion_seqexpand_concat_fc(
     xs: Sequence[Ragged],
     weight: Array,
@@ -105,7 +108,18 @@ def _patches(
     return lax.collapse(padded[:, :, cells[0]][..., cells[1]].transpose(0, 2, 4, 1, 3, 5), 3)
 
 
-@op("im2sequence", inputs="X Y?", limits="With Y, whose values size the result, it leaves XLA.")
+@needs_shapes
+def _im2sequence_shape(op: OpSignature) -> OutputSpecs:
+    width = known_size([op["X"].shape[1], *op.attrs["kernels"]])
+    return {"Out": Spec((-1, width), op["X"].dtype, 1)}
+
+
+@op(
+    "im2sequence",
+    inputs="X Y?",
+    limits="With Y, whose values size the result, it leaves XLA.",
+    shape=_im2sequence_shape,
+)
 def im2sequence(
     x: Array,
     real_sizes: Array | None = None,

@@ -26,6 +26,7 @@ from fluidjax.ops.sequence.segments import (
     spread,
 )
 from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.traits import Indices
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
@@ -61,7 +62,12 @@ def _ctc_loss(x: Ragged, labels: Ragged, blank: int) -> Array:
     return jnp.where(total < LOG_ZERO / 2, 0, -total)
 
 
-@op("warpctc", inputs="Logits Label LogitsLength? LabelLength?", outputs="Loss")
+@op(
+    "warpctc",
+    inputs="Logits Label LogitsLength? LabelLength?",
+    outputs="Loss",
+    contents={"Label": Indices("Logits", -1, reserved=1)},
+)
 def warpctc(
     logits: Ragged | Array,
     label: Ragged | Array,

@@ -31,9 +31,10 @@ from fluidjax.ops.sequence.segments import (
     take,
     unpad,
 )
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_traced, namespace, resize_rows
-from fluidjax.values.dtypes import INT64, dtype_of
+from fluidjax.values.dtypes import DTYPES, INT64, dtype_of
 from fluidjax.values.ragged import values_of
 
 
@@ -51,7 +52,13 @@ def sequence_concat(xs: Sequence[Ragged]) -> Ragged:
     return out.with_values(take(jnp.concatenate([x.values for x in xs]), source, out.mask))
 
 
-@op("sequence_expand", inputs="X Y")
+@needs_shapes
+def _any_rows_shape(op: OpSignature) -> OutputSpecs:
+    """The number of rows depends on the lengths, whatever the inputs' shapes."""
+    return {slot: x.with_shape((-1, *x.shape[1:])) for slot, x in op.traced().items()}
+
+
+@op("sequence_expand", inputs="X Y", shape=_any_rows_shape)
 def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Ragged:
     """Repeat each sequence of `x` (each row, if it has no LoD) by a length at one level of `y`."""
     if not -1 <= ref_level < len(y.offsets):
@@ -76,7 +83,7 @@ def sequence_expand(x: Ragged | Array, y: Ragged, *, ref_level: int = -1) -> Rag
     return out.with_values(take(x.values, source, out.mask))
 
 
-@op("sequence_expand_as", inputs="X Y")
+@op("sequence_expand_as", inputs="X Y", shape=_any_rows_shape)
 def sequence_expand_as(x: Ragged | Array, y: Ragged) -> Ragged:
     return y.with_values(spread(y, one_per_sequence(x, y, "X")))
 
@@ -149,20 +156,40 @@ def sequence_pad(
     return dense_like(rows, pad(x, padded_length, fill)), dense_like(rows, lengths)
 
 
-@op("sequence_unpad", inputs="X Length")
+@op("sequence_unpad", inputs="X Length", shape=_any_rows_shape)
 def sequence_unpad(x: Ragged | Array, length: Ragged | Array) -> Ragged:
     out = unpad(x, length)
     return out.with_values(out.values[:, None]) if out.values.ndim == 1 else out
 
 
-@op("sequence_mask", outputs="Y", rows=ROW_WISE, lod="", overrides={"maxlen": "MaxLenTensor"})
+@needs_shapes
+def _sequence_mask_shape(op: OpSignature) -> OutputSpecs:
+    width = -1 if "MaxLenTensor" in op else op.attrs["maxlen"]
+    return {"Y": Spec((*op["X"].shape, width), DTYPES[op.attrs["out_dtype"]])}
+
+
+@op(
+    "sequence_mask",
+    outputs="Y",
+    rows=ROW_WISE,
+    lod="",
+    overrides={"maxlen": "MaxLenTensor"},
+    contents={"X": "lengths"},
+    shape=_sequence_mask_shape,
+)
 def sequence_mask(lengths: Array, *, maxlen: int = -1, out_dtype: int = INT64) -> Array:
     if maxlen < 0:
         maxlen = int(lengths.max(initial=0))
     return (jnp.arange(maxlen) < lengths[..., None]).astype(dtype_of(out_dtype))
 
 
-@op("lod_reset", inputs="X Y?")
+@needs_shapes
+def _lod_reset_shape(op: OpSignature) -> OutputSpecs:
+    given = max(op["Y"].lod_level, 1) if "Y" in op else 1
+    return {"Out": op["X"].with_lod(op["X"].lod_level + 1 if op.attrs["append"] else given)}
+
+
+@op("lod_reset", inputs="X Y?", shape=_lod_reset_shape)
 def lod_reset(
     x: Ragged | Array,
     y: Ragged | Array | None = None,

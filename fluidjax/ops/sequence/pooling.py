@@ -91,7 +91,7 @@ def pool_each(xs: Sequence[Ragged], pooltype: PoolType) -> list[Array]:
     return [pool(paired(x, xs[0], "an input"), pooltype) for x in xs]
 
 
-@op("fusion_seqpool_concat", inputs="X*")
+@op("fusion_seqpool_concat", inputs="X*", gradient=True)
 def fusion_seqpool_concat(
     xs: Sequence[Ragged],
     *,
@@ -124,6 +124,7 @@ def fused_embedding_seq_pool(
     inputs="W Ids Out@GRAD",
     outputs="W@GRAD",
     ignores="Out combiner grad_inplace",
+    sparse_grad="W@GRAD",
 )
 def fused_embedding_seq_pool_grad(
     table: Array,

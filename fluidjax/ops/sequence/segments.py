@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fluidjax.ops.axes import project
 from fluidjax.ops.checks import check
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace, per_row, resize_rows
@@ -211,4 +212,4 @@ def sequences_in(x: Ragged | Array, lengths: Ragged | Array | None, name: str) -
 
 def linear(x: Ragged, weight: Array) -> Array:
     """`x @ weight`, with the padding kept out of the gradient of `weight`."""
-    return keep(x.mask, x.masked() @ weight)
+    return keep(x.mask, project(x.masked(), weight))

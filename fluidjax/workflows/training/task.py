@@ -15,7 +15,7 @@ from fluidjax.formats.models import SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
 from fluidjax.ir.passes import modes
-from fluidjax.ir.training import optimizer_ops
+from fluidjax.ir.training import learning_rate_names, optimizer_ops
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.train_step import Source, TrainStep
 from fluidjax.workflows import loading
@@ -56,13 +56,8 @@ class TrainingTask:
 
     def learning_rates(self, rate: float) -> dict[str, Any]:
         """The values that set the optimizers' rate to `rate`."""
-        block, ops = self.program.global_block(), optimizer_ops(self.program)
+        block, names = self.program.global_block(), learning_rate_names(self.program)
         written = {n for b in self.program.blocks for op in b.ops for n in op.output_arg_names}
-        names = {name for op in ops for name in op.inputs.get("LearningRate", ())}
-        # A parameter's own rate is the common one, scaled.
-        scaled = [op for op in block.ops if op.type == "scale" and op.output_arg_names[0] in names]
-        names -= {op.outputs["Out"][0] for op in scaled}
-        names |= {op.inputs["X"][0] for op in scaled}
         if len(names) != 1 or names & written:
             raise FluidError(
                 f"{option('learning_rate')} needs a program with one constant rate; this one has "
