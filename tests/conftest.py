@@ -1,10 +1,12 @@
 import gc
 import importlib.metadata
 import os
+import sys
 
 import pytest
 
 from fluidjax import fluid
+from fluidjax.ops.registry import definitions
 
 # The suite's programs are tiny, so compiling them is nearly all of its time. Without LLVM's
 # optimisations, and with the older emitters where XLA still has them, that takes half as long.
@@ -29,3 +31,18 @@ def fresh():
     main, scope = fluid.Program(), fluid.scope_guard(fluid.Scope())
     with fluid.program_guard(main, fluid.Program()), fluid.unique_name.guard(), scope:
         yield main
+
+
+@pytest.fixture(autouse=True)
+def covered_ops_run(request):
+    """Fail a test that says it `covers` an op, unless it calls the op's function."""
+    marks = request.node.iter_markers("covers")
+    claimed = [definitions()[type] for mark in marks for type in mark.args[0].split()]
+    called, previous = set(), sys.gettrace()
+    if claimed:
+        sys.settrace(lambda frame, *_: called.add(frame.f_code))
+    yield
+    sys.settrace(previous)
+    # An op with neither outputs nor effects is pruned from every program.
+    runnable = [op for op in claimed if op.outputs or op.effects]
+    assert [op.type for op in runnable if op.function.__code__ not in called] == []

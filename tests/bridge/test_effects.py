@@ -21,6 +21,7 @@ def run(fetches=None, program=None):
     return fluid.Executor().run(program, {"x": X}, fetches)
 
 
+@pytest.mark.covers("load load_combine save save_combine")
 def test_what_ops_save_they_load_in_the_same_run(tmp_path):
     x = fluid.data("x", [2, 2])
     one, both = ({"file_path": str(tmp_path / name)} for name in ("x", "both"))
@@ -60,6 +61,7 @@ def test_a_save_op_from_a_file_runs_only_when_trusted(tmp_path):
         (tmp_path / "x").unlink()
 
 
+@pytest.mark.covers("py_func")
 def test_a_python_function_and_its_gradient():
     x, seen = fluid.data("x", [2, 2]), []
     x.stop_gradient = False
@@ -81,6 +83,7 @@ def test_a_python_function_must_fill_its_outputs():
         run(outs)
 
 
+@pytest.mark.covers("coalesce_tensor delete_var")
 def test_tensors_are_coalesced_at_fluids_alignment():
     x, fused = fluid.data("x", [2, 2]), block().create_var()
     inputs, outs = [x, 2 * x], [block().create_var() for _ in range(2)]

@@ -42,6 +42,14 @@ def test_every_op_can_stand_alone(write):
     del sys.modules["every_op"]
 
 
+def test_traits_stay_out_of_standalone_source():
+    definitions = [registry.definitions()[t] for t in ("elementwise_add", "concat", "batch_norm")]
+    source = Library([], map(symbol_of, definitions)).source("Three ops.")
+    assert 'inputs="X Y"' in source
+    for word in ("ChannelsLast", "OpSignature", "pools_batch", "statistics="):
+        assert word not in source
+
+
 def test_clashing_names_are_told_apart(write):
     write(
         "clash_one",

@@ -130,6 +130,7 @@ def test_a_program_reads_from_a_loader(double_buffer):
     assert run_to_the_end(executor, loader, totals, clone) == TOTALS
 
 
+@pytest.mark.covers("create_double_buffer_reader create_py_reader read")
 def test_py_reader_has_fluids_ops_and_restarts_after_a_reset():
     reader = fluid.layers.py_reader(2, [[-1, 2], [-1, 1]], ["float32", "int64"], [0, 1])
     variables = fluid.layers.read_file(reader)

@@ -52,6 +52,7 @@ def test_an_index_out_of_range_inside_a_loop_raises():
 
 
 @pytest.mark.parametrize("type", ["conditional_block", "conditional_block_infer"])
+@pytest.mark.covers("conditional_block_infer")
 def test_a_skipped_block_leaves_its_variables_alone(type):
     source = with_block(program(x=X, persistable="x"), ("square", "X=x", "Out=x"))
     source.global_block().add_var("flag", [1], bool)
@@ -64,6 +65,7 @@ def test_a_skipped_block_leaves_its_variables_alone(type):
     np.testing.assert_array_equal(scope.read("x"), X**2)
 
 
+@pytest.mark.covers("assert")
 def test_assert():
     source, executor = program(("assert", "Cond=ok", ""), ok=np.array([True])), Executor()
     assert executor.run(source, {"ok": [True]}) == []
@@ -80,11 +82,13 @@ def test_print_shows_the_first_n_values(capsys):
     assert capsys.readouterr().out.count("data: [1.0 2.0 3.0]") == 2
 
 
+@pytest.mark.covers("get_places")
 def test_get_places():
     source = program(("get_places", "", "Out=places", {"device_count": 2}))
     assert Executor().run(source, {}, ["places"])[0].tolist() == [0, 1]
 
 
+@pytest.mark.covers("rnn_memory_helper_grad")
 def test_rnn_memory_helper_grad_is_zero_without_a_gradient():
     source = program(("rnn_memory_helper_grad", "X=x Out@GRAD=y@GRAD", "X@GRAD=x@GRAD"))
     for feed, expected in ({"y@GRAD": 2 * X}, 2 * X), ({}, 0 * X):

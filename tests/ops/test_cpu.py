@@ -1,5 +1,4 @@
-"""The ops that passes write (relayout, conv2d_channels_last, conv2d_winograd, winograd_filter,
-batch_norm_terms, scale_and_shift) against a direct convolution in NumPy."""
+"""The ops that passes write, against a direct convolution in NumPy."""
 
 import numpy as np
 import pytest
@@ -20,7 +19,17 @@ def direct(x, kernel, stride, pad, dilation, groups):
 @pytest.mark.parametrize(
     ("size", "channels", "window", "stride", "pad", "dilation", "groups", "written"),
     [
-        (23, 64, 3, 1, 1, 1, 1, "conv2d_winograd"),
+        pytest.param(
+            23,
+            64,
+            3,
+            1,
+            1,
+            1,
+            1,
+            "conv2d_winograd",
+            marks=pytest.mark.covers("conv2d_winograd winograd_filter"),
+        ),
         (26, 64, 3, 1, 0, 1, 1, "conv2d_winograd"),
         (9, 6, 1, 2, 1, 1, 1, "conv2d_channels_last"),
         (9, 6, 3, 2, 2, 2, 6, "conv2d_channels_last"),
@@ -29,6 +38,7 @@ def direct(x, kernel, stride, pad, dilation, groups):
         (11, 3, 3, 2, 1, 1, 1, "conv2d_channels_last"),
     ],
 )
+@pytest.mark.covers("batch_norm_terms relayout scale_and_shift")
 def test_convolution_and_batch_norm(size, channels, window, stride, pad, dilation, groups, written):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2, channels, size, size + 1), "float32")
@@ -53,6 +63,7 @@ def test_convolution_and_batch_norm(size, channels, window, stride, pad, dilatio
 
 
 @pytest.mark.parametrize(("side", "copied"), [(3, []), (1, ["small"])])
+@pytest.mark.covers("conv2d_channels_last")
 def test_a_large_1x1_filter_spares_the_others_a_copy_unless_it_meets_a_vector(side, copied):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((2, 4, side, side), "float32")

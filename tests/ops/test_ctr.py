@@ -9,6 +9,7 @@ from fluidjax.ops.ctr.instances import rank_attention
 from fluidjax.ops.ctr.trees import tdm_sampler
 
 
+@pytest.mark.covers("rank_attention")
 def test_rank_attention_sums_the_page_through_a_matrix_per_pair_of_ranks():
     rng = np.random.default_rng(0)
     x, param, cotangent = (rng.normal(size=s).astype("f") for s in [(5, 2), (18, 4), (5, 4)])

@@ -73,6 +73,7 @@ def outputs_and_gradients(normalize, x, cotangent):
     return y, *pull_back(cotangent), *statistics
 
 
+@pytest.mark.covers("sync_batch_norm")
 def test_sync_batch_norm_matches_batch_norm_of_the_whole_batch():
     x, cotangent = floats(2, 2, 4, 3, 5)
     synchronized = partial(outputs_and_gradients, partial(batch_norm, axis_name="devices"))
@@ -97,6 +98,7 @@ def test_batch_norm_does_not_see_the_padding():
         np.testing.assert_allclose(got[: len(want)], want, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.covers("depthwise_conv2d_grad_grad")
 def test_depthwise_conv2d_grad_grad_is_linear_in_each_direction():
     x, ddx, dy = floats(3, 1, 3, 4, 4)
     kernel, ddkernel = floats(2, 3, 1, 3, 3)

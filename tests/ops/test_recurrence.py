@@ -54,6 +54,7 @@ def test_sequences_that_share_lanes_run_as_if_alone(reverse):
             np.testing.assert_allclose(got, alone(rows, h), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.covers("cudnn_lstm")
 def test_cudnn_lstm_reads_the_matrices_and_then_the_biases():
     rng, width = np.random.default_rng(0), 2
     x, h0, c0 = (rng.normal(size=s).astype("f") for s in [(4, 3, 5), (4, 3, width), (4, 3, width)])

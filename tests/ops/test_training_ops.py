@@ -130,6 +130,7 @@ def test_sample_logits_draws_as_rejection_sampling_does():
     np.testing.assert_allclose(probabilities[:, 0, 0].mean(), np.mean(corrections), atol=0.015)
 
 
+@pytest.mark.covers("fake_quantize_dequantize_grad")
 def test_fake_quantize_dequantize_grad_passes_the_gradient_straight_through():
     source = program(("fake_quantize_dequantize_grad", "Out@GRAD=y@GRAD", "X@GRAD=x@GRAD"))
     gradient = np.float32([[0.3, -7.0]])

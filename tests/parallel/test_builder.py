@@ -45,6 +45,7 @@ def test_gradients_are_summed_before_clipping_and_regularisation():
     assert (sharded.count("take_shard"), sharded.count("gather_shards")) == (12, 6)
 
 
+@pytest.mark.covers("divide_by_devices share_checks sum_gradients")
 def test_the_compiled_step_has_one_all_reduce_and_no_dense_table_gradient(monkeypatch):
     steps = []
 
@@ -68,6 +69,7 @@ def test_the_compiled_step_has_one_all_reduce_and_no_dense_table_gradient(monkey
     assert compiled.memory_analysis().temp_size_in_bytes < 1000 * 4 * 4
 
 
+@pytest.mark.covers("gather_shards take_shard")
 def test_reduce_lowers_the_optimizers_memory_and_trains_the_same():
     loss = network(fluid.optimizer.Adam(0.1))
     executor, scope = started(), fluid.global_scope()
@@ -121,6 +123,7 @@ def test_sync_batch_norm_measures_the_whole_batch(rows):
     assert_close(value("mean"), 0.1 * (batch["x"] @ START).mean())
 
 
+@pytest.mark.covers("unless_idle")
 def test_an_idle_place_keeps_its_statistics():
     layers.batch_norm(fluid.data("x", [-1, 1]), moving_mean_name="mean")
     executor, program = started(), on_places(2)

@@ -27,6 +27,10 @@ CASES = [
 ]
 
 
+@pytest.mark.covers("allreduce broadcast c_allgather c_allreduce_max c_allreduce_min")
+@pytest.mark.covers("c_allreduce_prod c_allreduce_sum c_broadcast c_comm_init c_gen_nccl_id")
+@pytest.mark.covers("c_reducescatter c_sync_calc_stream c_sync_comm_stream c_comm_init_all")
+@pytest.mark.covers("gen_nccl_id")
 def test_collectives_exchange_values_and_communicators_fall_away():
     ops = [(type, "X=x", f"Out=y{i}", attrs) for i, (type, attrs, _) in enumerate(CASES)]
     ops += [("gen_nccl_id", "", "NCCLID=id"), ("c_gen_nccl_id", "", "Out=id")]

@@ -26,6 +26,7 @@ def test_it_trains_under_jit_on_batches_of_any_size():
         step(state, batch)
 
 
+@pytest.mark.covers("from_first_device")
 def test_it_ends_where_fluid_did():
     case = test_recorded.load("conv_bn_2_allreduce")
     step = fluidjax.DataParallelStep(case.program, case.spec["loss"], devices=2)

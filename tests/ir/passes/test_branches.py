@@ -75,14 +75,14 @@ def test_a_nested_branch_trains_as_the_plain_program_does(network):
         np.testing.assert_allclose(got[name], value, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
-def test_a_branch_is_lent_each_value_of_a_variable_under_a_name_of_its_own():
+def test_a_branch_gets_each_value_of_a_variable_under_a_name_of_its_own():
     hidden = overwritten()
     loss = layers.mean(hidden)
     in_last_of_three(lambda: fluid.optimizer.SGD(1).minimize(loss) and None)
     graph = linked_graph(Graph(fluid.default_main_program().global_block()))
     renames = [(*op.reads(), *op.writes()) for op in graph.ops if op.type == "rename"]
-    lent = {new.name: old.version for old, new in renames if old.name == hidden.name}
-    assert sorted(lent.values()) == [1, 2]
+    versions = {new.name: old.version for old, new in renames if old.name == hidden.name}
+    assert sorted(versions.values()) == [1, 2]
 
 
 def dropped_ones():
@@ -92,6 +92,7 @@ def dropped_ones():
     return dropped
 
 
+@pytest.mark.covers("rename")
 def test_the_gradient_of_a_dropout_outside_has_its_mask():
     dropped = dropped_ones()
     (mask,) = started().run(feed={"choice": [2]}, fetch_list=[dropped])
