@@ -5,6 +5,7 @@ import collections
 import functools
 import importlib
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -14,8 +15,10 @@ from fluidjax.ops.registry import OpDef
 from fluidjax.ops.traits import Traits
 from fluidjax_converters.jax_source.modules import Mention, Statement, Symbol, is_own, parse
 from fluidjax_converters.jax_source.support import lifting
+from fluidjax_converters.jax_source.text import WIDTH
 
 _LIBRARIES = {"jax", "numpy", "safetensors"}
+_WRAPPED_CALL = re.compile(r"^(?!def )(\S.*\()\n    ([^#\n]*[^,\n])\n\)$", re.MULTILINE)
 _STAND_INS = {
     Symbol(registry.__name__, "add_definition"): Symbol(lifting.__name__, "lift"),
     Symbol(Traits.__module__, "Traits"): Symbol("types", "SimpleNamespace"),
@@ -143,7 +146,8 @@ class Library:
         for start, end, text in sorted(edits):
             pieces += [source[position:start].decode(), text]
             position = end
-        return "".join([*pieces, source[position : statement.end].decode()]).rstrip() + "\n"
+        text = "".join([*pieces, source[position : statement.end].decode()]).rstrip() + "\n"
+        return _WRAPPED_CALL.sub(_unwrapped, text) if statement.traits else text
 
     def _imports(self) -> str:
         sections = []
@@ -160,6 +164,12 @@ class Library:
             modules += itertools.starmap(_from_import, members.items())
             sections.append("\n".join(modules))
         return "\n\n".join(filter(None, sections))
+
+
+def _unwrapped(call: re.Match[str]) -> str:
+    """A declaration that has lost some keywords may now fit on one line."""
+    line = f"{call[1]}{call[2]})"
+    return line if len(line) <= WIDTH else call[0]
 
 
 def _from_import(module: str, names: Iterable[str]) -> str:
