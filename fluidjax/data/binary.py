@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from fluidjax.data.batching import Batch, make_batch
 from fluidjax.data.desc import Slot, pipe_command_of, slots_of
-from fluidjax.data.feed import DataFeed
+from fluidjax.data.feed import DataFeed, Source
 from fluidjax.data.instances import Instances
 from fluidjax.data.registry import register_feed
 from fluidjax.data.sources import BLOCK_BYTES
@@ -32,16 +32,26 @@ class MultiSlotFileInstantDataFeed(DataFeed):
     """Reads the files of `write_binary`. Zeros are kept, and no batch spans two files."""
 
     def __init__(
-        self, desc: DataFeedDesc, files: PathLike | Iterable[PathLike], **options: Any
+        self,
+        desc: DataFeedDesc,
+        files: PathLike | Iterable[PathLike],
+        *,
+        allow_trailing_slots: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(desc, files, **options)
         if command := pipe_command_of(desc):
             raise UnsupportedError(
                 f"binary files are mapped, so they cannot go through {command!r}"
             )
+        if allow_trailing_slots:
+            raise UnsupportedError("a binary file has no line ends, so its desc needs every slot")
         self._slots = {slot.name: slot for slot in slots_of(desc)}
 
     def read_file(self, path: str) -> Iterator[Batch]:
+        return (batch for batch, _ in self._read_with_sources(path))
+
+    def _read_with_sources(self, path: str) -> Iterator[tuple[Batch, Source]]:
         size = self.desc.batch_size
         for before, instances, extents in _scan(path, list(self._slots.values()), size):
             for start in range(0, len(instances), size):
@@ -49,7 +59,8 @@ class MultiSlotFileInstantDataFeed(DataFeed):
                 where = f"{path}, instance {before + start + 1}"
                 shapes = self._shapes(instances, start, stop, extents[start].tolist(), where)
                 if stop - start == size or not self.drop_last:
-                    yield make_batch(instances, start, stop, self._slots, shapes)
+                    source = instances, start, stop
+                    yield make_batch(*source, self._slots, shapes), source
 
     def _shapes(
         self, instances: Instances, start: int, stop: int, extents: list[int], where: str

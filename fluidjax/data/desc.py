@@ -12,7 +12,7 @@ from google.protobuf import text_format
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.data_feed_pb2 import DataFeedDesc
-from fluidjax.formats.files import PathLike
+from fluidjax.formats.files import PathLike, shown
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +58,7 @@ def read_desc(path: PathLike) -> DataFeedDesc:
     try:
         text = Path(path).read_text(encoding="utf-8")
     except OSError as error:
-        raise FormatError(f"{path}: cannot read the desc: {error.strerror}") from None
+        raise FormatError(f"{shown(path)}: cannot read the desc: {error.strerror}") from None
     except UnicodeError as error:
         raise FormatError(f"{path}: the desc is not UTF-8 text: {error}") from None
     return parse_desc(text, str(path))

@@ -11,15 +11,19 @@ from typing import Any, NamedTuple, Self
 
 from fluidjax.data.background import Background, chain_in_parallel, closing
 from fluidjax.data.batching import Batch
+from fluidjax.data.desc import pipe_command_of
 from fluidjax.data.device import sender
-from fluidjax.data.instances import CONTENT, INSTANCE_ID, Instances
+from fluidjax.data.instances import CONTENT, INSTANCE_ID, Indices, Instances
+from fluidjax.data.positions import Checksum, FileChecksum, Position, starting_position
 from fluidjax.data.sources import check_exists
 from fluidjax.errors import FeedError, FormatError
 from fluidjax.formats.data_feed_pb2 import DataFeedDesc
 from fluidjax.formats.files import PathLike
 
-_POSITION_VERSION = 1
 _BATCHES_AHEAD = 16
+
+# The instances that a batch was cut from, and where it starts and stops in them.
+Source = tuple[Instances, int, int]
 
 
 class Step(NamedTuple):
@@ -28,7 +32,7 @@ class Step(NamedTuple):
     batch: Batch
     file: int
     offset: int
-    source: tuple[Instances, int, int] | None = None
+    source: Source | None = None
 
 
 class DataFeed:
@@ -93,18 +97,23 @@ class DataFeed:
             device: A JAX device or sharding to put each batch on.
             prefetch: How many batches a thread gets ready ahead: 2 with a device, otherwise 0.
         """
-        origin = {"version": _POSITION_VERSION, "data": self._fingerprint(), "file": 0, "offset": 0}
-        position = origin if start is None else _checked_position(start, origin)
+        checksum = self._checksum()
+        position = starting_position(start, self._fingerprint(), checksum)
         stages = [stage for stage in (transform, device is not None and sender(device)) if stage]
         steps: Iterator[Step] = _staged(self._steps(position["file"], position["offset"]), stages)
         if depth := 2 * (device is not None) if prefetch is None else prefetch:
             steps = Background(steps, depth)
-        return Batches(steps, position)
+        return Batches(steps, position, checksum)
+
+    def _read_with_sources(self, path: str) -> Iterator[tuple[Batch, Source | None]]:
+        with closing(self.read_file(path)) as batches:
+            # Copies, since `read_file` runs ahead and may reuse its buffers.
+            yield from ((copy.deepcopy(batch), None) for batch in batches)
 
     def _steps(self, file: int, offset: int) -> Iterator[Step]:
         def steps_of(index: int) -> Iterator[Step]:
-            with closing(self.read_file(self.files[index])) as batches:
-                steps = (Step(batch, index, done) for done, batch in enumerate(batches, 1))
+            with closing(self._read_with_sources(self.files[index])) as batches:
+                steps = (Step(b, index, done, at) for done, (b, at) in enumerate(batches, 1))
                 yield from itertools.islice(steps, offset if index == file else 0, None)
 
         sources = map(steps_of, range(file, len(self.files)))
@@ -115,12 +124,15 @@ class DataFeed:
         names = [self.desc.name, str(self.desc.batch_size), *map(os.path.basename, self.files)]
         return zlib.crc32(os.fsencode("/".join(names)))
 
+    def _checksum(self) -> Checksum:
+        return FileChecksum(self.files, pipe_command_of(self.desc))
+
 
 class Batches:
     """One pass over a feed. Closing or dropping it stops its threads and child processes."""
 
-    def __init__(self, steps: Iterator[Step], start: dict[str, int]) -> None:
-        self._steps, self._start = steps, start
+    def __init__(self, steps: Iterator[Step], start: Position, checksum: Checksum) -> None:
+        self._steps, self._start, self._checksum = steps, start, checksum
         self._last = Step({}, start["file"], start["offset"])
 
     def __iter__(self) -> Self:
@@ -141,9 +153,12 @@ class Batches:
             pass
 
     @property
-    def position(self) -> dict[str, int]:
+    def position(self) -> Position:
         """Where the next batch starts, fit for JSON. Batches read ahead do not count."""
-        return {**self._start, "file": self._last.file, "offset": self._last.offset}
+        _, file, offset, _ = self._last
+        content = self._checksum(file)
+        content = -1 if content is None else content  # No data has that sum.
+        return {**self._start, "file": file, "offset": offset, "content": content}
 
     @property
     def ids(self) -> list[str]:
@@ -154,6 +169,14 @@ class Batches:
     def contents(self) -> list[str]:
         """The contents of the last batch, if the feed parses them."""
         return self._texts(CONTENT)
+
+    def offsets_of(self, slot: str) -> Indices | None:
+        """Where each instance's values start in a slot of the last batch, dense or sparse."""
+        if self._last.source is None or slot not in self._last.source[0].columns:
+            return None
+        instances, start, stop = self._last.source
+        offsets = instances.offsets_of(slot)[start : stop + 1]
+        return offsets - offsets[:1]
 
     def _texts(self, column: str) -> list[str]:
         if self._last.source is None or column not in self._last.source[0].columns:
@@ -170,19 +193,3 @@ def _staged(
             for stage in stages:
                 step = step._replace(batch=stage(step.batch))
             yield step
-
-
-def _checked_position(position: Mapping[str, int], origin: dict[str, int]) -> dict[str, int]:
-    if not isinstance(position, Mapping) or not all(
-        isinstance(position.get(key), int) and position[key] >= 0 for key in origin
-    ):
-        raise FeedError(f"{position!r} is not the position of a feed")
-    if position["version"] != origin["version"]:
-        raise FeedError(
-            f"the position has version {position['version']}; a newer fluidjax saved it"
-        )
-    if position["data"] != origin["data"]:
-        raise FeedError(
-            "the position was saved with other files, batch size, feed type or shuffles"
-        )
-    return dict(position)

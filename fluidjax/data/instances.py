@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import io
 import itertools
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -67,6 +69,13 @@ class Instances:
 
     def __len__(self) -> int:
         return int(self.offsets.shape[1]) - 1
+
+    @functools.cached_property
+    def checksum(self) -> int:
+        total = 0
+        for array in self.offsets, *self.columns.values():
+            total = zlib.crc32(np.ascontiguousarray(array).data, total)
+        return total
 
     def offsets_of(self, name: str) -> Indices:
         offsets: Indices = self.offsets[list(self.columns).index(name)]

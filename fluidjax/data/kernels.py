@@ -19,9 +19,9 @@ Ints = NDArray[np.int64]
 
 ID, FLOAT, TEXT, LOGKEY = range(4)
 ANY_WIDTH, FIRST_WIDTH = 0, -1
-NO_FAULT = -1
+NO_FAULT, SURPLUS = -1, -2
 
-TAB, LF, CR, SPACE, PLUS, MINUS, POINT, ZERO, LOWER_A, LOWER_E = b"\t\n\r +-.0ae"
+TAB, LF, CR, SPACE, HASH, PLUS, MINUS, POINT, ZERO, LOWER_A, LOWER_E = b"\t\n\r #+-.0ae"
 LOWER_CASE = 0x20
 TEN, MAX_ID, MAX_NEGATED_ID = np.uint64(10), np.uint64(2**64 - 1), np.uint64(2**63)
 POWERS_OF_TEN = np.array([float(f"1e{exponent}") for exponent in range(-80, 41)])
@@ -132,6 +132,18 @@ def read_float(text: Bytes, at: int) -> tuple[np.float32, int, bool]:
 
 
 @inlined
+def has_number(text: Bytes, at: int) -> bool:
+    """Whether the rest of the line holds a number, other than in a comment."""
+    at = skip_blanks(text, at)
+    while not is_line_end(byte_at(text, at)) and byte_at(text, at) != HASH:
+        value, at, _ = read_float(text, at)
+        if not np.isnan(value):
+            return True
+        at = skip_blanks(text, at)
+    return False
+
+
+@inlined
 def read_hex(text: Bytes, start: int, end: int) -> tuple[np.uint64, bool]:
     value, valid = np.uint64(0), True
     for at in range(start, end):
@@ -149,13 +161,14 @@ def scan_text(
     kinds: Ints,
     widths: Ints,
     drops_zeros: NDArray[np.bool_],
+    allows_surplus: bool,
     words: Words,
     counts: Ints,
 ) -> tuple[int, int, int, int, list[tuple[int, int, int, int]]]:
     """Scan `text`, which must end with a line break, into `words` and `counts`.
 
-    Returns the numbers of instances and of lines; the faulty field, if any, and where it starts;
-    and the tokens left for the caller to settle, as (line, field, position, word).
+    Returns the numbers of instances and of lines; the faulty field or `SURPLUS`, if any, and where
+    it starts; and the tokens left for the caller to settle, as (line, field, position, word).
     """
     at = lines = rows = used = 0
     doubts = [(0, 0, 0, 0) for _ in range(0)]
@@ -209,6 +222,8 @@ def scan_text(
                     words[used] = 0
                     used += 1
                 counts[rows, field] = used - first
+            if not allows_surplus and has_number(text, at):
+                return rows, lines, SURPLUS, at, doubts
             rows += 1
             while not is_line_end(byte_at(text, at)):
                 at += 1

@@ -16,6 +16,7 @@ from fluidjax.data.desc import pipe_command_of, slots_of
 from fluidjax.data.feed import DataFeed, Step
 from fluidjax.data.instances import CONTENT, INSTANCE_ID, LOGKEY, Indices, Instances
 from fluidjax.data.merging import merge_by_id
+from fluidjax.data.positions import Checksum
 from fluidjax.data.registry import register_feed
 from fluidjax.data.sources import read_blocks
 from fluidjax.data.text import IdOverflow, TextParser
@@ -32,7 +33,7 @@ class MultiSlotInMemoryDataFeed(DataFeed):
         parse_ins_id, parse_content, parse_logkey: Which of these start each line, in this order,
             each written as `1 <token>`.
         seed: Decides the shuffles that are given no seed of their own.
-        id_overflow: As for `MultiSlotDataFeed`.
+        id_overflow, allow_trailing_slots: As for `MultiSlotDataFeed`.
     """
 
     _instances: Instances | None
@@ -51,6 +52,7 @@ class MultiSlotInMemoryDataFeed(DataFeed):
         parse_logkey: bool = False,
         seed: int | np.random.Generator = 0,
         id_overflow: IdOverflow = "raise",
+        allow_trailing_slots: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(desc, files, **options)
@@ -59,7 +61,12 @@ class MultiSlotInMemoryDataFeed(DataFeed):
         prefixes = [name for name, is_parsed in wanted.items() if is_parsed]
         self._slots = {slot.name: slot for slot in slots if slot.is_used}
         self._parser = TextParser(
-            slots, desc.batch_size, prefixes, drop_zeros=True, id_overflow=id_overflow
+            slots,
+            desc.batch_size,
+            prefixes,
+            drop_zeros=True,
+            id_overflow=id_overflow,
+            allow_trailing_slots=allow_trailing_slots,
         )
         self._random = np.random.default_rng(seed)
         self._loading: Background[Instances] | None = None
@@ -144,6 +151,10 @@ class MultiSlotInMemoryDataFeed(DataFeed):
 
     def _fingerprint(self) -> int:
         return super()._fingerprint() ^ self._history
+
+    def _checksum(self) -> Checksum:
+        instances = self.instances
+        return lambda file: instances.checksum
 
     def _steps(self, file: int, offset: int) -> Iterator[Step]:
         total, size = len(self.instances), self.desc.batch_size

@@ -18,6 +18,7 @@ from typing import IO, Any
 
 from fluidjax.data.background import closing, on_cancel
 from fluidjax.errors import FormatError, UnsupportedError
+from fluidjax.formats.files import shown
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 28
@@ -30,7 +31,7 @@ def check_exists(path: str) -> None:
     if path.startswith(("hdfs:", "afs:")):
         raise UnsupportedError(f"{path}: HDFS and AFS are not read; copy or mount the file")
     if not os.path.exists(path):
-        raise FormatError(f"{path}: no such file")
+        raise FormatError(f"{shown(path)}: no such file")
     if os.path.isdir(path):
         raise FormatError(f"{path}: expected a file of instances, found a folder")
 

@@ -25,7 +25,9 @@ _BLOCKS_AHEAD, _PIPED_BLOCKS_AHEAD = 4, 48
 class MultiSlotDataFeed(DataFeed):
     """Streams text files in bounded memory. Batches run across files, and zeros are kept.
 
-    With `id_overflow="saturate"`, an id past 2^64-1 warns and reads as 2^64-1 instead of raising.
+    Args:
+        id_overflow: With "saturate", an id past 2^64-1 warns and reads as 2^64-1, as in Fluid.
+        allow_trailing_slots: Whether lines go on with unused slots that the desc leaves out.
     """
 
     def __init__(
@@ -34,12 +36,18 @@ class MultiSlotDataFeed(DataFeed):
         files: PathLike | Iterable[PathLike],
         *,
         id_overflow: IdOverflow = "raise",
+        allow_trailing_slots: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(desc, files, **options)
         slots = slots_of(desc)
         self._slots = {slot.name: slot for slot in slots}
-        self._parser = TextParser(slots, desc.batch_size, id_overflow=id_overflow)
+        self._parser = TextParser(
+            slots,
+            desc.batch_size,
+            id_overflow=id_overflow,
+            allow_trailing_slots=allow_trailing_slots,
+        )
 
     def _steps(self, file: int, offset: int) -> Iterator[Step]:
         size, depth = self.desc.batch_size, _BLOCKS_AHEAD
@@ -49,7 +57,8 @@ class MultiSlotDataFeed(DataFeed):
         with closing(regroup(chain_in_parallel(sources, self.threads, depth), size)) as runs:
             for index, used, instances, start, stop in runs:
                 if stop - start == size or not self.drop_last:
-                    yield Step(make_batch(instances, start, stop, self._slots), index, used)
+                    source = instances, start, stop
+                    yield Step(make_batch(*source, self._slots), index, used, source)
 
     def _parts(self, file: int, skip: int) -> Iterator[tuple[int, int, Instances]]:
         """Parse a file, leaving out its first `skip` instances."""

@@ -22,6 +22,11 @@ _INTEGER = re.compile(rb"[+-]?\d+")
 _DECIMAL = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _NOT_FINITE = re.compile(rb"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _TOKEN, _REST_OF_LINE = re.compile(rb"\S*"), re.compile(rb"[^\r\n]*")
+_SURPLUS_ADVICE = (
+    "Is a line break lost, or a slot missing from the desc? If these are unused slots, say so with "
+    "allow_trailing_slots=True, a dataset's set_allow_trailing_slots(True), or "
+    "--allow-trailing-slots on the command line"
+)
 
 
 class _Field(NamedTuple):
@@ -46,10 +51,12 @@ class TextParser:
         *,
         drop_zeros: bool = False,
         id_overflow: IdOverflow = "raise",
+        allow_trailing_slots: bool = False,
     ) -> None:
         from fluidjax.data import kernels
 
         self._saturates = id_overflow == "saturate"
+        self._allows_surplus = bool(allow_trailing_slots)
         self._words_per_byte = 1.0 if prefixes else 0.5
         self._fields = []
         for name in prefixes:
@@ -89,7 +96,9 @@ class TextParser:
                 words = np.empty(int(len(block) * self._words_per_byte) + 1, np.uint64)
                 counts = np.empty((len(block) // (4 * len(kinds)) + 1, len(kinds)), np.int64)
                 text = np.frombuffer(block, np.uint8)
-                rows, lines, fault, at, doubts = kernels.scan_text(text, *layout, words, counts)
+                rows, lines, fault, at, doubts = kernels.scan_text(
+                    text, *layout, self._allows_surplus, words, counts
+                )
                 for line, field, start, word in doubts:
                     token = _match(_TOKEN, block, start)
                     where = f"{source}, line {lines_before + line}, {self._fields[field].label}"
@@ -98,6 +107,12 @@ class TextParser:
                     else:
                         self._refuse_id(token, where, warned)
                         warned = True
+                if fault == kernels.SURPLUS:
+                    raise FormatError(
+                        f"{source}, line {lines_before + lines}: expected the end of the line "
+                        f"after {self._fields[-1].label}, found "
+                        f"{_show(_match(_REST_OF_LINE, block, at).strip())}. {_SURPLUS_ADVICE}"
+                    )
                 if fault != kernels.NO_FAULT:
                     where = f"{source}, line {lines_before + lines}, {self._fields[fault].label}"
                     tokens = _match(_REST_OF_LINE, block, at).split()

@@ -38,7 +38,7 @@ class DatasetBase:
         self.proto_desc = data.DataFeedDesc(name=self._feed_name, pipe_command="cat")
         self.thread_num = 1
         self.filelist: list[PathLike] = []
-        self._allowed_command = "cat"
+        self._allowed_command, self._allows_trailing_slots = "cat", False
 
     def set_pipe_command(self, pipe_command: str) -> None:
         self.proto_desc.pipe_command = self._allowed_command = pipe_command
@@ -75,6 +75,10 @@ class DatasetBase:
                 slot.is_dense = True
                 slot.shape.extend(variable.shape)
 
+    def set_allow_trailing_slots(self, allow: bool = True) -> None:
+        """Say that lines go on with slots that `set_use_var` leaves out. Fluid lacks this call."""
+        self._allows_trailing_slots = allow
+
     def set_hdfs_config(self, fs_name: str, fs_ugi: str) -> None:
         """Has no effect: it concerns only `hdfs:` and `afs:` paths, which are refused."""
 
@@ -107,10 +111,11 @@ class DatasetBase:
                 f"the desc asks to run the shell command {command!r}; if you trust it, "
                 "pass it to set_pipe_command"
             )
-        if issubclass(
-            feed_type(desc.name), data.MultiSlotDataFeed | data.MultiSlotInMemoryDataFeed
-        ):
-            options["id_overflow"] = "saturate"
+        if self._allows_trailing_slots:
+            options["allow_trailing_slots"] = True
+        # One of several trainers may be left without a file.
+        if not self.filelist and processes.job().size == 1:
+            raise FeedValueError("the dataset has no files: give set_filelist at least one")
         return data.create_feed(desc, self.filelist, threads=max(threads, 1), **options)
 
     def _feed_for_pass(self, threads: int = 0, drop_last: bool = False) -> data.DataFeed:
@@ -212,10 +217,9 @@ class InMemoryDataset(DatasetBase):
         feed.shuffle()
 
     def slots_shuffle(self, slots: Iterable[str]) -> None:
-        if self.fea_eval:
-            self._in_memory().shuffle_slots(slots)
-        else:
-            warnings.warn("slots_shuffle does nothing until set_fea_eval is called", stacklevel=2)
+        if not self.fea_eval:
+            raise FeedValueError("slots_shuffle is off: call set_fea_eval first")
+        self._in_memory().shuffle_slots(slots)
 
     def preprocess_instance(self) -> None:
         """Group the instances into page views, if that is enabled, and shuffle."""
@@ -260,10 +264,9 @@ class InMemoryDataset(DatasetBase):
         return feed
 
     def _in_memory(self) -> data.MultiSlotInMemoryDataFeed:
-        if self._feed is not None:
-            return self._feed
-        warnings.warn("the dataset is empty: call load_into_memory first", stacklevel=3)
-        return data.PaddleBoxDataFeed(self.proto_desc, [], parse_ins_id=True, parse_logkey=True)
+        if self._feed is None:
+            raise FeedValueError("the dataset is not in memory: call load_into_memory first")
+        return self._feed
 
     def _feed_for_pass(self, threads: int = 0, drop_last: bool = False) -> data.DataFeed:
         if not issubclass(feed_type(self.proto_desc.name), data.MultiSlotInMemoryDataFeed):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from fluidjax.data.background import Background, closing
+from fluidjax.data.feed import Batches
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups
 from fluidjax.fluid.dataset import DatasetBase
@@ -16,7 +17,6 @@ from fluidjax.fluid.layers.io import add_read_op, add_reader
 from fluidjax.fluid.reader_queue import ReaderQueue
 from fluidjax.ir import Variable
 from fluidjax.runtime.tensor import LoDTensor
-from fluidjax.values import Ragged
 
 __all__ = ["DataLoader", "PyReader"]
 
@@ -146,13 +146,7 @@ class DatasetLoader(_Loader):
 
     def __iter__(self) -> Iterator[list[Any]]:
         feed = self._dataset._feed_for_pass(drop_last=self._drop_last)
-        slots = {slot.name for slot in feed.desc.multi_slot_desc.slots}
-
-        def as_tensors(batch: dict[str, Any]) -> dict[str, Any]:
-            size = _batch_size(batch)
-            return {name: _as_tensor(x, name in slots, size) for name, x in batch.items()}
-
-        return in_groups(feed.batches(transform=as_tensors), self._num_places, self._drop_last)
+        return in_groups(_as_feeds(feed.batches()), self._num_places, self._drop_last)
 
 
 class _DenseSlot(LoDTensor):
@@ -164,17 +158,18 @@ class _DenseSlot(LoDTensor):
         return self.data
 
 
-def _as_tensor(value: Any, is_slot: bool, instances: int) -> LoDTensor:
-    if not is_slot or not isinstance(value, np.ndarray):
+def _as_feeds(batches: Batches) -> Iterator[dict[str, LoDTensor]]:
+    with batches:
+        for batch in batches:
+            yield {name: _as_tensor(x, batches.offsets_of(name)) for name, x in batch.items()}
+
+
+def _as_tensor(value: Any, offsets: np.ndarray | None) -> LoDTensor:
+    if offsets is None or not isinstance(value, np.ndarray):
         return LoDTensor.holding(value)
     tensor = _DenseSlot.holding(value)
-    tensor.offsets = [np.linspace(0, value.size, instances + 1, dtype=int)]
+    tensor.set_lod([offsets])
     return tensor
-
-
-def _batch_size(batch: dict[str, Any]) -> int:
-    values: Iterable[Any] = batch.values()
-    return min(x.num_sequences if isinstance(x, Ragged) else len(x) for x in values)
 
 
 def _count_places(places: Any) -> int:

@@ -19,6 +19,7 @@ from fluidjax.formats.files import (
     inside,
     listing,
     reporting,
+    shown,
     visible,
     with_suffix,
 )
@@ -132,7 +133,7 @@ def _read(path: Path, desc: ProgramDesc | None) -> Checkpoint:
     if checkpoint := _read_prefix(Path(str(path).removesuffix(".pdmodel")), desc):
         return checkpoint
     if not path.is_dir():
-        raise FormatError(f"there is no checkpoint at {path}, nor at {path}.pdparams")
+        raise FormatError(f"there is no checkpoint at {shown(path)}, nor at {shown(path)}.pdparams")
     folder = path
     for _ in range(limits.FOLDER_DEPTH + 1):
         if checkpoint := _read_folder(folder, desc):

@@ -6,7 +6,15 @@ from pathlib import Path
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.atomic import finish_saves
-from fluidjax.formats.files import Content, PathLike, content_of, listing, visible, with_suffix
+from fluidjax.formats.files import (
+    Content,
+    PathLike,
+    content_of,
+    listing,
+    shown,
+    visible,
+    with_suffix,
+)
 
 _PARAMS_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
 
@@ -28,7 +36,7 @@ def find_program(path: Path, filename: str | None = None) -> Path:
     if program := _by_prefix(path):
         return program
     if not path.is_dir():
-        raise FormatError(f"{path} does not exist, and nor does {path}.pdmodel")
+        raise FormatError(f"{shown(path)} does not exist, and nor does {shown(path)}.pdmodel")
     held = listing(entry.name for entry in visible(path)) or "nothing"
     raise FormatError(
         f"{path} holds no program (__model__ or a .pdmodel file), only {held}. A checkpoint has "

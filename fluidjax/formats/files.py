@@ -71,7 +71,7 @@ def reporting(action: str, path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FormatError(f"cannot {action} {path}: {error.strerror or error}") from error
+        raise FormatError(f"cannot {action} {shown(path)}: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager
@@ -110,6 +110,12 @@ def visible(folder: Path) -> list[Path]:
 def with_suffix(prefix: Path, suffix: str) -> Path:
     """Unlike `Path.with_suffix`, this keeps the end of a prefix such as `model_v1.2`."""
     return Path(f"{prefix}{suffix}")
+
+
+def shown(path: PathLike) -> str:
+    """A path for a message: quoted if it has characters that a terminal would hide."""
+    text = str(path)
+    return text if text and text.isprintable() and text == text.strip() else repr(text)
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

@@ -1,3 +1,7 @@
+import itertools
+import os
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -79,9 +83,73 @@ def test_a_position_belongs_to_its_data(tmp_path):
         data.create_feed(stream, path).batches(batches.position | {"version": 2})
     with pytest.raises(FeedError, match="not the position"):
         data.create_feed(stream, path).batches({"file": 0})
+
+
+@pytest.mark.parametrize("kind", [STREAM, MEMORY, BINARY])
+@pytest.mark.parametrize(
+    "changed", [[[1, 9], [3, 4], [5]], [[1, 2], [9, 4], [5]], [[1, 2], [3, 4], [5, 6]]]
+)
+def test_a_position_resumes_on_a_copy_but_not_on_changed_files(tmp_path, kind, changed):
+    def feed(folder, contents):
+        (tmp_path / folder).mkdir()
+        layout, paths = desc(kind, slot("x"), batch_size=1), []
+        for number, ids in enumerate(contents):
+            paths.append(write(tmp_path / folder, "".join(f"1 {n}\n" for n in ids), str(number)))
+            if kind == BINARY:
+                data.write_binary(paths[-1], layout, [{"x": [n]} for n in ids])
+        return data.create_feed(layout, paths)
+
+    contents = [[1, 2], [3, 4], [5]]
+    with feed("first", contents).batches() as batches:
+        assert column(itertools.islice(batches, 3), "x") == [[1], [2], [3]]
+    assert column(feed("copy", contents).batches(batches.position), "x") == [[4], [5]]
+    with pytest.raises(FeedError, match="have changed since"):
+        feed("changed", changed).batches(batches.position)
+
+
+def test_a_position_notices_another_command_and_a_change_during_its_pass(tmp_path):
+    path, stream = write(tmp_path, "1 1\n1 2\n"), desc(STREAM, slot("x"), batch_size=1)
+    feed = data.create_feed(stream, path)
+    with feed.batches() as early, feed.batches() as late:
+        next(early), next(late)
+    stream.pipe_command = "tail -n 1"
+    with pytest.raises(FeedError, match="pipe command"):
+        data.create_feed(stream, path).batches(early.position)
+    path.write_text("1 3\n1 4\n")
+    os.utime(path, (0, 0))
+    with pytest.raises(FeedError, match="have changed since"):
+        feed.batches(late.position)
+
+
+def test_a_position_of_release_0_1_resumes(tmp_path):
+    position = {"version": 1, "data": 3620966657, "file": 0, "offset": 2}
+    path = write(tmp_path, "1 1\n1 2\n1 3\n1 4\n", "slots.txt")
+    feed = data.create_feed(desc(STREAM, slot("id", shape=[-1, 1]), batch_size=2), path)
+    assert column(feed.batches(position), "id") == [[3], [4]]
     path.write_text("1 1\n")
     with pytest.raises(FeedError, match="has 1 instances, but the position is after 2"):
-        list(data.create_feed(stream, path).batches(batches.position))
+        list(feed.batches(position))
+
+
+@pytest.mark.parametrize("name", ["\ufeffpart", "part\r", "part\n", "part ", "part\xa0", ""])
+def test_a_stray_character_in_a_name_can_be_seen(name):
+    for attempt in (
+        lambda: data.create_feed(desc(STREAM, slot("x")), [name]),
+        lambda: data.open_feed(name, []),
+    ):
+        with pytest.raises(FormatError, match=re.escape(repr(name))):
+            attempt()
+
+
+def test_a_feed_of_ones_own_may_refill_one_buffer(tmp_path):
+    class Counting(data.DataFeed):
+        def read_file(self, path):
+            buffer = np.zeros(1, int)
+            for buffer[0] in range(3):
+                yield {"x": buffer}
+
+    batches = list(Counting(data.DataFeedDesc(), write(tmp_path, "")))
+    assert column(batches, "x") == [[0], [1], [2]]
 
 
 def test_padded_batches_share_one_compilation_on_the_device(tmp_path):

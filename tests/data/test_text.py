@@ -28,6 +28,7 @@ BATCH = {"ids": [[11, 12], [21]], "weights": [[0.5], [-2.5, 100]], "label": [[1]
         CLEAN.replace(" ", "  ").replace("\n", " \n "),
         CLEAN.replace("\n", "\n\n \t\n"),
         CLEAN.replace("\n", " # a note\n"),
+        CLEAN.replace("\n", " 3fa8 #seen 2 times\n"),
         CLEAN.replace("0.5", "5e-1").replace("100", "1.0E+2").replace("-2.5", "-.25e1"),
         CLEAN.replace("11", "+011"),
         CLEAN.rstrip(),
@@ -70,6 +71,18 @@ def test_a_bad_line_names_its_file_line_and_slot(tmp_path, feed, line, name, com
     with pytest.raises(FormatError) as error:
         list(data.create_feed(desc(feed, *SLOTS), path))
     assert f"{path}, line 4, slot {name!r}: {complaint}" in str(error.value)
+
+
+@pytest.mark.parametrize("feed", [STREAM, MEMORY])
+@pytest.mark.parametrize("rest", ["1 21 1 0.5 1 0", "-.5", "note 7", "\ufeff1 21", "1 7 # note"])
+def test_numbers_after_the_last_slot_must_be_declared_unused(tmp_path, feed, rest):
+    path = write(tmp_path, f"{CLEAN.rstrip()} {rest}\n")
+    with pytest.raises(FormatError) as error:
+        list(data.create_feed(desc(feed, *SLOTS), path))
+    expected = f"{path}, line 2: expected the end of the line after slot 'label', found {rest!r}"
+    assert expected in str(error.value)
+    (batch,) = data.create_feed(desc(feed, *SLOTS), path, allow_trailing_slots=True)
+    assert plain(batch) == BATCH
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

@@ -20,6 +20,7 @@ REFUSED = {
     "memory_zero_count": r"part-0\.txt, line \d, slot '\w+': expected a count of at least 1",
     "queue_zero_count": r"part-0\.txt, line \d, slot '\w+': expected a count of at least 1",
     "queue_short_line": r"part-0\.txt, line 1, slot '\w+': expected 3 value\(s\), found 2",
+    "queue_extra_tokens": r"part-0\.txt, line 1: .* slot 'label', found '2 8 9'.*trailing_slots",
 }
 OTHERWISE = [
     "box_join_two_page_views",
@@ -72,7 +73,7 @@ def in_any_order(batches):
     return sorted(json.dumps(batch, sort_keys=True) for batch in batches)
 
 
-@pytest.mark.filterwarnings("ignore:.*(merging by line id|read as 2\\^64-1)")
+@pytest.mark.filterwarnings("ignore:merging by line id")
 @pytest.mark.parametrize(
     "name", sorted({path.parent.name for path in CASES.glob("*/*.json")} - {*REFUSED, *OTHERWISE})
 )
@@ -96,9 +97,43 @@ def test_what_fluid_aborts_on_or_pads_is_refused(name):
         read(replay(name))
 
 
-def test_an_id_past_64_bits_warns():
-    with pytest.warns(UserWarning, match=r"part-0\.txt, line 3, slot .*18446744073709551616"):
-        read(replay("queue_big_ids"))
+def test_trailing_slots_are_skipped_once_declared():
+    dataset = replay("queue_extra_tokens")
+    dataset.set_allow_trailing_slots(True)
+    assert read(dataset) == recorded_batches("queue_extra_tokens")
+
+
+def test_an_id_past_64_bits_is_refused(tmp_path):
+    dataset, _, _ = numbers(tmp_path)
+    dataset.set_filelist([write(tmp_path, f"2 0 0 1 {2**64}")])
+    with pytest.raises(FluidError, match=f"line 1, slot 'i'.*{2**64}"):
+        read(dataset)
+
+
+@pytest.mark.parametrize("kind", ["QueueDataset", "InMemoryDataset", "FileInstantDataset"])
+def test_a_dense_lod_counts_instances_wherever_the_open_axis_is(tmp_path, kind):
+    dataset = fluid.DatasetFactory().create_dataset(kind)
+    dataset.set_use_var([fluid.data("x", [2, -1], "int64")])
+    dataset.set_batch_size(3)
+    dataset.set_filelist([path := write(tmp_path, "2 1 2\n" * 4)])
+    if kind == "FileInstantDataset":
+        data.write_binary(path, dataset.proto_desc, [{"x": [1, 2]}] * 4)
+    if kind == "InMemoryDataset":
+        dataset.load_into_memory()
+    assert [(batch["x"]["shape"], batch["x"]["lod"]) for batch in read(dataset)] == [
+        ([2, 3], [[0, 2, 4, 6]]),
+        ([2, 1], [[0, 2]]),
+    ]
+
+
+def test_a_pass_needs_something_to_read(tmp_path):
+    dataset, _, _ = numbers(tmp_path, "InMemoryDataset")
+    train = functools.partial(fluid.Executor().train_from_dataset, dataset=dataset)
+    for use in train, dataset.local_shuffle, dataset.global_shuffle:
+        with pytest.raises(FluidError, match="call load_into_memory"):
+            use()
+    with pytest.raises(FluidError, match="set_filelist"):
+        train(dataset=fluid.DatasetFactory().create_dataset())
 
 
 def test_a_blank_line_is_skipped(tmp_path):
@@ -216,15 +251,17 @@ def test_loading_releasing_and_shuffling_again(tmp_path):
         dataset.release_memory()
     assert orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1])
     assert dataset.get_memory_data_size() == 0
-    with pytest.warns(UserWarning, match="call load_into_memory"):
-        assert read(dataset) == []
+    with pytest.raises(FluidError, match="call load_into_memory"):
+        read(dataset)
 
 
 def test_slots_shuffle_moves_only_the_named_slots(tmp_path):
     dataset, _, _ = numbers(tmp_path, "InMemoryDataset", files=4)
     dataset.set_batch_size(20)
-    dataset.set_fea_eval(100)
     dataset.load_into_memory()
+    with pytest.raises(FluidError, match="set_fea_eval"):
+        dataset.slots_shuffle(["i"])
+    dataset.set_fea_eval(100)
     (before,) = read(dataset)
     dataset.slots_shuffle(["i"])
     (after,) = read(dataset)
