@@ -119,7 +119,7 @@ class _Flattener:
         return iter(entries.items())
 
     def _name(self, prefix: str, key: Any) -> str:
-        name = prefix + as_text(key)
+        name = f"{prefix}{key}"
         self.allowance -= len(name) + 64
         if self.allowance < 0:
             raise ValueError("it has too many entries")
@@ -166,7 +166,9 @@ def _picklable(name: str, value: Any) -> np.ndarray:
     array = np.asarray(value.trimmed().values if isinstance(value, Ragged) else value)
     if array.dtype == jnp.bfloat16:
         return array.view(np.uint16)
-    if array.dtype.kind not in "biufc" or array.dtype in (np.uint16, np.longdouble):
+    # By size, since long double is float64 on Windows and Apple silicon.
+    is_too_wide = array.itemsize > (16 if array.dtype.kind == "c" else 8)
+    if array.dtype.kind not in "biufc" or array.dtype == np.uint16 or is_too_wide:
         raise FormatError(f"{name!r} has dtype {array.dtype}, which Paddle's files cannot hold")
     return array
 

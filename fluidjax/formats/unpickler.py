@@ -19,8 +19,9 @@ from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.streams import Stream, aligned_empty
 
-_SHORT = 4096  # longer strings can only be the contents of an array
+_SHORT = 4096  # longer strings are most likely the contents of an array
 _CHUNK_BYTES = 2**20
+_KEY_PARTS = 8
 
 _CONSTANTS = {b"N": None, b"\x88": True, b"\x89": False, b")": ()}
 _NUMBERS = {b"K": "<B", b"M": "<H", b"J": "<i", b"G": ">d"}
@@ -35,6 +36,16 @@ class PickledArray:
     """A pickle makes an empty array first, and fills it later."""
 
     value: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Spelling:
+    """A key that is not a string. As text it cannot be chosen to share a hash with others."""
+
+    parts: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return ",".join(self.parts)
 
 
 @dataclasses.dataclass(eq=False)
@@ -78,6 +89,8 @@ class _Machine:
             "collections.OrderedDict": self._ordered_dict,
             "builtins.bytes": lambda: b"",
             "builtins.tuple": lambda pair: _checked(pair, tuple),
+            "builtins.set": lambda items: _checked(items, list),
+            "builtins.frozenset": lambda items: _checked(items, list),
             "builtins.eval": _lod_tensor,
         }
 
@@ -101,7 +114,7 @@ class _Machine:
                 self.memo[self._memo_key(opcode)] = self.stack[-1]
             case b"\x94":
                 self.memo[len(self.memo)] = self.stack[-1]
-            case b"a" | b"e":
+            case b"a" | b"e" | b"\x90":
                 items = self._pop(1) if opcode == b"a" else self._pop_to_mark()
                 _checked(self.stack[-1], list).extend(items)
             case b"s" | b"u":
@@ -124,18 +137,20 @@ class _Machine:
             return tuple(self._pop(_TUPLES[opcode]))
         if opcode in _TEXTS:
             size = stream.number(_TEXTS[opcode])
-            return stream.read(size).decode() if size <= _SHORT else self._latin1_buffer(size)
+            if size > _SHORT:
+                return self._long_text(size)
+            return stream.read(size).decode(errors="surrogatepass")
         if opcode in _BYTES:
             size = stream.number(_BYTES[opcode])
             return stream.read(size) if size <= _SHORT else stream.array((size,), np.uint8)
         match opcode:
             case b"}":
                 return {}
-            case b"]":
+            case b"]" | b"\x8f":  # A set is read as a list.
                 return []
             case b"d":
                 return _dict(self._pop_to_mark())
-            case b"l":
+            case b"l" | b"\x91":
                 return self._pop_to_mark()
             case b"t":
                 return tuple(self._pop_to_mark())
@@ -222,14 +237,21 @@ class _Machine:
         self._spend(len(_checked(text, str, np.ndarray)))
         return text if isinstance(text, np.ndarray) else text.encode("latin1")
 
-    def _latin1_buffer(self, size: int) -> np.ndarray:
-        """Decode piece by piece. The buffer's unused end is never touched, so it costs nothing."""
+    def _long_text(self, size: int) -> np.ndarray | str:
+        """Latin-1 text as the bytes that it may spell, and any other as it is.
+
+        The buffer's unused end is never touched, so it costs nothing.
+        """
         self.stream.require(size)
         buffer, filled = aligned_empty((size,), np.dtype(np.uint8)), 0
-        decoder = codecs.getincrementaldecoder("utf-8")()
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
         for left in range(size, 0, -_CHUNK_BYTES):
             text = decoder.decode(self.stream.read(min(left, _CHUNK_BYTES)), left <= _CHUNK_BYTES)
-            piece = text.encode("latin1")
+            try:
+                piece = text.encode("latin1")
+            except UnicodeEncodeError:
+                rest = decoder.decode(self.stream.read(max(left - _CHUNK_BYTES, 0)), True)
+                return buffer[:filled].tobytes().decode("latin1") + text + rest
             buffer[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
             filled += len(piece)
         return buffer[:filled]
@@ -255,8 +277,24 @@ def _checked(value: Any, *types: type) -> Any:
 
 
 def _dict(items: list[Any]) -> dict[Any, Any]:
-    keys = [str(key) if isinstance(key, int) else as_text(key) for key in items[::2]]
-    return dict(zip(keys, items[1::2], strict=True))
+    return dict(zip(map(_key, items[::2]), items[1::2], strict=True))
+
+
+def _key(key: Any) -> str | _Spelling:
+    if isinstance(key, str | bytes):
+        return as_text(key)
+    parts = key if isinstance(key, tuple) else (key,)
+    if len(parts) > _KEY_PARTS:
+        raise ValueError(f"it has a key of over {_KEY_PARTS} parts")
+    return _Spelling(tuple(map(_scalar, parts)))
+
+
+def _scalar(value: Any) -> str:
+    if isinstance(value, PickledArray) and value.value is not None and not value.value.ndim:
+        return str(value.value)
+    if isinstance(value, int) and value.bit_length() > 128:  # its digits would take long to spell
+        raise ValueError("it has a key of over 128 bits")
+    return repr(value) if isinstance(value, int | float | None) else as_text(value)
 
 
 def _dtype(code: Any, align: Any = False, copy: Any = True) -> _Dtype:

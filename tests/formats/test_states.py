@@ -132,3 +132,26 @@ def test_every_truncation_is_reported():
     for size in range(len(data)):
         with pytest.raises(FormatError, match="cut is truncated"):
             read_state(io.BytesIO(data[:size]), "cut")
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 4])
+def test_notes_beside_the_weights_are_read(protocol):
+    texts = {"labels": "类别\n" * 2000, "late": "é" * 2**20 + "类" * 2**20, "file": "a\udcff"}
+    scores = {0.5: 0.7, np.float32(0.75): 0.3, None: 1, ("top", 5): 0.9}
+    state = read(
+        {"w": WEIGHT, **texts, "mAP": scores, "seen": {7}, "ids": frozenset([8])}, protocol
+    )
+    assert_holds(state.values, {"w": WEIGHT})
+    named = {"mAP.0.5": 0.7, "mAP.0.75": 0.3, "mAP.None": 1, "mAP.top,5": 0.9}
+    assert state.extras == {**texts, **named, "seen.0": 7, "ids.0": 8}
+
+
+def test_keys_that_are_spelled_alike_lose_no_array():
+    with pytest.raises(FormatError, match="two arrays named '1'"):
+        read({1: WEIGHT, "1": BIAS})
+
+
+def test_float64_is_written_where_long_double_is_the_same(monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)
+    values = {"w": ramp([2], "float64")}
+    assert_holds(pickle.loads(written(values)), values)
