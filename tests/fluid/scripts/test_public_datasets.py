@@ -15,12 +15,12 @@ import scipy.io
 from fluidjax import FluidError
 from fluidjax.fluid.toplevel import dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*not the published file")
+download = dataset.common.download
 
 
 @pytest.fixture(autouse=True)
 def put(tmp_path, monkeypatch):
-    """Puts a file into an empty cache. Nothing can be downloaded."""
+    """Puts a file into an empty cache, as if published. Nothing can be downloaded."""
 
     def offline(url, timeout):
         raise urllib.error.URLError("offline")
@@ -28,6 +28,7 @@ def put(tmp_path, monkeypatch):
     def put(name, data):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(data)
+        monkeypatch.setattr(dataset.common, "download", lambda url, to, _: download(url, to, ""))
 
     monkeypatch.setattr(dataset.common, "DATA_HOME", str(tmp_path))
     monkeypatch.setattr(urllib.request, "urlopen", offline)
@@ -52,6 +53,17 @@ def test_downloading(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
     dataset.common.download("mock://sets/a.txt", "mine", hashlib.md5(b"data").hexdigest())
     assert (tmp_path / "mine" / "a.txt").read_bytes() == b"data"
+
+
+def test_a_cut_file_is_fetched_again_or_refused(tmp_path, put, monkeypatch):
+    put("mine/a.txt", b"da")
+    arguments = "mock://sets/a.txt", "mine", hashlib.md5(b"data").hexdigest()
+    with pytest.raises(FluidError, match=r"a\.txt has another checksum.*offline"):
+        download(*arguments)
+    assert (tmp_path / "mine/a.txt").read_bytes() == b"da"
+    monkeypatch.setattr(urllib.request, "urlopen", lambda url, timeout: io.BytesIO(b"data"))
+    download(*arguments)
+    assert (tmp_path / "mine/a.txt").read_bytes() == b"data"
 
 
 def test_mnist(put):
@@ -82,8 +94,7 @@ def test_cifar(put):
 
 def test_housing(put):
     put("uci_housing/housing.data", b"\r\n".join(b" %d" % row * 14 for row in range(5)))
-    with pytest.warns(UserWarning, match="not the published file"):
-        train, test = dataset.uci_housing.train(), dataset.uci_housing.test()
+    train, test = dataset.uci_housing.train(), dataset.uci_housing.test()
     assert [(x[12], y[0]) for x, y in train()] == [(-0.5, 0), (-0.25, 1), (0, 2), (0.25, 3)]
     assert [(x.tolist(), y.tolist()) for x, y in test()] == [([0.5] * 13, [4])]
 

@@ -7,7 +7,6 @@ import os
 import sys
 import tarfile
 import urllib.request
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,17 +28,17 @@ def md5file(fname: str) -> str:
 
 
 def download(url: str, module_name: str, md5sum: str, save_name: str | None = None) -> str:
-    """The path of a file in the cache, which is fetched if it is not there."""
+    """The path of a file in the cache, which is fetched if it is missing or damaged."""
     path = Path(DATA_HOME, module_name, save_name or url.rpartition("/")[2])
     if not path.exists():
-        _fetch(url, path, md5sum)
+        _fetch(url, path, md5sum, "is missing")
     elif md5sum and md5file(str(path)) != md5sum:
-        warnings.warn(f"{path} is not the published file, and is used as it is", stacklevel=2)
+        _fetch(url, path, md5sum, "has another checksum than the published file")
     return str(path)
 
 
-def _fetch(url: str, path: Path, md5sum: str) -> None:
-    print(f"Downloading {url}", file=sys.stderr)
+def _fetch(url: str, path: Path, md5sum: str, fault: str) -> None:
+    print(f"{path} {fault}. Downloading {url}", file=sys.stderr)
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             data = response.read()
@@ -48,7 +47,8 @@ def _fetch(url: str, path: Path, md5sum: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except (OSError, http.client.HTTPException) as error:
         raise FluidError(
-            f"cannot download {url}: {error}. Get that file some other way, and save it as {path}"
+            f"{path} {fault}, and {url} cannot be downloaded: {error}. "
+            "Get that file some other way, and save it there"
         ) from None
     with atomic_file(path) as file:
         file.write(data)
