@@ -1,7 +1,7 @@
 """Checkpoints: variables saved without a program, in any of Paddle's layouts."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.archives import is_archive, unpacked
 from fluidjax.formats.atomic import atomic_folder, finish_saves
-from fluidjax.formats.discovery import program_beside
+from fluidjax.formats.discovery import program_beside, readable
 from fluidjax.formats.files import (
     Content,
     PathLike,
@@ -74,6 +74,15 @@ def load_variables(
             "A combined file stores no names, so it loads only into the variables it came from"
         )
     return dict(zip(names, tensors, strict=True))
+
+
+def variable_files(folder: PathLike, besides: Container[str] = ()) -> list[str]:
+    """The names that have a file of tensors in `folder` or below it."""
+    return [
+        name
+        for name, path in _files_below(Path(folder), readable).items()
+        if name not in besides and content_of(path) in (Content.TENSORS, Content.LFS_POINTER)
+    ]
 
 
 def save_variables(
@@ -167,7 +176,8 @@ def _read_folder(folder: Path, desc: ProgramDesc | None) -> Checkpoint | None:
     prefixed = [path for path in files if path.suffix in _SUFFIXES[:2]]
     if desc is not None and (values := read_declared_files(folder, desc)):
         check_no_rival(desc, values, usual + prefixed)
-        return Checkpoint(values)
+        rivals = {path.name for path in usual + prefixed}
+        return Checkpoint(values, unread=tuple(variable_files(folder, values.keys() | rivals)))
     prefixes = sorted({path.with_suffix("") for path in prefixed})
     if len(prefixes) > 1:
         names = listing(prefix.name for prefix in prefixes)
@@ -184,20 +194,22 @@ def _read_folder(folder: Path, desc: ProgramDesc | None) -> Checkpoint | None:
     return None
 
 
-def _read_every_file(folder: Path) -> dict[str, Stored]:
-    """With no program to name the variables, every file of tensors is one."""
+def _files_below(folder: Path, entries_of: Callable[[Path], list[Path]]) -> dict[str, Path]:
+    """Each file, by the name of the variable that it would hold."""
     paths, level = [], [folder]
     for _ in range(limits.PATH_DEPTH):
-        entries = [entry for below in level for entry in visible(below)]
+        entries = [entry for below in level for entry in entries_of(below)]
         paths += [entry for entry in entries if entry.is_file()]
         level = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
-    if any(path.suffix in _SUFFIXES or path.name == "__params__" for path in paths):
+    return {_name_of(path.relative_to(folder)): path for path in paths}
+
+
+def _read_every_file(folder: Path) -> dict[str, Stored]:
+    """With no program to name the variables, every file of tensors is one."""
+    paths = _files_below(folder, visible)
+    if any(path.suffix in _SUFFIXES or path.name == "__params__" for path in paths.values()):
         return {}
-    return {
-        _name_of(path.relative_to(folder)): read_variable_file(path)
-        for path in paths
-        if content_of(path) in (Content.TENSORS, Content.LFS_POINTER)
-    }
+    return {name: read_variable_file(paths[name]) for name in variable_files(folder)}
 
 
 def _name_of(path: Path) -> str:

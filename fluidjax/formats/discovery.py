@@ -102,14 +102,14 @@ def _search(folder: Path, filename: str | None = None) -> Path | None:
             raise FormatError(f"{folder} holds several programs: {names}. Give the path of one")
         if programs:
             return programs[0]
-        level = [entry for below in level for entry in _readable(below) if entry.is_dir()]
+        level = [entry for below in level for entry in readable(below) if entry.is_dir()]
     return None
 
 
 def _programs_in(folder: Path, filename: str | None = None) -> list[Path]:
     """Usual names count whatever they hold, so that a damaged program is reported as such."""
     finish_saves(folder)
-    files = [path for path in _readable(folder) if path.is_file()]
+    files = [path for path in readable(folder) if path.is_file()]
     if filename is not None:
         return [path for path in files if path.name == filename]
     if usual := [path for path in files if path.name == "__model__" or path.suffix == ".pdmodel"]:
@@ -121,7 +121,7 @@ def _programs_in(folder: Path, filename: str | None = None) -> list[Path]:
     ]
 
 
-def _readable(folder: Path) -> list[Path]:
+def readable(folder: Path) -> list[Path]:
     try:
         return visible(folder)
     except FormatError:  # such as lost+found

@@ -33,11 +33,13 @@ class Checkpoint:
         parameter_names: For a state dict of Paddle 2, what each key is called in a program:
             `0.weight` may be `linear_0.w_0`.
         extras: The numbers and strings saved beside them, such as `LR_Scheduler.last_epoch`.
+        unread: The files of tensors in its folder that the given program has no variable for.
     """
 
     values: dict[str, Stored] = dataclasses.field(repr=False)
     parameter_names: dict[str, str] = dataclasses.field(default_factory=dict)
     extras: dict[str, Any] = dataclasses.field(default_factory=dict)
+    unread: tuple[str, ...] = ()
 
 
 def read_state_file(path: Path) -> Checkpoint:

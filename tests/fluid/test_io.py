@@ -92,3 +92,63 @@ def test_an_inference_model_has_the_forward_pass_in_test_mode(tmp_path, params_f
     hidden = (FEED["x"] @ weights["fc_0.w_0"] + weights["fc_0.b_0"]) / 2
     expected = hidden @ weights["fc_1.w_0"] + weights["fc_1.b_0"]
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_state_that_matches_no_weight_is_refused():
+    _, main, _ = network()
+    before = state()
+    renamed = {name.replace("fc_", "dense_"): value + 1 for name, value in before.items()}
+    for given in renamed, {"dense_0.w_0": before["fc_0.w_0"]}:
+        with pytest.raises(fluidjax.FluidError, match=r"matches no weight.*'dense_0.*'fc_0"):
+            fluid.set_program_state(main, given)
+    with pytest.raises(fluidjax.FluidError, match="has nothing"):
+        fluid.set_program_state(main, {})
+    np.testing.assert_equal(state(), before)
+
+
+def test_a_partial_load_says_what_it_left(tmp_path):
+    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+        layers.fc(layers.fc(fluid.data("x", [-1, 3]), 4), 2, name="old/head")
+        (executor := fluid.Executor()).run(fluid.default_startup_program())
+        io.save_params(executor, tmp_path / "files")
+        fluid.save(fluid.default_main_program(), tmp_path / "pickled")
+    body = {name: value for name, value in state().items() if name.startswith("fc_0")}
+    hidden = layers.fc(fluid.data("x", [-1, 3]), 4)
+    headless, main = fluid.default_main_program().clone(), fluid.default_main_program()
+    layers.fc(hidden, 5, name="new")
+    files = tmp_path / "files"
+    old, new = "'old/head.b_0', 'old/head.w_0'", "'new.b_0', 'new.w_0'"
+    for expected, load in [
+        ([old, new], lambda: fluid.load(main, files, executor)),
+        ([old, new], lambda: fluid.set_program_state(main, fluid.load_program_state(files))),
+        ([old], lambda: fluid.load(headless, tmp_path / "pickled")),
+        ([old], lambda: io.load_vars(executor, files, predicate=lambda v: v.name in body)),
+    ]:
+        with fluid.scope_guard(fluid.Scope()), pytest.warns(UserWarning) as caught:
+            load()
+            np.testing.assert_equal(state(), body)
+        assert [str(each.message).rpartition(": ")[2] for each in caught] == expected
+
+
+def test_saving_or_loading_nothing_is_refused(tmp_path):
+    executor, main, _ = network()
+    parsed = fluid.Program.parse_from_string(main.desc.serialize_to_string())
+    for complaint, call in [
+        ("no Parameter", lambda: io.save_params(executor, tmp_path, parsed)),
+        ("no Parameter", lambda: io.load_params(executor, tmp_path, parsed)),
+        ("predicate", lambda: io.load_vars(executor, tmp_path, predicate=lambda v: False)),
+        ("vars is empty", lambda: io.load_vars(executor, tmp_path, vars=[])),
+    ]:
+        with pytest.raises(fluidjax.FluidError, match=complaint):
+            call()
+
+
+def test_a_state_is_copied():
+    _, main, _ = network()
+    given = state()
+    given["fc_0.w_0"] = fluidjax.Ragged.from_offsets(given["fc_0.w_0"], [[0, 3]])
+    fluid.set_program_state(main, given)
+    expected = given["fc_0.w_0"].values.copy(), given["fc_1.w_0"].copy()
+    given["fc_0.w_0"].values[:] = given["fc_1.w_0"][:] = 99
+    got = (fluid.global_scope().find_var(f"fc_{i}.w_0").get_tensor() for i in (0, 1))
+    np.testing.assert_equal(tuple(map(np.array, got)), expected)

@@ -4,15 +4,15 @@ import functools
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.fluid.framework import Parameter, Program, Variable, default_main_program
-from fluidjax.formats.checkpoints import load_variables, save_variables
-from fluidjax.formats.files import PathLike
+from fluidjax.formats.checkpoints import load_variables, save_variables, variable_files
+from fluidjax.formats.files import PathLike, listing
 from fluidjax.formats.tensors import read_combined, write_combined
 from fluidjax.formats.variables import check_variable, needed_names
 from fluidjax.runtime.scope import global_scope
@@ -71,13 +71,14 @@ def values_of(variables: Iterable[Variable]) -> dict[str, Any]:
 
 
 def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source: object) -> None:
-    """Put the variables' values into the global scope, unless any of them does not fit."""
+    """Put copies of the variables' values into the global scope, unless any of them does not fit."""
     checked, needed = {}, functools.cache(lambda program: needed_names(program.to_proto()))
     for variable in variables:
         if variable.name not in values:
             raise FormatError(f"{source} lacks {variable.name!r}, so nothing was loaded")
         value = values[variable.name]
-        value = value if isinstance(value, Ragged | SparseRows) else np.array(value)
+        is_tree = isinstance(value, Ragged | SparseRows)
+        value = jax.tree.map(np.array, value) if is_tree else np.array(value)
         # What the program only writes may be declared by a guess.
         if is_parameter(variable) or variable.name in needed(variable.block.program):
             check_variable(variable.proto, value, source)
@@ -86,9 +87,22 @@ def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source:
         global_scope().write(name, value)
 
 
+def report_left(source: object, unused: Collection[str], unset: Collection[str]) -> None:
+    """Say what a load that may be partial has left, of `source` and of the program."""
+    parts = {
+        f"the program has no variable for these of {source}": unused,
+        f"these parameters are not in {source}, and keep their values": unset,
+    }
+    for what, names in parts.items():
+        if names:
+            warnings.warn(f"{what}: {listing(map(repr, sorted(names, key=str)), 20)}", stacklevel=3)
+
+
 def _chosen(
     program: Any, variables: Iterable[Variable] | None, predicate: Predicate | None
 ) -> list[Variable]:
+    """The variables meant. None is enough only for a program that keeps nothing."""
+    is_given = variables is not None
     if variables is None:
         variables = filter(predicate, program_of(program).list_vars())
     by_name: dict[str, Variable] = {}
@@ -97,6 +111,18 @@ def _chosen(
             raise TypeError(f"vars must hold variables, not {variable!r}")
         if variable.holds_data:
             by_name.setdefault(variable.name, variable)
+    if not by_name and is_given:
+        raise FluidError("vars is empty, so nothing would be saved or loaded")
+    if not by_name and (kept := get_program_persistable_vars(program_of(program))):
+        cause = (
+            "it has no Parameter, as when it was read from a file: use the call for persistables"
+            if predicate is is_parameter
+            else "the predicate is false for all of them"
+        )
+        raise FluidError(
+            f"none of the program's variables ({listing(repr(v.name) for v in kept)}) would be "
+            f"saved or loaded, since {cause}"
+        )
     return [by_name[name] for name in sorted(by_name)]
 
 
@@ -153,6 +179,10 @@ def load_vars(
     else:
         filename = None if filename is None else os.fsdecode(filename)
         set_values(variables, load_variables(dirname, names, filename), dirname)
+        # A predicate of one's own is usually "its file exists", which hides a mismatch of names.
+        if vars is None and filename is None and predicate not in (is_parameter, is_persistable):
+            declared = {variable.name for variable in program_of(main_program).list_vars()}
+            report_left(dirname, variable_files(dirname, declared), [])
 
 
 def save_params(

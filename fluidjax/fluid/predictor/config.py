@@ -127,7 +127,7 @@ class AnalysisConfig:
                 return read_model(folder, "model", "params")
         if not (path := self.model_dir() or self.prog_file()):
             raise FluidError("the config names no model: call set_model")
-        params = "" if self.model_dir() else self.params_file()
+        params = self.params_file()
         return read_model(path, None, os.path.abspath(params) if params else None)
 
 

@@ -62,6 +62,9 @@ class PaddlePredictor:
         names = [x.name for x in inputs] if self._by_name else self._positions(inputs)
         feed = {}
         for name, x in zip(names, inputs, strict=True):
+            _handle("input", self._inputs, name)
+            if name in feed:
+                raise FeedError(f"the input {name!r} is given twice")
             feed[name] = LoDTensor.holding(x.as_ndarray())
             feed[name].set_lod(x.lod)
         return [PaddleTensor(x.data, name, x.lod()) for name, x in self._results(feed)]
@@ -69,6 +72,12 @@ class PaddlePredictor:
     def _positions(self, inputs: Sequence[Any]) -> list[str]:
         if len(inputs) != len(names := self.get_input_names()):
             raise FeedError(f"the model's inputs are {names}, but {len(inputs)} were given")
+        for name, x in zip(names, inputs, strict=True):
+            if x.name != name and x.name in names:
+                raise FeedError(
+                    f"the tensor named {x.name!r} stands in the place of {name!r}. Give them in "
+                    f"the order {names}, or call switch_specify_input_names(True) on the config"
+                )
         return names
 
     def _results(self, feed: dict[str, Any]) -> list[tuple[str, LoDTensor]]:

@@ -46,6 +46,15 @@ def test_tensors_by_position_and_by_name(folder):
 
     with pytest.raises(FluidError, match=r"\['rows', 'ids'\], but 1 were given"):
         predictor.run([rows])
+    with pytest.raises(FluidError, match="'ids' stands in the place of 'rows'"):
+        predictor.run([ids, rows])
+    with pytest.raises(FluidError, match="'rows' is given twice"):
+        by_name.run([rows, ids, rows])
+    with pytest.raises(FluidError, match="no input 'other'"):
+        by_name.run([rows, ids, PaddleTensor(IDS, "other")])
+    config.set_params_file(str(folder / "absent"))
+    with pytest.raises(FluidError, match="absent"):
+        fluid.core.create_paddle_predictor(config)
     rows.shape = [4, 2]
     with pytest.raises(FluidError, match=r"'rows' is float32\[4, 2\].* 32 bytes.* 24"):
         predictor.run([rows, ids])
