@@ -1,5 +1,6 @@
 """DataFeeder: from lists of samples to the tensors that a program is fed."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -36,7 +37,7 @@ class DataFeeder:
         self.place = place
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> Feed:
-        samples = list(iterable)
+        samples = list(iterable if isinstance(iterable, list | tuple) else snapshots(iterable))
         for number, sample in enumerate(samples):
             found = len(sample) if hasattr(sample, "__len__") else f"a lone {type(sample).__name__}"
             if found != len(self.feed_names):
@@ -83,6 +84,16 @@ class DataFeeder:
         if given is not None:
             return int(given)
         return len(cuda_places() if isinstance(self.place, CUDAPlace) else cpu_places())
+
+
+def snapshots(samples: Iterable[Any]) -> Iterator[Any]:
+    """The samples with their arrays copied, since a generator may refill one for the next."""
+    with closing(samples) as samples:
+        for sample in samples:
+            if isinstance(sample, list | tuple):
+                yield [copy.copy(field) for field in sample]
+            else:
+                yield copy.copy(sample)
 
 
 def in_groups(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:

@@ -10,7 +10,7 @@ import numpy as np
 from fluidjax.data.background import Background, closing
 from fluidjax.data.feed import Batches
 from fluidjax.errors import FluidError, UnsupportedError
-from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups
+from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups, snapshots
 from fluidjax.fluid.dataset import DatasetBase
 from fluidjax.fluid.framework import default_main_program
 from fluidjax.fluid.layers.io import add_read_op, add_reader
@@ -87,7 +87,7 @@ class GeneratorLoader(_Loader):
     ) -> Self:
         """Take single samples, and batch them."""
         return self.set_sample_list_generator(
-            lambda: in_groups(reader(), batch_size, drop_last), places
+            lambda: in_groups(snapshots(reader()), batch_size, drop_last), places
         )
 
     def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import multiprocessing
 import multiprocessing.connection
+import pickle
 import random
 import traceback
 import warnings
@@ -108,8 +109,9 @@ def xmap_readers(
 def _send_all(reader: Reader, pipe: Any, ahead: int) -> None:
     """Send each sample in a tuple; then an empty one, or the text of an error."""
     try:
-        for sample in Background(reader(), ahead):
-            pipe.send((sample,))
+        # Pickled at once, since the reader runs ahead and may refill its arrays.
+        for message in Background((pickle.dumps((sample,)) for sample in reader()), ahead):
+            pipe.send_bytes(message)
         pipe.send(())
     except Exception:
         pipe.send(traceback.format_exc())

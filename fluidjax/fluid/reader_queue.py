@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from fluidjax.data.background import Background, closing
 from fluidjax.errors import FluidError
@@ -86,12 +85,12 @@ def _as_tensors(source: Reader, names: Sequence[str]) -> Iterator[list[LoDTensor
 
 
 def _as_tensor(name: str, value: Any) -> LoDTensor:
-    if isinstance(value, LoDTensor):
-        return value
-    tensor = LoDTensor.holding(value) if isinstance(value, Ragged) else LoDTensor()
+    """A copy, since the generator runs ahead and may refill its arrays and tensors."""
+    value = LoDTensor.holding(value) if isinstance(value, Ragged) else value
+    # Of the same class, which says whether ops get the LoD.
+    tensor = copy.copy(value) if isinstance(value, LoDTensor) else LoDTensor()
     try:
-        # A copy, since the generator runs ahead and may reuse its buffers.
-        tensor.data = np.array(tensor.data if isinstance(value, Ragged) else value)
+        tensor.set(value)
     except ValueError as error:
         raise FeedValueError(
             f"the batch for {name!r} is not an array ({error}); "

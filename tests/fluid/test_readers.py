@@ -214,3 +214,37 @@ def test_data_generators(capsys):
     for sample in [("a", [1])], [("a", []), ("b", [1])], [("a", ["1"]), ("b", [1])], ["abc"]:
         with pytest.raises(FluidError):
             numbers._gen_str(sample)
+
+
+def refilling(wrap):
+    def reader():
+        buffer = np.zeros((1, 2), np.float32)
+        for buffer[:] in range(4):
+            yield [wrap(buffer)]
+
+    return reader
+
+
+def test_a_generator_may_refill_one_buffer():
+    x, place, tensor = fluid.data("x", [None, 2]), fluid.CPUPlace(), fluid.LoDTensor()
+
+    def into_the_tensor(buffer):
+        tensor.set(buffer, place)
+        return tensor
+
+    def loader():
+        return fluid.io.DataLoader.from_generator([x], capacity=8)
+
+    def rows():
+        return refilling(lambda buffer: buffer[0])
+
+    for steps in [
+        loader().set_batch_generator(refilling(np.asarray), place),
+        loader().set_batch_generator(refilling(into_the_tensor), place),
+        loader().set_sample_generator(rows(), 2, places=place),
+        [[fluid.DataFeeder([x], place).feed(rows()())]],
+    ]:
+        feeds = [feed for (feed,) in steps]
+        assert [row[0] for feed in feeds for row in np.array(feed["x"])] == [0, 1, 2, 3]
+    sent = fluid.io.multiprocess_reader([rows()])()
+    assert [row[0] for (row,) in sent] == [0, 1, 2, 3]

@@ -1,5 +1,6 @@
 """The tensors that go into a predictor and come out."""
 
+import copy
 import enum
 import math
 from collections.abc import Sequence
@@ -38,11 +39,11 @@ class PaddleBuf:
 
     def reset(self, data: Any) -> None:
         array = data if isinstance(data, np.ndarray) else np.asarray(data, np.float32)
-        self._bytes = array.tobytes()
+        self._bytes: bytes | memoryview = array.tobytes()
 
     def resize(self, length: int) -> None:
         """Make room for at least `length` bytes."""
-        self._bytes = self._bytes.ljust(length, b"\0")
+        self._bytes = bytes(self._bytes).ljust(length, b"\0")
 
     def length(self) -> int:
         return len(self._bytes)
@@ -72,6 +73,8 @@ class PaddleTensor:
         array = np.zeros(0, np.float32) if data is None else np.asarray(data)
         self.name, self.lod = name, [list(level) for level in lod]
         self.data, self.dtype = PaddleBuf(array), _type_of(array)
+        if not copy:
+            self.data._bytes = array.ravel().view(np.uint8).data
         self.shape = [] if data is None else list(array.shape)
 
     def as_ndarray(self) -> np.ndarray:
@@ -111,9 +114,17 @@ class ZeroCopyTensor:
         return self._tensor.lod()
 
     def copy_from_cpu(self, data: Any) -> None:
+        # A new tensor, since the present one may be shared.
+        self._tensor = copy.copy(self._tensor)
         self._tensor.set(data)
 
-    share_external_data = copy_from_cpu
+    def share_external_data(self, data: Any) -> None:
+        """Have each run read what the tensor or array `data` holds by then."""
+        if isinstance(data, LoDTensor):
+            self._tensor = data
+        else:
+            self._tensor = copy.copy(self._tensor)
+            self._tensor.data = np.asarray(data)
 
     def copy_to_cpu(self) -> np.ndarray:
         return np.array(self._filled())

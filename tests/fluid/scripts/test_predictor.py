@@ -82,6 +82,24 @@ def test_handles(folder, from_memory, monkeypatch):
         predictor.get_input_handle("x")
 
 
+def test_an_input_is_copied_unless_sharing_is_asked_for(folder):
+    predictor = inference.create_predictor(inference.Config(str(folder / "separate")))
+    handles = {name: predictor.get_input_handle(name) for name in ("rows", "ids")}
+    copied, shared = ROWS.copy(), IDS.copy()
+    for handle in handles.values():
+        handle.set_lod([[0, 1, 3]])
+    handles["rows"].copy_from_cpu(copied)
+    handles["ids"].share_external_data(shared)
+    tensors = PaddleTensor(copied), PaddleTensor(shared, copy=False)
+    with_lod = fluid.create_lod_tensor(copied, [[1, 2]], fluid.CPUPlace())
+    copied[:] = shared[:] = 0
+    predictor.run()
+    outputs = map(predictor.get_output_handle, predictor.get_output_names())
+    assert [output.copy_to_cpu().tolist() for output in outputs] == [SUMS, [[1]] * 3]
+    assert [tensor.as_ndarray().tolist() for tensor in tensors] == [ROWS.tolist(), [[0]] * 3]
+    assert np.array(with_lod).tolist() == ROWS.tolist()
+
+
 def test_the_profiler_reports_kernels(tmp_path, capsys):
     with fluid.program_guard(program := fluid.Program()):
         out = fluid.layers.exp(fluid.data("x", [3, 2]))
