@@ -24,7 +24,7 @@ from fluidjax.formats.files import (
     with_suffix,
 )
 from fluidjax.formats.framework_pb2 import ProgramDesc
-from fluidjax.formats.programs import read_program
+from fluidjax.formats.programs import read_program, serialize_program
 from fluidjax.formats.states import Checkpoint as Checkpoint
 from fluidjax.formats.states import read_state_file, write_state
 from fluidjax.formats.tensors import Stored, read_combined_file, read_variable_file
@@ -114,7 +114,7 @@ def save_state(
             with (draft / f"{name}.pdopt").open("wb") as file:
                 write_state(file, optimizer_state)
         if desc is not None:
-            (draft / f"{name}.pdmodel").write_bytes(desc.SerializeToString())
+            (draft / f"{name}.pdmodel").write_bytes(serialize_program(desc))
 
 
 def check_no_rival(desc: ProgramDesc, values: dict[str, Stored], rivals: list[Path]) -> None:

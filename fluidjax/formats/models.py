@@ -24,7 +24,7 @@ from fluidjax.formats.files import (
     reporting,
 )
 from fluidjax.formats.framework_pb2 import ProgramDesc
-from fluidjax.formats.programs import read_program
+from fluidjax.formats.programs import read_program, serialize_program
 from fluidjax.formats.tensors import Stored
 from fluidjax.formats.variables import (
     check_variables,
@@ -115,7 +115,7 @@ def write_model(
     check_variables(desc, values, f"the model to be saved as {path}")
     with atomic_folder(folder) as draft:
         with create_file(draft, model_filename or "__model__", "file name") as file:
-            file.write(desc.SerializeToString())
+            file.write(serialize_program(desc))
         if values:
             write_variables(draft, values, params_filename)
 

@@ -1,5 +1,6 @@
 """Programs: the ProgramDesc message, checked so that later layers can trust its structure."""
 
+import copy
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +37,15 @@ def read_program(path: Path) -> ProgramDesc:
             raise FormatError(f"{path} is larger than 2 GiB, which no program can be")
         file.seek(0)
         return parse_program(file.read(), str(path))
+
+
+def serialize_program(desc: ProgramDesc) -> bytes:
+    """The bytes of a program's file. Tracebacks are left out: they hold their author's paths."""
+    desc = copy.deepcopy(desc)
+    for op in (op for block in desc.blocks for op in block.ops):
+        for attr in [attr for attr in op.attrs if attr.name == "op_callstack"]:
+            op.attrs.remove(attr)
+    return desc.SerializeToString()
 
 
 def _check_content(data: bytes, source: str) -> None:

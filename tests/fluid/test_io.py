@@ -152,3 +152,15 @@ def test_a_state_is_copied():
     given["fc_0.w_0"].values[:] = given["fc_1.w_0"][:] = 99
     got = (fluid.global_scope().find_var(f"fc_{i}.w_0").get_tensor() for i in (0, 1))
     np.testing.assert_equal(tuple(map(np.array, got)), expected)
+
+
+def test_a_saved_program_holds_no_traceback(tmp_path):
+    executor, main, out = network()
+    for op in main.global_block().ops:
+        op._set_attr("op_callstack", ['File "/home/someone/train.py", line 3'])
+    assert b"someone" in main.desc.serialize_to_string()
+    fluid.save(main, tmp_path / "state")
+    io.save_inference_model(tmp_path / "model", "x", out, executor)
+    io.save_inference_model(tmp_path / "alone", "x", out, executor, program_only=True)
+    for name in "state.pdmodel", "model/__model__", "alone/__model__":
+        assert b"someone" not in (tmp_path / name).read_bytes()

@@ -17,6 +17,7 @@ from fluidjax.fluid.layers.builder import apply
 from fluidjax.formats.atomic import atomic_file
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import read_model, write_model
+from fluidjax.formats.programs import serialize_program
 from fluidjax.runtime.scope import global_scope
 
 
@@ -61,7 +62,7 @@ def save_inference_model(
         model_filename += ".main_program"
     if program_only:
         with atomic_file(os.path.join(dirname, model_filename)) as file:
-            file.write(program.serialize_to_string())
+            file.write(serialize_program(program.to_proto()))
         return fetches
     write_model(
         dirname,
