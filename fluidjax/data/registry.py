@@ -13,6 +13,7 @@ from fluidjax.formats.files import PathLike
 
 FeedType = TypeVar("FeedType", bound=type[DataFeed])
 
+_USUAL = "MultiSlotDataFeed"
 _feed_types: dict[str, type[DataFeed]] = {}
 
 
@@ -65,6 +66,8 @@ def open_feed(
         options: For the feed, such as `threads`, `shard` and `drop_last`.
     """
     desc = read_desc(desc_file)
+    if not desc.name:
+        raise FormatError(f'{desc_file} names no feed: it needs a line such as name: "{_USUAL}"')
     if (command := pipe_command_of(desc)) and not allow_pipe_command:
         raise FormatError(
             f"{desc_file} asks to run the shell command {command!r}; if you trust it, pass "

@@ -14,6 +14,7 @@ from fluidjax.fluid.framework import (
     default_main_program,
     name_scope,
 )
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.layers.builder import apply
 from fluidjax.fluid.layers.tensor import fill_constant, sums
 from fluidjax.ir.roles import is_optimizer
@@ -189,12 +190,19 @@ def set_gradient_clip(
     if not isinstance(clip, GradientClipBase):
         raise TypeError(f"clip must be one of the GradientClipBy classes, not {clip!r}")
     block = (program or default_main_program()).global_block()
-    if any(map(is_optimizer, block.ops)):
-        warnings.warn("set_gradient_clip does not affect an earlier minimize", stacklevel=2)
     chosen = block.all_parameters() if param_list is None else list(param_list)
     params = [block.var(each) if isinstance(each, str) else each for each in chosen]
     if not all(isinstance(param, Parameter) for param in params):
         raise TypeError("param_list must hold parameters, or their names")
+    updates = filter(is_optimizer, block.ops)
+    updated = {name for op in updates for name in op.inputs.get("Param", ())}
+    if updated and all(param.name in updated for param in params if param.trainable):
+        raise BuildError(
+            "set_gradient_clip comes after minimize, so nothing would be clipped. "
+            "Call it earlier, or give the optimizer a grad_clip"
+        )
+    if any(param.name in updated for param in params):
+        warnings.warn("set_gradient_clip does not affect an earlier minimize", stacklevel=2)
     clip = copy.copy(clip)
     for param in params:
         param.gradient_clip_attr = clip  # type: ignore[attr-defined]

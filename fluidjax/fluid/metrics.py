@@ -1,11 +1,11 @@
 """Metrics that add up fetched values over many batches."""
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
 
+from fluidjax.errors import UnsupportedError
 from fluidjax.fluid.metric_states import DetectionMAP
 
 __all__ = [
@@ -190,7 +190,10 @@ class Auc(MetricBase):
     def __init__(self, name: str | None, curve: str = "ROC", num_thresholds: int = 4095) -> None:
         super().__init__(name)
         if curve != "ROC":
-            warnings.warn(f"as in Fluid, Auc measures the ROC curve, not {curve!r}", stacklevel=2)
+            raise UnsupportedError(
+                f"Auc measures the ROC curve only, not {curve!r}. So did Fluid, whatever it was "
+                "asked for: pass curve='ROC' for its numbers"
+            )
         self._num_thresholds = num_thresholds
         self.reset()
 

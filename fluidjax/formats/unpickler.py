@@ -42,10 +42,10 @@ class PickledArray:
 class _Spelling:
     """A key that is not a string. As text it cannot be chosen to share a hash with others."""
 
-    parts: tuple[str, ...]
+    parts: tuple[str | bytes, ...]
 
     def __str__(self) -> str:
-        return ",".join(self.parts)
+        return ",".join(map(as_text, self.parts))
 
 
 @dataclasses.dataclass(eq=False)
@@ -289,12 +289,14 @@ def _key(key: Any) -> str | _Spelling:
     return _Spelling(tuple(map(_scalar, parts)))
 
 
-def _scalar(value: Any) -> str:
+def _scalar(value: Any) -> str | bytes:
+    if isinstance(value, str | bytes):
+        return value
     if isinstance(value, PickledArray) and value.value is not None and not value.value.ndim:
         return str(value.value)
     if isinstance(value, int) and value.bit_length() > 128:  # its digits would take long to spell
         raise ValueError("it has a key of over 128 bits")
-    return repr(value) if isinstance(value, int | float | None) else as_text(value)
+    return repr(_checked(value, int, float, type(None)))
 
 
 def _dtype(code: Any, align: Any = False, copy: Any = True) -> _Dtype:

@@ -57,6 +57,7 @@ def test_a_desc_file_runs_no_command_unless_allowed(tmp_path):
     ("text", "complaint"),
     [
         ("nmae: 'x'", r"desc\.txt is not a DataFeedDesc: 1:1.*nmae"),
+        ("", r"desc\.txt names no feed"),
         (b"\xff\xfe", r"desc\.txt: the desc is not UTF-8"),
         (desc(STREAM, slot("x"), batch_size=0), "batch_size must be at least 1"),
         (desc(STREAM, slot("x", used=False)), "uses no slot"),

@@ -26,7 +26,6 @@ CHOSEN = [
 ]
 
 
-@pytest.mark.filterwarnings("error:no trainable parameter")
 @pytest.mark.parametrize("name", CHOSEN)
 def test_losses(name):
     got = losses.train(fluid, *losses.build(fluid, name))

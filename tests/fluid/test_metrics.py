@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fluidjax import Ragged, fluid
+from fluidjax import FluidError, Ragged, fluid
 from fluidjax.fluid import metrics
 
 
@@ -24,6 +24,12 @@ def test_auc_is_the_share_of_pairs_in_the_right_order():
         auc.update(np.stack([1 - scores, scores], 1)[batch], labels[batch, None])
     margins = scores[labels == 1, None] - scores[labels == 0]
     assert auc.eval() == pytest.approx((np.sign(margins).mean() + 1) / 2)
+
+
+@pytest.mark.usefixtures("fresh")
+def test_the_roc_curve_is_never_given_for_another():
+    with pytest.raises(FluidError, match="ROC curve only, not 'PR'"):
+        metrics.Auc("auc", curve="PR")
 
 
 def test_weighted_means_and_counts():

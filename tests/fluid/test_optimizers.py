@@ -73,3 +73,11 @@ def test_a_clone_for_testing_leaves_the_weights_and_the_schedule_alone():
 def test_ftrl_says_that_it_ignores_l2_as_fluid_does():
     with pytest.warns(UserWarning, match="l1=0.1 in place of l2=0.2"):
         fluid.optimizer.Ftrl(0.1, l1=0.1, l2=0.2)
+
+
+def test_a_clip_or_an_optimizer_that_would_do_nothing_is_refused():
+    fluid.optimizer.SGD(1.0).minimize(2 * weight("a"))
+    with pytest.raises(ValueError, match="comes after minimize"):
+        fluid.clip.set_gradient_clip(fluid.clip.GradientClipByValue(1))
+    with pytest.raises(ValueError, match="no trainable parameter"):
+        fluid.optimizer.SGD(1.0).minimize(fluid.layers.mean(fluid.data("x", [2])))

@@ -71,7 +71,7 @@ def values_of(variables: Iterable[Variable]) -> dict[str, Any]:
 
 
 def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source: object) -> None:
-    """Put copies of the variables' values into the global scope, unless any of them does not fit."""
+    """Put copies of the variables' values into the global scope, unless any does not fit."""
     checked, needed = {}, functools.cache(lambda program: needed_names(program.to_proto()))
     for variable in variables:
         if variable.name not in values:

@@ -2,7 +2,6 @@
 
 import collections
 import numbers
-import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from fluidjax.fluid.framework import (
     name_scope,
     program_guard,
 )
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layer_helper import LayerHelper
 from fluidjax.fluid.layers.control_flow.blocks import appending_to
@@ -115,10 +115,9 @@ class Optimizer:
                 [error_clip_callback, *(callbacks or ())],
             )
         if not pairs:
-            warnings.warn(
-                f"no trainable parameter affects {loss.name!r}, so nothing will be learnt. "
-                "A program that was loaded from a file needs a parameter_list",
-                stacklevel=3,
+            raise BuildError(
+                f"no trainable parameter affects {loss.name!r}, so nothing would be learnt. "
+                "A program that was loaded from a file needs a parameter_list"
             )
         return pairs
 
