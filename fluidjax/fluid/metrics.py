@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidjax.errors import UnsupportedError
+from fluidjax.fluid.layers.metric_op import require_roc
 from fluidjax.fluid.metric_states import DetectionMAP
 
 __all__ = [
@@ -189,11 +189,7 @@ class Auc(MetricBase):
 
     def __init__(self, name: str | None, curve: str = "ROC", num_thresholds: int = 4095) -> None:
         super().__init__(name)
-        if curve != "ROC":
-            raise UnsupportedError(
-                f"Auc measures the ROC curve only, not {curve!r}. So did Fluid, whatever it was "
-                "asked for: pass curve='ROC' for its numbers"
-            )
+        require_roc(curve)
         self._num_thresholds = num_thresholds
         self.reset()
 

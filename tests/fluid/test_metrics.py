@@ -30,6 +30,8 @@ def test_auc_is_the_share_of_pairs_in_the_right_order():
 def test_the_roc_curve_is_never_given_for_another():
     with pytest.raises(FluidError, match="ROC curve only, not 'PR'"):
         metrics.Auc("auc", curve="PR")
+    with pytest.raises(FluidError, match="ROC curve only, not 'PR'"):
+        fluid.layers.auc(fluid.data("p", [-1, 2]), fluid.data("y", [-1, 1], "int64"), "PR")
 
 
 def test_weighted_means_and_counts():

@@ -1,5 +1,6 @@
 """Layers that measure a classifier."""
 
+from fluidjax.errors import UnsupportedError
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layers import nn
@@ -21,6 +22,14 @@ def accuracy(
     return layer.op("accuracy", "Accuracy Correct Total", Label=label, **inputs, **counts)
 
 
+def require_roc(curve: str) -> None:
+    if curve != "ROC":
+        raise UnsupportedError(
+            f"the AUC is of the ROC curve only, not {curve!r}. Fluid measured that curve whatever "
+            "it was asked for, so curve='ROC' gives its numbers"
+        )
+
+
 def auc(
     input: Variable,
     label: Variable,
@@ -30,6 +39,7 @@ def auc(
     slide_steps: int = 1,
 ) -> tuple[Variable, Variable, list[Variable]]:
     """The area under the curve so far, that of the last `slide_steps` batches, and their state."""
+    require_roc(curve)
     layer, bins = Layer("auc"), num_thresholds + 1
     overall, recent = layer.temporary("float64"), layer.temporary("float64")
     state = []

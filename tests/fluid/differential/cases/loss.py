@@ -57,4 +57,4 @@ def metrics(fluid):
     layers, x = fluid.layers, declare(fluid, -1, 2, lod=1)
     label, total = declare(fluid, -1, 1, dtype="int64"), layers.create_tensor("int32")
     yield [layers.accuracy(x, label), layers.accuracy(x, label, 2, total=total), total]
-    yield [layers.auc(x, label), layers.auc(x, label, "PR", 200, slide_steps=20)]
+    yield [layers.auc(x, label), layers.auc(x, label, "ROC", 200, slide_steps=20)]
