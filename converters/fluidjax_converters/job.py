@@ -12,6 +12,7 @@ import numpy as np
 from fluidjax.errors import FeedError, FluidError, UnsupportedError
 from fluidjax.formats.checkpoints import save_variables
 from fluidjax.formats.models import Layout, read_model
+from fluidjax.formats.programs import serialize_program
 from fluidjax.formats.variables import missing_error, needed_names, saved_variables
 from fluidjax.ir import OpNode, Program
 from fluidjax.ir.training import is_training
@@ -88,7 +89,7 @@ class Job:
         except FluidError as error:
             self.notes.append(f"Only the files were compared, since it cannot run here: {error}")
             saved = read_model(self.draft)
-            same = Program(saved.desc).serialize_to_string() == program.serialize_to_string()
+            same = serialize_program(saved.desc) == serialize_program(program.to_proto())
             self.differences.append(Difference("program", 0 if same else np.inf, same))
             self._compare_weights(saved.params, params)
         else:

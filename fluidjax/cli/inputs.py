@@ -22,6 +22,7 @@ def open_slots(
     inputs: Sequence[str] | None,
     batch_size: int | None,
     allow_pipe_command: bool,
+    allow_trailing_slots: bool,
 ) -> "DataFeed | None":
     """The feed that `--desc` asks for, if it is given."""
     if desc is None:
@@ -30,7 +31,11 @@ def open_slots(
         raise FeedError("--desc takes slot files as arguments, and no --input")
     from fluidjax.data import open_feed  # its parser is slow to import
 
-    return open_feed(desc, files, batch_size=batch_size, allow_pipe_command=allow_pipe_command)
+    # Only the text feeds have the option.
+    options: dict[str, Any] = {"allow_trailing_slots": True} if allow_trailing_slots else {}
+    return open_feed(
+        desc, files, batch_size=batch_size, allow_pipe_command=allow_pipe_command, **options
+    )
 
 
 def read_inputs(

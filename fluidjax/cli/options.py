@@ -59,6 +59,12 @@ Desc = Annotated[
 AllowPipeCommand = Annotated[
     bool, typer.Option("--allow-pipe-command", help="Let the desc run its shell command.")
 ]
+AllowTrailingSlots = Annotated[
+    bool,
+    typer.Option(
+        "--allow-trailing-slots", help="Skip what follows the desc's last slot on a line."
+    ),
+]
 Tolerance = Annotated[
     float,
     typer.Option(min=0, help="The largest error allowed, as a fraction of the largest value."),

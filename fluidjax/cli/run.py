@@ -37,6 +37,7 @@ def run(
     seed: options.Seed = 0,
     desc: options.Desc = None,
     allow_pipe_command: options.AllowPipeCommand = False,
+    allow_trailing_slots: options.AllowTrailingSlots = False,
     batch_size: Annotated[
         int | None,
         typer.Option(min=1, help="Run this many instances at once, and join the results."),
@@ -51,7 +52,9 @@ def run(
     given = [*(files or ()), *(inputs or ())]
     if out is not None:
         _check_destination(out, model.fetch_names, given)
-    if slots := open_slots(desc, files, inputs, batch_size, allow_pipe_command):
+    if slots := open_slots(
+        desc, files, inputs, batch_size, allow_pipe_command, allow_trailing_slots
+    ):
         if random or shapes:
             raise FeedError("slot files give all the inputs, so none can be generated")
         feeds = predict.slot_feeds(model, slots)

@@ -30,6 +30,7 @@ def train(
     inputs: options.Inputs = None,
     desc: options.Desc = None,
     allow_pipe_command: options.AllowPipeCommand = False,
+    allow_trailing_slots: options.AllowTrailingSlots = False,
     batch_size: Annotated[
         int | None, typer.Option(min=1, help=f"By default the desc's, or {BATCH_SIZE}.")
     ] = None,
@@ -106,7 +107,9 @@ def train(
 ) -> None:
     """Train a training program, or fine-tune an inference model with a --loss."""
     found = loading.find(model)
-    data: Any = open_slots(desc, files, inputs, batch_size, allow_pipe_command)
+    data: Any = open_slots(
+        desc, files, inputs, batch_size, allow_pipe_command, allow_trailing_slots
+    )
     if data is None:
         if not (files or inputs):
             raise FeedError("there is no data. Give a .npz file, or slot files and their --desc")

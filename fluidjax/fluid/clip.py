@@ -196,7 +196,9 @@ def set_gradient_clip(
         raise TypeError("param_list must hold parameters, or their names")
     updates = filter(is_optimizer, block.ops)
     updated = {name for op in updates for name in op.inputs.get("Param", ())}
-    if updated and all(param.name in updated for param in params if param.trainable):
+    if updated and all(
+        p.name in updated for p in params if isinstance(p, Parameter) and p.trainable
+    ):
         raise BuildError(
             "set_gradient_clip comes after minimize, so nothing would be clipped. "
             "Call it earlier, or give the optimizer a grad_clip"

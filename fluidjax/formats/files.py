@@ -71,7 +71,8 @@ def reporting(action: str, path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FormatError(f"cannot {action} {shown(path)}: {error.strerror or error}") from error
+        exact = "" if shown(path) == str(path) else f": {shown(path)}"
+        raise FormatError(f"cannot {action} {path}: {error.strerror or error}{exact}") from error
 
 
 @contextlib.contextmanager

@@ -109,3 +109,15 @@ def test_bad_input_is_explained_and_changes_nothing(linear, arguments, message):
     assert message in result.err and "Traceback" not in result.err
     assert Path("y.npz").read_text() == "earlier"
     np.testing.assert_array_equal(np.load("x.npy"), X)
+
+
+def test_trailing_slots_need_their_flag(linear):
+    Path("desc").write_text(
+        'name: "MultiSlotDataFeed" multi_slot_desc { slots '
+        '{ name: "x" type: "float" is_used: true is_dense: true shape: [-1, 2] } }'
+    )
+    Path("part").write_text("2 1 2 1 7\n")
+    assert "--allow-trailing-slots" in linear("part", "--desc", "desc", status=1).err
+    linear("part", "--desc", "desc", "--allow-trailing-slots", "-o", "slots.npy")
+    linear("x.npy", "-o", "arrays.npy")
+    np.testing.assert_allclose(np.load("slots.npy"), np.load("arrays.npy")[:1], rtol=1e-6)
