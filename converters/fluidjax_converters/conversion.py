@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fluidjax.errors import FluidError
+from fluidjax.formats.atomic import require_free
 from fluidjax.formats.discovery import with_startup
 from fluidjax.formats.files import PathLike, reporting
 from fluidjax.formats.models import Layout
@@ -16,7 +17,7 @@ from fluidjax.ir.passes.modes import without_readers
 from fluidjax.ir.training import is_training
 from fluidjax_converters import fluid_model
 from fluidjax_converters.comparison import TOLERANCE, Difference
-from fluidjax_converters.destination import publish, require_free
+from fluidjax_converters.destination import publish
 from fluidjax_converters.job import Job
 from fluidjax_converters.reading import has_program, read_source, read_startup
 from fluidjax_converters.sources import Source

@@ -1,25 +1,11 @@
-"""Putting an output in place: whole or not at all, and over nothing unless that was asked for."""
+"""Putting an output in place: whole or not at all."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from fluidjax.errors import FormatError
 from fluidjax.formats.atomic import atomic_file, atomic_folder
-from fluidjax.formats.files import reporting
-
-
-def require_free(path: Path, *, is_folder: bool, force: bool) -> None:
-    with reporting("write", path):
-        if not os.path.lexists(path) or (is_folder and path.is_dir() and not any(path.iterdir())):
-            return
-        if path.is_dir() != is_folder:
-            has, needs = ("file", "folder") if is_folder else ("folder", "file")
-            raise FormatError(f"{path} is a {has}, but the output is a {needs}")
-    if not force:
-        raise FormatError(f"{path} already exists. Choose another path, or pass --force")
 
 
 def publish(paths: Mapping[Path, Path]) -> list[Path]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fluidjax import FluidError, __version__
+from fluidjax import FluidError, __version__, spelling
 from fluidjax.cli import (
     convert,
     demo,
@@ -24,7 +24,6 @@ from fluidjax.cli import (
     verify,
 )
 from fluidjax.parallel import processes
-from fluidjax.workflows import spelling
 
 app = typer.Typer(
     no_args_is_help=True,

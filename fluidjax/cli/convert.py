@@ -61,7 +61,7 @@ def convert(
     x64: Annotated[bool, typer.Option("--x64", help="For stablehlo: keep 64-bit types.")] = False,
     check: Annotated[bool, typer.Option(help="Run the output beside the source.")] = True,
     tolerance: options.Tolerance = 1e-4,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Convert a model, a training program or a checkpoint, and check the result."""

@@ -27,6 +27,7 @@ def inspect(
         Path | None,
         typer.Option(help="Draw the ops into a .dot file, or with Graphviz a .svg, .png or .pdf."),
     ] = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs, parameters and ops, and what keeps it from running."""
@@ -34,7 +35,13 @@ def inspect(
     given = read_inputs(inputs, modes.input_names(found.program))
     with output.ops_printing_aside():
         report = fluidjax.inspect(
-            found, fetches=fetches or (), inputs=given, input_shapes=shapes, run=run, graph=graph
+            found,
+            fetches=fetches or (),
+            inputs=given,
+            input_shapes=shapes,
+            run=run,
+            graph=graph,
+            force=force,
         )
     if graph is not None:
         output.remark(f"Wrote {graph}")

@@ -32,6 +32,7 @@ Fetches = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace files that exist.")]
 Device = Annotated[
     str | None,
     typer.Option("--device", metavar="cpu|gpu|gpu:N", help="By default a GPU, if JAX sees one."),

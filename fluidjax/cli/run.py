@@ -12,7 +12,7 @@ import fluidjax
 from fluidjax.cli import options, output
 from fluidjax.cli.inputs import open_slots, parse_shapes, possible_paths, read_inputs
 from fluidjax.errors import FeedError, FluidError
-from fluidjax.formats import arrays
+from fluidjax.formats.atomic import require_free
 from fluidjax.samples import sample_feed
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
@@ -44,6 +44,7 @@ def run(
     ] = None,
     device: options.Device = None,
     precision: options.Precision = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Run a model, and print or save its outputs."""
@@ -52,6 +53,7 @@ def run(
     given = [*(files or ()), *(inputs or ())]
     if out is not None:
         _check_destination(out, model.fetch_names, given)
+        require_free(out.expanduser(), force=force)
     if slots := open_slots(
         desc, files, inputs, batch_size, allow_pipe_command, allow_trailing_slots
     ):
@@ -72,7 +74,8 @@ def run(
     with output.ops_printing_aside():
         results = predict.predict(model, feeds)
     if out is not None:
-        _save(out, results)
+        require_free(out.expanduser(), force=force)  # the run may have been long
+        predict.save(out, results)
     if as_json:
         described = [_describe(name, value, out is None) for name, value in results.items()]
         output.print_json({"outputs": described, "file": out})
@@ -89,18 +92,6 @@ def _check_destination(out: Path, fetches: list[str], given: list[str]) -> None:
     paths = (path for spec in given for path in possible_paths(spec))
     if any(os.path.realpath(path) == os.path.realpath(out.expanduser()) for path in paths):
         raise FluidError(f"{out} is an input, which the outputs would replace")
-
-
-def _save(out: Path, results: Mapping[str, Any]) -> None:
-    if out.suffix == ".npz":
-        arrays.write_npz(out, results)
-        return
-    if len(results) != 1:
-        raise FluidError(f"{out} can hold one array, but there are {len(results)}. Use a .npz")
-    ((name, value),) = results.items()
-    if isinstance(value, Ragged):
-        output.remark(f"{out} holds the rows of {name!r} alone. A .npz would keep their LoD.")
-    arrays.write_npy(out, np.asarray(values_of(value)))
 
 
 def _describe(name: str, value: Any, with_values: bool) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from typing import BinaryIO
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.files import PathLike, reporting
+from fluidjax.spelling import option
 
 if sys.platform != "win32":
     import fcntl
@@ -69,6 +70,20 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
                 except KeyboardInterrupt:
                     finish_saves(target)
                     raise
+
+
+def require_free(path: Path, *, force: bool, is_folder: bool = False) -> None:
+    """Refuse an output that would replace something, unless that was asked for."""
+    with reporting("write", path):
+        if not os.path.lexists(path) or (is_folder and path.is_dir() and not any(path.iterdir())):
+            return
+        if path.is_dir() != is_folder:
+            has, needs = ("file", "folder") if is_folder else ("folder", "file")
+            raise FormatError(f"{path} is a {has}, but the output is a {needs}")
+    if not force:
+        raise FormatError(
+            f"{path} already exists. Choose another path, or pass {option('force', True)}"
+        )
 
 
 def finish_saves(folder: Path) -> None:

@@ -2,15 +2,19 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fluidjax.errors import FeedError
+from fluidjax.errors import FeedError, FluidError
+from fluidjax.formats import arrays
 from fluidjax.formats.files import listing
 from fluidjax.runtime.model import Model
 from fluidjax.runtime.tensor import SelectedRows
-from fluidjax.values import instances
+from fluidjax.values import Ragged, instances
+from fluidjax.values.ragged import values_of
+from fluidjax.workflows import detections
 
 if TYPE_CHECKING:
     from fluidjax.data import DataFeed
@@ -44,17 +48,46 @@ def slot_feeds(model: Model, slots: "DataFeed") -> Iterator[Feed]:
 
 def predict(model: Model, feeds: Iterable[Feed]) -> dict[str, Any]:
     """The outputs for all the feeds, joined. Item `i` of a tensor array is named `NAME.i`."""
-    parts, batches = collections.defaultdict(list), 0
+    parts, sizes, uncounted = collections.defaultdict(list), list[int](), set[str]()
+    counters = detections.counters(model.program)
     for feed in feeds:
         fetched = dict(zip(model.fetch_names, model.run(feed, return_numpy=False), strict=True))
-        batches += 1
-        for name, value in _flattened(fetched):
+        outputs = dict(_flattened(fetched))
+        sizes.append(max((instances.size_of(value) or 1 for value in feed.values()), default=1))
+        uncounted.update(detections.uncounted(outputs, counters, sizes[-1]))
+        for name, value in outputs.items():
             parts[name].append(value)
-    if not batches:
+    if not sizes:
         raise FeedError("the data holds no instances")
-    if partial := [name for name, values in parts.items() if len(values) < batches]:
+    if partial := [name for name, values in parts.items() if len(values) < len(sizes)]:
         raise FeedError(f"{partial[0]!r} cannot be joined, as only some batches give it")
-    return {name: instances.join(name, xs) if batches > 1 else xs[0] for name, xs in parts.items()}
+    if sizes == [1]:
+        return {name: values[0] for name, values in parts.items()}
+    block, results = model.program.global_block(), {}
+    for name, values in parts.items():
+        width = block.vars[name].shape[1:] if name in block.vars else ()
+        values = [detections.spread(x, n, width) for x, n in zip(values, sizes, strict=True)]
+        lengths = {len(x) for x in values if isinstance(x, np.ndarray) and x.ndim}
+        if name in uncounted or (max(sizes) == 1 and len(lengths) > 1 and name not in counters):
+            values = [Ragged.from_lengths(x, [len(x)]) for x in values]  # each instance's own rows
+        results[name] = instances.join(name, values) if len(values) > 1 else values[0]
+    return results
+
+
+def save(path: Path, results: Mapping[str, Any]) -> None:
+    """Write a .npz of all the results, or a .npy if that loses nothing."""
+    if path.suffix == ".npz":
+        arrays.write_npz(path, results)
+        return
+    if len(results) != 1:
+        raise FluidError(f"{path} can hold one array, but there are {len(results)}. Use a .npz")
+    ((name, value),) = results.items()
+    if isinstance(value, Ragged) and set(value.sizes[:-1]) - {1}:
+        raise FluidError(
+            f"{path} cannot say which rows of {name!r} belong to which instance. "
+            "Use a .npz, which keeps the LoD"
+        )
+    arrays.write_npy(path, np.asarray(values_of(value)))
 
 
 def _flattened(fetched: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -36,6 +36,7 @@ def inspect(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     run: bool = True,
     graph: PathLike | None = None,
+    force: bool = False,
 ) -> Report:
     """What a saved program holds, and whether and how it runs, as in `fluidjax inspect --json`.
 
@@ -43,11 +44,11 @@ def inspect(
         fetches: Consider only the ops that these variables need.
         inputs: A feed for the run. What it lacks is generated, in the `input_shapes` if given.
         run: Whether to run the model once, which finds every cut between its segments.
-        graph: A file to draw the ops into.
+        graph: A file to draw the ops into. One that exists is replaced only with `force`.
     """
     report = ModelReport(loading.find(model), loading.as_names(fetches))
     if graph is not None:
-        draw(report.graph, Path(graph).expanduser())
+        draw(report.graph, Path(graph).expanduser(), force=force)
     if (facts := report.facts())["unsupported"]:
         return facts | {"segments": None, "provisional": None}
     return facts | report.segments(inputs or {}, input_shapes or {}, run=run)

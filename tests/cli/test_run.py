@@ -53,6 +53,19 @@ def test_an_intermediate_variable_is_saved_as_npy(linear):
     np.testing.assert_array_equal(np.load("new/y.npy"), X @ WEIGHT)
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["run model x.npy -o y.npy", "run model x.npy -o y.npz", "inspect model --graph y.dot"],
+)
+def test_a_file_is_replaced_only_by_force(linear, fluidjax, command):
+    file = Path(command.split()[-1])
+    file.write_bytes(b"mine")
+    assert "pass --force" in fluidjax(*command.split(), status=1).err
+    assert file.read_bytes() == b"mine"
+    fluidjax(*command.split(), "--force")
+    assert file.read_bytes() != b"mine"
+
+
 def test_generated_inputs_follow_the_shape_and_the_seed(linear):
     first, same, other = (linear("--input-shape=x=5x2", "--seed", s).out for s in (1, 1, 2))
     assert "float32 [5, 3]" in first and first == same != other
@@ -90,7 +103,7 @@ def test_the_ways_to_name_an_input(linear, spec):
         ("x.npy --device tpu", "'tpu' is not a device"),
         ("x.npy --precision half", "'half' is not one of"),
         ("x.npy -o y.txt", "a .npz or a .npy"),
-        ("-i x=x.npy -o x.npy", "x.npy is an input"),
+        ("-i x=x.npy -o x.npy --force", "x.npy is an input"),
         ("text.csv --desc piped", "--allow-pipe-command"),
         ("text.csv --desc piped --allow-pipe-command", "the model needs 'x'"),
     ],
@@ -105,7 +118,7 @@ def test_bad_input_is_explained_and_changes_nothing(linear, arguments, message):
     Path("text.csv").write_text("1,2,1,0\n")
     networks.save_desc("piped", extra="pipe_command: \"tr , ' '\"")
     Path("y.npz").write_text("earlier")
-    result = linear("-o", "y.npz", *arguments.split(), status=1)
+    result = linear("-o", "y.npz", "--force", *arguments.split(), status=1)
     assert message in result.err and "Traceback" not in result.err
     assert Path("y.npz").read_text() == "earlier"
     np.testing.assert_array_equal(np.load("x.npy"), X)

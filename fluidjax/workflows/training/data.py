@@ -2,15 +2,18 @@
 
 import contextlib
 import copy
+import hashlib
+import io
 import os
-from collections.abc import Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
 from fluidjax.errors import FeedError
 from fluidjax.formats import arrays
-from fluidjax.formats.files import PathLike, listing
+from fluidjax.formats.files import PathLike, listing, opened
 from fluidjax.parallel import processes
 from fluidjax.runtime.tensor import LoDTensor
 from fluidjax.values import Ragged, instances
@@ -69,7 +72,12 @@ def open_data(
 
 def _on_host(name: str, value: Any) -> Any:
     value = value.load(name) if isinstance(value, LoDTensor) else value
-    return value if isinstance(value, Ragged) else np.asarray(value)
+    if isinstance(value, Ragged):
+        return value
+    with contextlib.suppress(ValueError):
+        if (array := np.asarray(value)).dtype.kind not in "OSU":
+            return array
+    raise FeedError(f"{name!r} is not an array of numbers. Give sequences as a Ragged")
 
 
 def first_batch(data: Data) -> Batch:
@@ -85,10 +93,12 @@ class Arrays:
     def __init__(self, values: Mapping[str, Any], batch_size: int, seed: int | None) -> None:
         self._values, self._size, self._seed = values, batch_size, seed
         self._count = instances.count(values)
+        leaves = sorted(arrays.disassemble(values).items())
         self.batches_per_epoch: int | None = -(-self._count // batch_size)
         self.settings: dict[str, Any] = {
             "data": f"{self._count} instances",
             "batch_size": batch_size,
+            "data_checksum": _checksum(map(_digest_of_array, leaves)),
         }
 
     def epoch(self, number: int, start: Any = None) -> Pass:
@@ -106,7 +116,14 @@ class Slots:
         self._feed, self._seed, self._shuffles = feed, seed, 0
         self.batches_per_epoch: int | None = None
         files = [os.path.basename(path) for path in feed.files]
-        self.settings: dict[str, Any] = {"data": files, "batch_size": feed.desc.batch_size}
+        desc = copy.deepcopy(feed.desc)
+        desc.ClearField("thread_num")  # the batches are the same with any number
+        self.settings: dict[str, Any] = {
+            "data": files,
+            "batch_size": desc.batch_size,
+            "data_checksum": _checksum(map(_digest_of_file, feed.files)),
+            "desc_checksum": _checksum([desc.SerializeToString(), bytes([feed.drop_last])]),
+        }
 
     def epoch(self, number: int, start: Any = None) -> Pass:
         with self._feed_for(number).batches(start, prefetch=2) as batches:
@@ -124,6 +141,22 @@ class Slots:
                 feed.shuffle(self._seed << 32 | earlier)
             self._shuffles = max(self._shuffles, epoch + 1)
         return feed
+
+
+def _checksum(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+def _digest_of_array(item: tuple[str, np.ndarray]) -> bytes:
+    name, array = item
+    digest = hashlib.sha256(f"{name!a} {array.dtype} {array.shape}".encode())
+    digest.update(np.ravel(array).view(np.uint8).data)
+    return digest.digest()
+
+
+def _digest_of_file(path: str) -> bytes:
+    with opened(Path(path)) as file:
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
 
 
 def _order(count: int, seed: int | None, epoch: int) -> np.ndarray:

@@ -12,17 +12,19 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fluidjax.errors import FluidError, FormatError
-from fluidjax.formats.files import PathLike, opened, reporting
+from fluidjax.formats.files import PathLike, has_file, listing, opened, reporting
 from fluidjax.formats.strict_json import to_json
+from fluidjax.formats.variables import needed_names, saved_variables
 from fluidjax.ir import Program
 from fluidjax.runtime.state import TrainState, write_state
+from fluidjax.spelling import option
 from fluidjax.values.buckets import Bucket
-from fluidjax.workflows.spelling import option
 
 if sys.platform != "win32":
     import fcntl
 
 _RUN, _VERSION = "fluidjax-run.json", 1
+_FALL_BACK = "Delete that checkpoint to resume from the one before"
 _LOG_START = b'{"version": %d, "step": 1, "epoch": 1, "loss": ' % _VERSION
 
 
@@ -41,6 +43,13 @@ class Progress:
     epoch: int = 0
     position: Any = None
     buckets: list[Bucket] = dataclasses.field(default_factory=list)
+
+
+def check_whole(checkpoint: Path, program: Program) -> None:
+    desc = program.to_proto()
+    needed = sorted(needed_names(desc) & saved_variables(desc).keys())
+    if lost := [name for name in needed if not has_file(checkpoint, name)]:
+        raise FormatError(f"{checkpoint} has lost {listing(map(repr, lost))}. {_FALL_BACK}")
 
 
 class RunFolder:
@@ -121,15 +130,17 @@ class RunFolder:
             buckets = [Bucket(*(tuple(map(tuple, part)) for part in b)) for b in run["buckets"]]
             progress = Progress(int(run["step"]), int(run["epoch"]), run["position"], buckets)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise FormatError(
-                f"{file} is damaged: {error!r}. Delete its folder to resume from the one before"
-            ) from None
+            raise FormatError(f"{file} is damaged: {error!r}. {_FALL_BACK}") from None
         for name in settings | self._settings:
-            if (then := settings.get(name)) != (now := self._settings.get(name)):
-                raise FluidError(
-                    f"{file.parent} cannot be resumed: its {name.replace('_', ' ')} was {then}, "
-                    f"and is now {now}. A new run can start from its weights, as {option('init')}"
-                )
+            then, now = settings.get(name), self._settings.get(name)
+            subject = name.removesuffix("_checksum")
+            if then == now or (subject != name and then is None):  # 0.1.0 kept no checksums
+                continue
+            change = "has changed" if subject != name else f"was {then}, and is now {now}"
+            raise FluidError(
+                f"{file.parent} cannot be resumed: its {subject.replace('_', ' ')} {change}. "
+                f"A new run can start from its weights, as {option('init')}"
+            )
         return progress
 
     def rewind_log(self) -> None:

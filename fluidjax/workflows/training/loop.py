@@ -19,11 +19,11 @@ import numpy as np
 from fluidjax.errors import FluidError
 from fluidjax.parallel import processes
 from fluidjax.runtime.state import TrainState
+from fluidjax.spelling import option
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.instances import size_of
-from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.data import Batch, Data
-from fluidjax.workflows.training.folder import Progress, RunFolder
+from fluidjax.workflows.training.folder import Progress, RunFolder, check_whole
 from fluidjax.workflows.training.stepper import Stepper
 from fluidjax.workflows.training.task import TrainingTask
 
@@ -79,6 +79,8 @@ class Trainer:
 
     def start(self, learning_rate: float | None) -> None:
         self.checkpoint, self.progress = self.folder.start()
+        if self.checkpoint:
+            check_whole(self.checkpoint, self.task.program)
         sources = [self.checkpoint] if self.checkpoint else list(self.task.sources)
         rates = [] if learning_rate is None else [self.task.learning_rates(learning_rate)]
         self.stepper.set(self.task.variables([*sources, *rates], self.seed))

@@ -13,8 +13,8 @@ from fluidjax.fluid.framework import Program, Variable, program_guard
 from fluidjax.formats.files import listing
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
+from fluidjax.spelling import option
 from fluidjax.values.ragged import values_of
-from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
 
 _KEEP_VALUES = ("assign", "cast", "flatten", "reshape", "squeeze", "transpose", "unsqueeze")

@@ -11,7 +11,7 @@ from fluidjax.parallel import processes
 from fluidjax.parallel.devices import devices_of, request_cpu_devices
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.state import TrainState
-from fluidjax.workflows.spelling import option
+from fluidjax.spelling import option
 from fluidjax.workflows.training.data import Data, Pass
 from fluidjax.workflows.training.folder import Progress, RunFolder
 

@@ -7,8 +7,8 @@ from fluidjax.errors import FluidError
 from fluidjax.formats.files import PathLike
 from fluidjax.ir.passes import modes
 from fluidjax.parallel import processes
+from fluidjax.spelling import option
 from fluidjax.workflows import loading
-from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training import parallel
 from fluidjax.workflows.training.data import first_batch, open_data
 from fluidjax.workflows.training.folder import RunFolder

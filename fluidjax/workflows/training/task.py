@@ -18,8 +18,8 @@ from fluidjax.ir.passes import modes
 from fluidjax.ir.training import learning_rate_names, optimizer_ops
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.train_step import Source, TrainStep
+from fluidjax.spelling import option
 from fluidjax.workflows import loading
-from fluidjax.workflows.spelling import option
 from fluidjax.workflows.training.options import FineTuneOptions, Loss
 
 

@@ -1,0 +1,64 @@
+"""`fluidjax run` always says which image a detection belongs to."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fluidjax import fluid
+from fluidjax.formats.models import write_model
+from tests.cli import networks
+
+# Two boxes that lie apart, so each is kept if its score passes the threshold.
+BOXES = np.float32([[0, 0, 1, 1], [2, 2, 3, 3]])
+COUNTS = [2, 0, 0, 1]
+NMS = {"score_threshold": 0.5, "nms_top_k": 9, "keep_top_k": 9, "background_label": -1}
+
+
+def save_images(counts):
+    scores = np.float32([[[0.9] * count + [0.1] * (2 - count)] for count in counts])
+    np.savez("in.npz", boxes=np.stack([BOXES] * len(counts)), scores=scores)
+
+
+def save_detector(type, **outputs):
+    with networks.building() as (main, _):
+        inputs = {"BBoxes": fluid.data("boxes", [None, 2, 4])}
+        inputs["Scores"] = fluid.data("scores", [None, 1, 2])
+        block = main.global_block()
+        slots = {slot: block.create_var(name=name) for slot, name in outputs.items()}
+        block.append_op(type, inputs, slots, NMS)
+        fluid.layers.assign(slots["Out"], block.create_var(name="found"))
+    main.set_interface(["boxes", "scores"], ["found"])
+    write_model("model", main.to_proto(), {})
+
+
+@pytest.mark.parametrize("counts", [COUNTS, [0, 0, 0]])
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_lod_has_a_sequence_for_each_image(fluidjax, counts, size):
+    save_detector("multiclass_nms", Out="kept")
+    save_images(counts)
+    [found] = fluidjax("run", "model", "in.npz", "--batch-size", size, "--json").json()["outputs"]
+    assert np.diff(found["lod"][0]).tolist() == counts and found["shape"] == [sum(counts), 6]
+
+
+def test_a_npy_takes_the_boxes_of_one_image_only(fluidjax):
+    save_detector("multiclass_nms", Out="kept")
+    save_images(COUNTS)
+    assert "Use a .npz" in fluidjax("run", "model", "in.npz", "-o", "out.npy", status=1).err
+    assert not Path("out.npy").exists()
+    save_images([2])
+    fluidjax("run", "model", "in.npz", "-o", "out.npy")
+    np.testing.assert_array_equal(np.load("out.npy")[:, 2:], BOXES)
+
+
+def test_plain_rows_need_their_counts_or_a_batch_of_one(fluidjax):
+    save_detector("multiclass_nms3", Out="kept", Index="index", NmsRoisNum="counts")
+    save_images(COUNTS)
+    command = "run", "model", "in.npz", "--json"
+    assert "add --fetch counts, or run with --batch-size 1" in fluidjax(*command, status=1).err
+    [found] = fluidjax(*command, "--batch-size=1").json()["outputs"]
+    assert np.diff(found["lod"][0]).tolist() == COUNTS
+    for size in (1, 3):
+        both = "--fetch=found", "--fetch=counts", f"--batch-size={size}"
+        found, counts = fluidjax(*command, *both).json()["outputs"]
+        assert counts["values"] == COUNTS and found["shape"] == [3, 6]
