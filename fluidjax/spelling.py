@@ -10,4 +10,6 @@ def option(name: str, value: object = None) -> str:
     if not as_flags.get():
         return f"`{name}`" if value is None else f"{name}={value!r}"
     flag = "--fetch" if name == "fetches" else f"--{name.replace('_', '-')}"
+    if value is False:
+        return f"--no-{flag[2:]}"
     return flag if value is None or value is True else f"{flag} {value}"

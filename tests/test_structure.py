@@ -35,6 +35,7 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/precision.py",
     "fluidjax/ir/passes/precompute.py",
     "fluidjax/workflows/training/objective.py",
+    "fluidjax/workflows/training/outputs.py",
     "converters/fluidjax_converters/verification.py",
 )
 # Names of ops that the source also uses as words, optimizers' names or JAX's primitives.

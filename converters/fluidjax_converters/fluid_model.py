@@ -26,16 +26,17 @@ def pruned(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str]
 
 def export(program: Program, params: Mapping[str, Any], folder: Path, layout: Layout) -> None:
     path = folder / "model" if layout == "pdmodel" else folder
-    write_model(path, program.to_proto(), params, layout=layout)
+    write_model(path, program.to_proto(), params, layout=layout, info=program.variable_info)
 
 
 def check_no_other_model(output: Path, draft: Path) -> None:
     """Files of another layout that stayed behind could be loaded in place of the new ones."""
     rivals = ["__model__", "__params__", *(path.name for path in output.glob("*.pdmodel"))]
+    rivals += ["__params__.info", "model.pdiparams.info"]
     if has_file(draft, "__params__"):
         rivals += saved_variables(read_program(draft / "__model__"))
     for name in rivals:
         if has_file(output, name) and not has_file(draft, name):
             raise FormatError(
-                f"{output / name} is of another layout. Remove it, or choose another folder"
+                f"{output / name} is of another layout or model. Remove it, or write elsewhere"
             )

@@ -7,13 +7,15 @@ from typing import Any
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.archives import is_archive, unpacked
+from fluidjax.formats.checkpoints import Checkpoint, read_checkpoint
 from fluidjax.formats.discovery import find_program
-from fluidjax.formats.files import Content, PathLike, content_of, listing
+from fluidjax.formats.files import Content, PathLike, content_of
+from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.formats.models import read_model
 from fluidjax.formats.programs import read_program
-from fluidjax.formats.variables import check_variables, needed_names, saved_variables
+from fluidjax.formats.variables import check_matched, check_variables, needed_names, saved_variables
 from fluidjax.ir import Program
-from fluidjax.ir.passes.modes import without_readers
+from fluidjax.ir.passes.modes import for_inference, without_readers
 from fluidjax.runtime.state import as_declared
 from fluidjax_converters.weights import format_of, read_weights
 
@@ -30,29 +32,33 @@ def read_source(
     params: dict[str, Any] = {}
     if isinstance(source, Program):
         program = Program(source.to_proto())
-        program.random_seed = source.random_seed
+        program.random_seed, program.variable_info = source.random_seed, source.variable_info
     else:
         saved = read_model(source, partial=partial or weights is not None)
-        program, params = Program(saved.desc), dict(saved.params)
+        program, params = Program.of(saved), dict(saved.params)
     return program, params if weights is None else params | _suited(weights, program)
 
 
 def _suited(weights: Weights, program: Program) -> dict[str, Any]:
     desc = program.to_proto()
     origin = "the weights" if isinstance(weights, Mapping) else weights
-    given = weights if isinstance(weights, Mapping) else read_weights(Path(weights), desc)
-    declared = saved_variables(desc)
-    known = as_declared(program, {name: x for name, x in given.items() if name in declared})
-    lacking = (needed_names(desc) & declared.keys()) - known.keys()
-    # With names on both sides that do not match, some weights would be left out by mistake.
-    if not known or (lacking and len(known) < len(given)):
-        unknown = listing(repr(name) for name in given if name not in declared) or "nothing"
-        raise FormatError(
-            f"{origin} does not suit the program: it has {unknown}, "
-            f"but lacks {listing(map(repr, sorted(lacking or declared)))}"
-        )
+    is_mapping, declared = isinstance(weights, Mapping), saved_variables(desc)
+    given = (
+        Checkpoint(dict(weights)) if isinstance(weights, Mapping) else _read(Path(weights), desc)
+    )
+    known = as_declared(program, {name: x for name, x in given.values.items() if name in declared})
+    lacking = (needed_names(for_inference(program).to_proto()) & declared.keys()) - known.keys()
+    unknown = {*given.values, *given.unread} - declared.keys()
+    check_matched(origin, unknown, lacking, strict=is_mapping or not known)
+    if not known and declared:
+        raise FormatError(f"{origin} holds no weights")
     check_variables(desc, known, origin)
     return known
+
+
+def _read(path: Path, desc: ProgramDesc) -> Checkpoint:
+    is_ours = format_of(path.expanduser())
+    return Checkpoint(read_weights(path)) if is_ours else read_checkpoint(path, desc)
 
 
 def read_startup(startup: PathLike | Program) -> Program:

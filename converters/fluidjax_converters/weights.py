@@ -22,7 +22,6 @@ from fluidjax.errors import FluidError, FormatError, UnsupportedError
 from fluidjax.formats.arrays import read_arrays, write_archive
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.files import opened, stays_inside
-from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.values import Ragged, SparseRows
 
 _MANIFEST, _VERSION = "fluidjax", 1
@@ -119,11 +118,11 @@ def format_of(path: Path) -> str | None:
     return None
 
 
-def read_weights(path: Path, desc: ProgramDesc | None = None) -> dict[str, Any]:
+def read_weights(path: Path) -> dict[str, Any]:
     """The variables in a safetensors or npz file, or in any of Paddle's checkpoints."""
     path = path.expanduser()
     if (kind := format_of(path)) is None:
-        return dict(read_checkpoint(path, desc).values)
+        return dict(read_checkpoint(path).values)
     arrays = read_arrays(path) if kind == "npz" else {}
     try:
         if kind == "npz":

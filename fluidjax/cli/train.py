@@ -52,6 +52,12 @@ def train(
     init: Annotated[
         Path | None, typer.Option(help="A checkpoint to take values from.", rich_help_panel=_START)
     ] = None,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Names to leave out of --init, as in `fc*`. Repeatable.", rich_help_panel=_START
+        ),
+    ] = None,
     loss: Annotated[
         str | None,
         typer.Option(help=f"{', '.join(Loss)}, or a variable's name.", rich_help_panel=_TUNING),
@@ -62,6 +68,12 @@ def train(
     target: Annotated[
         str | None,
         typer.Option(help="The variable to compare with the labels.", rich_help_panel=_TUNING),
+    ] = None,
+    from_logits: Annotated[
+        bool | None,
+        typer.Option(
+            help="Whether that variable is logits, or probabilities.", rich_help_panel=_TUNING
+        ),
     ] = None,
     optimizer: Annotated[
         Optimizer | None, typer.Option(help="By default adam.", rich_help_panel=_TUNING)
@@ -123,8 +135,8 @@ def train(
                 startup=startup, init=init, learning_rate=learning_rate, batch_size=batch_size,
                 shuffle=shuffle, epochs=epochs, steps=steps, checkpoint_every=checkpoint_every,
                 keep=keep, resume=resume, metrics=metrics or (), fetches=fetches or (), seed=seed,
-                device=device, devices=devices, precision=precision,
-                on_start=display.start, on_step=display.update,
+                device=device, devices=devices, precision=precision, skip=skip or (),
+                from_logits=from_logits, on_start=display.start, on_step=display.update,
             )  # fmt: skip
     except Stopped as stopped:
         _summarise(stopped.run, as_json)

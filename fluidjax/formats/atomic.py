@@ -18,7 +18,6 @@ from typing import BinaryIO
 
 from fluidjax.errors import FormatError
 from fluidjax.formats.files import PathLike, reporting
-from fluidjax.spelling import option
 
 if sys.platform != "win32":
     import fcntl
@@ -82,7 +81,7 @@ def require_free(path: Path, *, force: bool, is_folder: bool = False) -> None:
             raise FormatError(f"{path} is a {has}, but the output is a {needs}")
     if not force:
         raise FormatError(
-            f"{path} already exists. Choose another path, or pass {option('force', True)}"
+            f"{path} already exists. Choose another path, or pass --force (force=True)"
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from fluidjax.errors import FormatError
 from fluidjax.formats.archives import is_archive, unpacked
 from fluidjax.formats.atomic import atomic_folder
-from fluidjax.formats.checkpoints import check_no_rival, read_checkpoint
+from fluidjax.formats.checkpoints import check_no_rival, read_checkpoint, variable_files
 from fluidjax.formats.discovery import find_combined, find_program
 from fluidjax.formats.files import (
     Content,
@@ -26,7 +26,9 @@ from fluidjax.formats.files import (
 from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.formats.programs import read_program, serialize_program
 from fluidjax.formats.tensors import Stored
+from fluidjax.formats.variable_info import VariableInfo
 from fluidjax.formats.variables import (
+    check_matched,
     check_variables,
     create_file,
     missing_error,
@@ -50,12 +52,14 @@ class SavedModel:
         params: Its persistable variables by name, as NumPy arrays.
         layout: How the files were laid out, in words.
         source: The path of the program file, which may lead into an archive.
+        info: Which variables are trained, if a file says so.
     """
 
     desc: ProgramDesc = dataclasses.field(repr=False)
     params: dict[str, Stored] = dataclasses.field(repr=False)
     layout: str
     source: str
+    info: VariableInfo | None = None
 
 
 def read_model(
@@ -78,7 +82,7 @@ def read_model(
         with unpacked(path) as folder:
             model = _read(folder, model_filename, params_filename, partial)
     source = path / Path(model.source).relative_to(folder)
-    return SavedModel(model.desc, model.params, f"{model.layout}, in an archive", str(source))
+    return dataclasses.replace(model, layout=f"{model.layout}, in an archive", source=str(source))
 
 
 def write_model(
@@ -89,6 +93,7 @@ def write_model(
     layout: Layout = "separate",
     model_filename: str | None = None,
     params_filename: str | None = None,
+    info: VariableInfo | None = None,
 ) -> None:
     """Save `desc` and those of `params` that it declares, whole or not at all.
 
@@ -98,6 +103,7 @@ def write_model(
             and `__params__`, and "pdmodel" is `path.pdmodel` and `path.pdiparams`.
         model_filename: A name in place of `__model__`.
         params_filename: A name in place of `__params__`. It implies a combined file.
+        info: Is saved under the name of the parameters' file and `.info`, where Paddle looks.
     """
     folder = Path(os.path.expanduser(path))
     if layout == "pdmodel":
@@ -113,11 +119,19 @@ def write_model(
         raise missing_error(f"the model to be saved as {path}", missing)
     values = {name: _as_stored(params[name]) for name in variables if name in params}
     check_variables(desc, values, f"the model to be saved as {path}")
+    info_name = f"{params_filename or '__params__'}.info"
     with atomic_folder(folder) as draft:
+        if info:
+            info.frozen()  # Paddle would unpickle it, so hand on only what is harmless
+            with create_file(draft, info_name, "file name") as file:
+                file.write(info.data)
         with create_file(draft, model_filename or "__model__", "file name") as file:
             file.write(serialize_program(desc))
         if values:
             write_variables(draft, values, params_filename)
+    if not info and has_file(folder, info_name) and info_name not in values:
+        with reporting("remove", folder / info_name):  # it describes the model that was replaced
+            inside(folder, info_name).unlink()
 
 
 def _as_stored(value: Any) -> Stored:
@@ -137,7 +151,15 @@ def _read(
     else:
         separate = model_filename is not None
         params, held = _find_params(desc, program, prefer_separate=separate, partial=partial)
-    return SavedModel(desc, params, f"{program.name} and {held}", str(program))
+    info = _find_info(program, params_filename)
+    return SavedModel(desc, params, f"{program.name} and {held}", str(program), info)
+
+
+def _find_info(program: Path, params_filename: str | None) -> VariableInfo | None:
+    usual = f"{program.stem}.pdiparams" if program.suffix == ".pdmodel" else "__params__"
+    names = (params_filename, usual, program.name.replace("model", "params"))
+    found = (f"{name}.info" for name in names if name and has_file(program.parent, f"{name}.info"))
+    return next((VariableInfo.read(inside(program.parent, name)) for name in found), None)
 
 
 def _find_params(
@@ -159,6 +181,9 @@ def _find_params(
         with contextlib.suppress(FormatError):  # then they are stray files
             return _read_combined(desc, program, combined, partial)
     if partial:
+        if present:
+            strangers = [name for name in variable_files(folder, present) if "/" not in name]
+            check_matched(folder, strangers, _trained(desc, missing))
         return read_declared_files(folder, desc), "some of its variables"
     for name in missing:
         inside(folder, name)
@@ -173,6 +198,12 @@ def _find_params(
 
 def _missing(desc: ProgramDesc, present: Iterable[str]) -> list[str]:
     return sorted((needed_names(desc) & saved_variables(desc).keys()) - set(present))
+
+
+def _trained(desc: ProgramDesc, names: Iterable[str]) -> set[str]:
+    """Those of `names` that an optimizer updates."""
+    slots = (slot for block in desc.blocks for op in block.ops for slot in op.outputs)
+    return {*names} & {n for slot in slots if slot.parameter == "ParamOut" for n in slot.arguments}
 
 
 def _read_combined(
@@ -200,6 +231,8 @@ def _read_combined(
 def _read_pickled(desc: ProgramDesc, path: Path, partial: bool) -> dict[str, Stored]:
     """`fluid.save` splits the variables between .pdparams and .pdopt."""
     values = read_checkpoint(str(path).removesuffix(".pdparams"), desc).values
-    if not partial and (missing := _missing(desc, values)):
-        raise missing_error(path, missing)
+    if missing := _missing(desc, values):
+        if not partial:
+            raise missing_error(path, missing)
+        check_matched(path, values.keys() - saved_variables(desc).keys(), _trained(desc, missing))
     return {name: values[name] for name in saved_variables(desc) if name in values}

@@ -1,6 +1,7 @@
 """A program's saved variables: which they are, and reading and writing them by name."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -80,6 +81,28 @@ def check_variables(desc: ProgramDesc, values: Mapping[str, Stored], source: obj
     for name, var in saved_variables(desc).items():
         if name in needed and name in values:
             check_variable(var, values[name], source)
+
+
+def check_matched(
+    source: object,
+    unknown: Collection[str],
+    lacking: Collection[str] = (),
+    *,
+    strict: bool = False,
+    advice: str = "",
+) -> None:
+    """Pass over none of the names of `source` that are `unknown` to a program.
+
+    They are refused if it is `lacking` weights too, which they may have been meant for, or if
+    `strict`. Otherwise they can change no result, like another optimizer's state, and are reported.
+    """
+    if not unknown:
+        return
+    extra, needed = (listing(map(repr, sorted(names, key=str)), 8) for names in (unknown, lacking))
+    if lacking or strict:
+        rest = f"but lacks {needed}" if lacking else "for which there is no variable"
+        raise FormatError(f"{source} does not suit the program: it has {extra}, {rest}{advice}")
+    warnings.warn(f"the program has no variable for these of {source}: {extra}", stacklevel=2)
 
 
 def check_variable(var: VarDesc, value: Stored, source: object) -> None:

@@ -11,7 +11,9 @@ import numpy as np
 from fluidjax.errors import FluidError
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.formats.kinds import Kind
+from fluidjax.formats.models import SavedModel
 from fluidjax.formats.programs import parse_program
+from fluidjax.formats.variable_info import VariableInfo
 from fluidjax.ir import attributes
 from fluidjax.ops.versions import FLUID, PADDLE_2, ZERO_DIM
 from fluidjax.values.dtypes import DTYPES
@@ -265,6 +267,7 @@ class Program:
             proto = pb.ProgramDesc(blocks=blocks, version=pb.Version(version=FLUID))
         self.revision = 0
         self.random_seed = 0
+        self.variable_info: VariableInfo | None = None
         self.blocks = [self.block_class(self, block) for block in copy.deepcopy(proto).blocks]
         self._header = copy.deepcopy(proto)
         del self._header.blocks[:]
@@ -272,6 +275,13 @@ class Program:
     @classmethod
     def parse_from_string(cls, binary_str: bytes) -> Self:
         return cls(parse_program(binary_str))
+
+    @classmethod
+    def of(cls, saved: SavedModel) -> Self:
+        """The program of a saved model, which remembers what of it is frozen."""
+        program = cls(saved.desc)
+        program.variable_info = saved.info
+        return program
 
     def to_proto(self) -> pb.ProgramDesc:
         proto = copy.deepcopy(self._header)
@@ -283,7 +293,7 @@ class Program:
 
     def copy(self) -> Self:
         program = type(self)(self.to_proto())
-        program.random_seed = self.random_seed
+        program.random_seed, program.variable_info = self.random_seed, self.variable_info
         for block, new in zip(self.blocks, program.blocks, strict=True):
             for op, copied in zip(block.ops, new.ops, strict=True):
                 copied.trusted = op.trusted

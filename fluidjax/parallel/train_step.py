@@ -77,10 +77,12 @@ class DataParallelStep(TrainStep):
     def _lower(self, feeds: Sequence[str]) -> Computation:
         return lower(self._program, self._build, feeds, self.fetch_names)[0]
 
-    def init(self, *sources: Source, seed: int | None = None) -> TrainState:
+    def init(
+        self, *sources: Source, seed: int | None = None, skip: Sequence[str] = ()
+    ) -> TrainState:
         """As for a `TrainStep`, with a copy on each device."""
         everywhere = NamedSharding(self._replicas.sharding.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
-        state: TrainState = jax.device_put(super().init(*sources, seed=seed), everywhere)
+        state: TrainState = jax.device_put(super().init(*sources, seed=seed, skip=skip), everywhere)
         return state
 
     def shard(self, batch: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -19,7 +19,9 @@ import numpy as np
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
 from fluidjax.errors import FeedError, FluidError, OpError
+from fluidjax.formats.files import listing
 from fluidjax.formats.models import Layout, read_model, write_model
+from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Program
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
@@ -53,7 +55,7 @@ def load(
     saved = read_model(path)
     give_up(saved.params)
     try:
-        return Model(Program(saved.desc), saved.params, feeds, fetches, device, precision)
+        return Model(Program.of(saved), saved.params, feeds, fetches, device, precision)
     except FluidError as error:
         raise type(error)(f"{saved.source}: {error}") from None
 
@@ -89,6 +91,9 @@ class Model:
             computation = self._lower()
         self._executable = Executable(computation, self._device, self._options, strict=True)
         self._weights = _Weights(self)
+        self._known = frozenset(
+            variable.name for variable in program.list_vars() if variable.persistable
+        )
 
     def _lower(self) -> Computation:
         return Computation.of_model(self.program, self.feed_names, self.fetch_names)
@@ -99,6 +104,7 @@ class Model:
         With `return_numpy`, a ragged result is its rows alone; without, every result is a
         `LoDTensor`.
         """
+        self._check_names(self.params)
         converted, specs = self._convert(feed), self._executable.feed_specs
         try:
             fetches = self._executable.run(self._weights, converted)
@@ -118,6 +124,7 @@ class Model:
         Ragged results are `Ragged`. An index out of range raises where values are known. Where
         they are traced, it turns the results to NaN, or to the lowest integer.
         """
+        self._check_names(params)
         keys = KeySource.of(self._weights.seed)
         return self._executable.apply(params, self._convert(feed), keys)[0]
 
@@ -129,12 +136,13 @@ class Model:
         Returns:
             The fetches, and the new values of the running statistics.
         """
+        self._check_names(params)
         seed, step = jax.random.bits(key, (2,), np.uint32)
         return self._training.apply(params, self._convert(feed), KeySource.of(seed, step))[:2]
 
     @functools.cached_property
     def trainable_names(self) -> list[str]:
-        """The parameters that descent should change: not statistics, integers or unused ones."""
+        """The parameters that descent should change: not frozen ones, statistics or integers."""
         return trainable_names(self._lower().graph, self.params)
 
     def save(
@@ -151,15 +159,23 @@ class Model:
             layout: "separate" for one file per variable, "combined" for `__params__`, or
                 "pdmodel". By default "separate", unless the folder already has a `__params__`.
         """
-        if unknown := [name for name in params or {} if name not in self.params]:
-            raise FluidError(f"the model has no parameter {unknown[0]!r}, so nothing was saved")
-        program = self.program
+        program, given = self.program, params or {}
+        self._check_names({**self.params, **given})
         if (self.feed_names, self.fetch_names) != (program.feed_names, program.fetch_names):
             program = prune_program(program, self.feed_names, self.fetch_names)
+        kept = saved_variables(program.to_proto())
+        beyond = (name for name in given if name not in kept)
+        if lost := [name for name in beyond if not _same(given[name], self.params.get(name))]:
+            raise FluidError(
+                f"the new values of {listing(map(repr, lost))} would be lost, since "
+                f"{self.fetch_names} do not need them. Load the whole model to save them"
+            )
         if layout is None:
             layout = "combined" if Path(path, "__params__").expanduser().exists() else "separate"
-        values = as_declared(program, {**self.params, **(params or {})})
-        write_model(path, program.to_proto(), values, layout=layout)
+        values = as_declared(program, {**self.params, **given})
+        write_model(
+            path, program.to_proto(), values, layout=layout, info=self.program.variable_info
+        )
 
     @functools.cached_property
     def _training(self) -> Executable:
@@ -169,6 +185,11 @@ class Model:
         updates = {n.name: n for n in written if n.persistable and n.name in computation.state}
         computation = dataclasses.replace(computation, updates=updates)
         return Executable(computation, self._device, self._options)
+
+    def _check_names(self, params: Mapping[str, Any]) -> None:
+        if not self._known.issuperset(params):
+            unknown = listing(repr(name) for name in params if name not in self._known)
+            raise FluidError(f"the model has no parameter {unknown}")
 
     def _convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(feed, Mapping):
@@ -188,6 +209,11 @@ class Model:
 
 def _names(chosen: Sequence[str] | None, default: list[str]) -> list[str]:
     return default if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
+
+
+def _same(a: Any, b: Any) -> bool:
+    ours, theirs = jax.tree.leaves(a), jax.tree.leaves(b)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 class _Weights:

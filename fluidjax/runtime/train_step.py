@@ -1,5 +1,6 @@
 """A training program as a pure step."""
 
+import fnmatch
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -14,8 +15,9 @@ from fluidjax.bridge.step import like_carry
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.files import listing
-from fluidjax.formats.variables import check_variables
+from fluidjax.formats.variables import check_matched, check_variables, needed_names
 from fluidjax.ir import Graph, Program
+from fluidjax.ir.passes.modes import for_inference
 from fluidjax.ir.program import GRAD
 from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executable import Executable
@@ -26,6 +28,7 @@ from fluidjax.runtime.ownership import host_copy
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.state import TrainState, as_declared, read_progress, write_state
+from fluidjax.spelling import option
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.ragged import unpadded
@@ -68,7 +71,9 @@ class TrainStep:
     def _lower(self, feeds: Sequence[str]) -> Computation:
         return Computation.of_step(Graph(self._program.global_block()), feeds, self.fetch_names)
 
-    def init(self, *sources: Source, seed: int | None = None) -> TrainState:
+    def init(
+        self, *sources: Source, seed: int | None = None, skip: Sequence[str] = ()
+    ) -> TrainState:
         """A first state, with each variable from the last of `sources` that has it.
 
         Args:
@@ -76,11 +81,18 @@ class TrainStep:
                 checkpoints. One that `save` wrote also brings back the seed and the step.
             seed: The seed of initializers and of dropout. By default a checkpoint's, or else the
                 `random_seed` of each program.
+            skip: Patterns for the names to leave out of checkpoints and scopes.
+
+        Raises:
+            FluidError: If a mapping has a name that the program lacks, or if a checkpoint or a
+                scope has one while it also lacks a weight.
         """
         values: dict[str, Any] = {}
         saved_seed, step = self._program.random_seed, 0
         for source in sources:
-            values |= self._values_in(source, values, seed)
+            values |= self._values_in(
+                source, values, seed, [skip] if isinstance(skip, str) else skip
+            )
             if isinstance(source, str | os.PathLike):
                 saved_seed, step = read_progress(source) or (saved_seed, step)
         for name in self._written:
@@ -91,7 +103,7 @@ class TrainStep:
         if missing := [name for name in self._read if name not in values]:
             raise FluidError(
                 f"nothing initialises {listing(map(repr, missing))}. "
-                "Pass the startup program to init, before any checkpoint"
+                "Give the startup program too, before any checkpoint"
             )
         for name, value in values.items():
             check_untruncated(name, value)
@@ -100,22 +112,34 @@ class TrainStep:
         return TrainState(variables, jnp.uint32(seed % 2**32), jnp.uint32(step))
 
     def _values_in(
-        self, source: Source, earlier: Mapping[str, Any], seed: int | None
+        self, source: Source, earlier: Mapping[str, Any], seed: int | None, skip: Sequence[str]
     ) -> dict[str, Any]:
-        desc = self._program.to_proto()
+        desc, unread = self._program.to_proto(), list[str]()
         if isinstance(source, Program):
             found, origin = self._run_startup(source, earlier, seed), "the startup program"
         elif isinstance(source, Scope):
             found, origin = source.snapshot(self._declared), "the scope"
+            unread = [name for name in source.local_var_names() if source.read(name) is not None]
         elif isinstance(source, Mapping):
             found, origin = dict(source), "the mapping"
         elif isinstance(source, str | os.PathLike):
-            found, origin = dict(read_checkpoint(source, desc).values), str(source)
+            checkpoint = read_checkpoint(source, desc)
+            found, origin, unread = dict(checkpoint.values), str(source), list(checkpoint.unread)
         else:
             raise FluidError(f"a state cannot start from a {type(source).__name__}")
         values = {n: x for n, x in found.items() if n in self._declared and x is not None}
         if found and self._read and not values:
             raise FluidError(f"{origin} has none of {listing(map(repr, self._read))}")
+        if isinstance(source, Mapping):
+            check_matched(origin, found.keys() - self._declared.keys(), strict=True)
+        elif not isinstance(source, Program):
+            offered = {*found, *unread}
+            left = {name for pattern in skip for name in fnmatch.filter(offered, pattern)}
+            weights = needed_names(for_inference(self._program).to_proto()).intersection(self._read)
+            unknown, lacking = offered - left - self._declared.keys(), weights - values.keys()
+            advice = f". To leave out what it has, name that in {option('skip')}"
+            check_matched(origin, unknown, lacking, advice=advice)
+            values = {name: value for name, value in values.items() if name not in left}
         values = as_declared(self._program, values)
         check_variables(desc, values, origin)
         return values

@@ -29,7 +29,7 @@ class ProgramFiles:
 
     @functools.cached_property
     def program(self) -> Program:
-        return Program(self.saved.desc)
+        return Program.of(self.saved)
 
 
 def find(path: PathLike | ProgramFiles) -> ProgramFiles:

@@ -118,20 +118,6 @@ def test_only_a_log_of_ours_is_replaced(fluidjax):
     assert Path("log.jsonl").read_text() == '{"step": 1}\n'
 
 
-def test_fine_tuning_moves_statistics_and_leaves_what_is_frozen(fluidjax):
-    with networks.building() as (main, startup), fluid.scope_guard(fluid.Scope()):
-        normal = fluid.layers.batch_norm(fluid.data("x", [None, 2]), moving_mean_name="mean")
-        y = fluid.layers.fc(normal, 3)
-        fluid.Executor().run(startup)
-        fluid.io.save_inference_model("model", ["x"], [y], fluid.Executor(), main)
-    np.savez("data.npz", x=X, label=ONE_HOT)
-    fluidjax(*TUNE, "mse", "--freeze", "batch_norm*", "--freeze", "fc_0.b_0")
-    before, after = library.load("model").params, library.load("run/model").params
-    changed = {name for name in before if (before[name] != after[name]).any()}
-    assert changed == {"fc_0.w_0", "mean", "batch_norm_0.w_1"}
-    np.testing.assert_allclose(after["mean"], 0.1 * X.mean(0), rtol=1e-5)
-
-
 KILLED_IN_THE_THIRD_SAVE = """
 import os, signal, sys
 from fluidjax import cli

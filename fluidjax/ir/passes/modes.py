@@ -1,6 +1,6 @@
 """One program for several uses: training, testing and inference, fed rather than reading."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from fluidjax.errors import FluidError
@@ -17,21 +17,35 @@ from fluidjax.values.arrays import is_inexact
 AnyProgram = TypeVar("AnyProgram", bound=Program)
 
 
-def for_training(program: Program) -> Program:
-    """A copy in which dropout drops, and batch norm measures the batch."""
-    program = program.copy()
+def for_training(program: Program, frozen: Collection[str] = ()) -> Program:
+    """A copy in which dropout drops, and batch norm measures the batch.
+
+    A layer keeps its statistics if they are `frozen`, or all of its weights are, here or as saved.
+    """
+    program, fixed = program.copy(), {*frozen, *_saved_frozen(program)}
+    stored = {variable.name for variable in program.list_vars() if variable.persistable}
     for op in (op for block in program.blocks for op in block.ops):
         if not _takes(op, "is_test") or traits_of(op.type).calibrated:
             continue
-        op.set_attr("is_test", False)
+        statistics = {
+            slot: op.inputs.get(slot, ()) for slot in traits_of(op.type).statistics.split()
+        }
+        measured = {name for names in statistics.values() for name in names}
+        weights = stored.intersection(op.input_arg_names) - measured
+        is_frozen = bool(measured and (measured & {*frozen} or (weights and weights <= fixed)))
+        op.set_attr("is_test", is_frozen)
         written = {slot.name for slot in definitions()[op.type].outputs}
-        for slot in traits_of(op.type).statistics.split():
-            if f"{slot}Out" in written:
-                op.set_slots(outputs={**op.outputs, f"{slot}Out": op.inputs.get(slot, ())})
-        if _takes(op, "use_global_stats") and program.paddle_version >= PADDLE_2:
-            # There `eval()` sets this too. In Fluid it means that the layer was frozen.
-            op.set_attr("use_global_stats", False)
+        for slot, names in statistics.items():
+            if f"{slot}Out" in written and not is_frozen:
+                op.set_slots(outputs={**op.outputs, f"{slot}Out": names})
+        # In Paddle 2, `eval()` sets this too. In Fluid it means that the layer was frozen.
+        if _takes(op, "use_global_stats") and (is_frozen or program.paddle_version >= PADDLE_2):
+            op.set_attr("use_global_stats", is_frozen)
     return program
+
+
+def _saved_frozen(program: Program) -> set[str]:
+    return program.variable_info.frozen() if program.variable_info else set()
 
 
 def for_test(program: AnyProgram) -> AnyProgram:
@@ -103,7 +117,7 @@ def between(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str
 
 
 def trainable_names(graph: Graph, params: Mapping[str, Any]) -> list[str]:
-    """The floating-point parameters that the graph reads, less statistics and buffers."""
+    """The floating-point parameters that the graph reads, less statistics and frozen ones."""
     read, measured = set[str](), set[str]()
     for op in graph.walk():
         measured.update(node.name for node in op.writes())
@@ -112,5 +126,5 @@ def trainable_names(graph: Graph, params: Mapping[str, Any]) -> list[str]:
             group.update(node.name for node in nodes if node)
     # Only Paddle 2 marks its parameters.
     marked = {v.name for v in graph.block.program.list_vars() if v.proto.is_parameter}
-    learnt = (read - measured) & (marked or read)
+    learnt = (read & (marked or read)) - measured - _saved_frozen(graph.block.program)
     return [name for name, value in params.items() if name in learnt and is_inexact(value)]

@@ -77,13 +77,14 @@ class Trainer:
     epochs: int | None
     steps: int | None
 
-    def start(self, learning_rate: float | None) -> None:
+    def start(self, learning_rate: float | None, skip: Sequence[str]) -> None:
         self.checkpoint, self.progress = self.folder.start()
         if self.checkpoint:
             check_whole(self.checkpoint, self.task.program)
         sources = [self.checkpoint] if self.checkpoint else list(self.task.sources)
+        skip = () if self.checkpoint else skip
         rates = [] if learning_rate is None else [self.task.learning_rates(learning_rate)]
-        self.stepper.set(self.task.variables([*sources, *rates], self.seed))
+        self.stepper.set(self.task.variables([*sources, *rates], self.seed, skip))
         for bucket in self.progress.buckets:
             self.stepper.buckets.add(bucket)
         self._never_finite = set(_not_finite(self.stepper.variables))  # masks and running minima

@@ -16,8 +16,8 @@ from fluidjax.ir.passes.prune import prune_program
 from fluidjax.spelling import option
 from fluidjax.values.ragged import values_of
 from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
+from fluidjax.workflows.training.outputs import Scale, last_op, scale_of
 
-_KEEP_VALUES = ("assign", "cast", "flatten", "reshape", "squeeze", "transpose", "unsqueeze")
 _OPTIMIZERS: Mapping[str, Any] = {
     Optimizer.SGD: fluid.optimizer.SGD,
     Optimizer.MOMENTUM: lambda rate, **more: fluid.optimizer.Momentum(rate, 0.9, **more),
@@ -38,10 +38,11 @@ def for_fine_tuning(
     is_named = options.loss in list(Loss)
     output = _target(model, options) if is_named else str(options.loss)
     feeds = model.feed_names
-    main = Program(for_training(prune_program(model, feeds, [output])).to_proto())
+    model = prune_program(model, feeds, [output])
+    trained, frozen = _trained_and_frozen(model, options.freeze)
+    main = Program(for_training(model, frozen).to_proto())
     block, startup = main.global_block(), Program()
     block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
-    trained = _trained_names(main, options.freeze)
     for variable in block.vars.values():
         is_constant = variable.persistable and variable.name not in trained
         variable.stop_gradient = is_constant or variable.name in feeds
@@ -71,20 +72,21 @@ def _target(model: ir.Program, options: FineTuneOptions) -> str:
     return options.target or model.fetch_names[0]
 
 
-def _trained_names(main: ir.Program, frozen: Sequence[str]) -> list[str]:
-    stored = (v for v in main.global_block().vars.values() if v.persistable and v.holds_data)
+def _trained_and_frozen(model: ir.Program, patterns: Sequence[str]) -> tuple[list[str], set[str]]:
+    stored = (v for v in model.global_block().vars.values() if v.persistable and v.holds_data)
     examples = {variable.name: np.empty(0, variable.numpy_dtype) for variable in stored}
-    names = trainable = trainable_names(ir.Graph(main.global_block()), examples)
-    for pattern in frozen:
-        matches = {pattern, *fnmatch.filter(trainable, pattern)}.intersection(trainable)
-        if not matches:
-            raise FluidError(
-                f"{option('freeze', pattern)} matches none of {listing(map(repr, trainable))}"
-            )
-        names = [name for name in names if name not in matches]
-    if not names:
-        raise FluidError("the model has no parameter left to train")
-    return names
+    frozen = set[str]()
+    for pattern in patterns:
+        if not (matches := {pattern, *fnmatch.filter(examples, pattern)} & examples.keys()):
+            known = listing(map(repr, examples))
+            raise FluidError(f"{option('freeze', pattern)} matches none of {known}")
+        frozen |= matches
+    trainable = trainable_names(ir.Graph(model.global_block()), examples)
+    if not (trained := [name for name in trainable if name not in frozen]):
+        info = model.variable_info
+        cause = f", as {info.name} freezes them all. Delete it to train them" if info else ""
+        raise FluidError("the model has no parameter left to train" + cause * (not trainable))
+    return trained, frozen
 
 
 def _losses(output: Variable, options: FineTuneOptions, batch: Mapping[str, Any]) -> Any:
@@ -102,23 +104,19 @@ def _losses(output: Variable, options: FineTuneOptions, batch: Mapping[str, Any]
         return layers.square_error_cost(output, label(output.shape))
     if options.loss == Loss.MAE:
         return layers.abs(layers.elementwise_sub(output, label(output.shape)))
-    activation, logits = _activation(output)
+    activation, logits, axis = _activation(output, options)
     if options.loss == Loss.BINARY_CROSS_ENTROPY:
-        if logits is not None and activation.type == "sigmoid":
-            return layers.sigmoid_cross_entropy_with_logits(logits, label(logits.shape))
-        if activation.type in ("sigmoid", "softmax"):
+        if logits is None or activation == "softmax":
             clipped = layers.clip(output, 1e-7, 1 - 1e-7)
-            output = layers.log(clipped) - layers.log(1 - clipped)
-        return layers.sigmoid_cross_entropy_with_logits(output, label(output.shape))
+            logits = layers.log(clipped) - layers.log(1 - clipped)
+        return layers.sigmoid_cross_entropy_with_logits(logits, label(logits.shape))
     rank = len(output.shape)
-    if activation.type == "sigmoid" or rank < 2 or output.shape[1:] == (1,):
+    if activation == "sigmoid" or rank < 2 or output.shape[1:] == (1,):
         raise FluidError(f"{output.name!r} is not a choice among classes. Use binary-cross-entropy")
-    if logits is not None and activation.type == "softmax":
-        axis = activation.attrs.get("axis", -1) % rank
-    else:
-        axis = 1 if rank > 3 else rank - 1  # images have their classes where channels are
-        is_softmax = activation.type == "softmax"
-        logits = layers.log(layers.clip(output, 1e-30, 1.0)) if is_softmax else output
+    axis = (1 if rank > 3 else -1) if axis is None else axis  # an image's classes are its channels
+    axis %= rank
+    if logits is None:
+        logits = layers.log(layers.clip(output, 1e-30, 1.0))
     given = values_of(labels)
     soft = given.dtype.kind == "f" and given.ndim == rank and given.shape[axis] > 1
     hard_shape = [1 if at == axis else size for at, size in enumerate(output.shape)]
@@ -126,16 +124,29 @@ def _losses(output: Variable, options: FineTuneOptions, batch: Mapping[str, Any]
     return layers.softmax_with_cross_entropy(logits, target, soft_label=soft, axis=axis)
 
 
-def _activation(output: Variable) -> tuple[ir.OpNode, Variable | None]:
-    """The op that gives `output` its values, and that op's input if it lines up with them."""
+def _activation(
+    output: Variable, options: FineTuneOptions
+) -> tuple[str, Variable | None, int | None]:
+    """The op that ends `output`, its logits unless it is probabilities alone, and their axis."""
     graph = ir.Graph(output.block)
-    node, lines_up = graph.latest[output.name], True
-    while (op := node.producer) is not None:
-        source = next(iter(op.inputs.get("X", ())), None)
-        is_copy = op.type == "scale" and (op.attrs.get("scale"), op.attrs.get("bias", 0)) == (1, 0)
-        if source is None or not (is_copy or op.type.startswith(_KEEP_VALUES)):
-            # Old programs apply activations in place, which leaves their input no name.
-            is_named = source is not None and source is graph.latest[source.name]
-            return op, output.block.var(source.name) if source and is_named and lines_up else None
-        node, lines_up = source, lines_up and (is_copy or op.type == "assign")
-    raise FluidError(f"no op computes {output.name!r}, so there is nothing to train")
+    op, source = last_op(graph, node := graph.latest[output.name])
+    if op is None:
+        raise FluidError(f"no op computes {output.name!r}, so there is nothing to train")
+    if options.from_logits:
+        return "", output, None
+    if op.type in ("softmax", "sigmoid"):
+        if source is None:
+            return op.type, None, None
+        return op.type, output.block.var(source.name), op.attrs.get("axis", -1)
+    if options.from_logits is not None:
+        return "", None, None
+    # The logarithms of a softmax are logits for a softmax, but not for a sigmoid.
+    unsure = {Scale.PROBABILITIES}
+    unsure |= {Scale.LOG_PROBABILITIES} if options.loss == Loss.BINARY_CROSS_ENTROPY else set()
+    if scale_of(graph, node) in unsure:
+        raise FluidError(
+            f"{output.name!r} is made from probabilities by {op.type}, so it may not be logits. "
+            f"If it is probabilities, pass {option('from_logits', False)}; if logits, "
+            f"{option('from_logits', True)}. Or name an earlier variable with {option('target')}"
+        )
+    return "", output, op.attrs.get("axis") if op.type == "log_softmax" else None

@@ -30,6 +30,7 @@ class FineTuneOptions:
         loss: A `Loss`, or the name of a variable that the program computes.
         target: The variable that a `Loss` compares with the labels.
         freeze: Patterns for the parameters to leave as they are.
+        from_logits: Whether the target is logits or probabilities, if the program does not show.
     """
 
     loss: str | None = None
@@ -39,6 +40,7 @@ class FineTuneOptions:
     weight_decay: float | None = None
     clip_norm: float | None = None
     freeze: Sequence[str] = ()
+    from_logits: bool | None = None
 
     def __post_init__(self) -> None:
         if self.optimizer not in (None, *Optimizer):

@@ -29,12 +29,14 @@ def train(
     loss: str | None = None,
     label: str = "label",
     target: str | None = None,
+    from_logits: bool | None = None,
     optimizer: str | None = None,
     weight_decay: float = 0,
     clip_norm: float = 0,
     freeze: Sequence[str] = (),
     startup: PathLike | None = None,
     init: PathLike | None = None,
+    skip: Sequence[str] = (),
     learning_rate: float | None = None,
     batch_size: int | None = None,
     shuffle: bool = True,
@@ -74,7 +76,9 @@ def train(
     names = [*modes.input_names(found.program), label]
     batches = open_data(data, names, batch_size, seed if shuffle else None)
     decay, clip = weight_decay or None, clip_norm or None
-    options = FineTuneOptions(loss, target, label, optimizer, decay, clip, freeze or ())
+    options = FineTuneOptions(
+        loss, target, label, optimizer, decay, clip, freeze or (), from_logits
+    )
     example = first_batch(batches)
     task = make_task(found, options, example, startup=startup, init=init, fetches=fetches)
     folder_type = RunFolder
@@ -85,7 +89,7 @@ def train(
     folder, epochs = folder_type(output, settings, keep), epochs or (None if steps else 1)
     trainer = Trainer(task, batches, stepper, folder, seed, metrics, epochs, steps)
     with folder.claimed(resume=resume):
-        trainer.start(learning_rate)
+        trainer.start(learning_rate, loading.as_names(skip))
         on_start(trainer.summary())
         return trainer.train(checkpoint_every, on_step)
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.files import PathLike
-from fluidjax.formats.models import SavedModel, read_model, write_model
+from fluidjax.formats.models import Layout, SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
+from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Program
 from fluidjax.ir.passes import modes
 from fluidjax.ir.training import learning_rate_names, optimizer_ops
@@ -50,9 +51,13 @@ class TrainingTask:
         note = f"The model's output is the loss. Choose others with {option('fetches')}."
         return [note] if self.model.fetch_names == [self.loss] else []
 
-    def variables(self, sources: Sequence[Source], seed: int) -> dict[str, Any]:
+    def variables(
+        self, sources: Sequence[Source], seed: int, skip: Sequence[str]
+    ) -> dict[str, Any]:
         with jax.enable_x64(True):
-            return TrainStep(self.program, [self.loss]).init(*sources, seed=seed).variables
+            return (
+                TrainStep(self.program, [self.loss]).init(*sources, seed=seed, skip=skip).variables
+            )
 
     def learning_rates(self, rate: float) -> dict[str, Any]:
         """The values that set the optimizers' rate to `rate`."""
@@ -69,11 +74,10 @@ class TrainingTask:
     def save_model(self, folder: Path, variables: Mapping[str, Any]) -> None:
         params = as_declared(self.model, {**self.origin.params, **variables})
         desc, source = self.model.to_proto(), Path(self.origin.source)
+        layout: Layout = "combined" if "combined" in self.origin.layout else "separate"
         if source.suffix == ".pdmodel":
-            write_model(folder / source.stem, desc, params, layout="pdmodel")
-        else:
-            combined = "combined" in self.origin.layout
-            write_model(folder, desc, params, layout="combined" if combined else "separate")
+            folder, layout = folder / source.stem, "pdmodel"
+        write_model(folder, desc, params, layout=layout, info=self.origin.info)
 
 
 def make_task(
@@ -121,6 +125,10 @@ def make_task(
         program, optimizer_state, loss = objective.for_fine_tuning(original, options, batch)
         label = options.label if options.loss in list(Loss) else None
         sources.insert(0, optimizer_state)
+    declared = saved_variables(program.to_proto())  # fine-tuning leaves out the other outputs
+    sources = [
+        {n: x for n, x in s.items() if n in declared} if s is saved.params else s for s in sources
+    ]
     feed_names = TrainStep(program, [loss]).feed_names
     if program is original or not original.fetch_names:
         fetches = fetches or [loss if program is original else options.target or str(options.loss)]
