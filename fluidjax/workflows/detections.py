@@ -32,12 +32,13 @@ def counters(program: Program) -> dict[str, list[str]]:
 def uncounted(
     outputs: Mapping[str, Any], counters: Mapping[str, Sequence[str]], images: int
 ) -> Iterator[str]:
-    """The outputs whose boxes no other output counts. They are refused for several images."""
+    """The outputs whose rows no count or LoD divides. They are refused for several images."""
     dense = {n: x for n, x in outputs.items() if isinstance(x, np.ndarray) and x.ndim}
     counts = {n: x.sum() for n, x in dense.items() if x.shape == (images,) and x.dtype.kind == "i"}
+    counts |= {n: x.capacity for n, x in outputs.items() if isinstance(x, Ragged)}
     for name, rows in dense.items():
-        is_per_image = name in counts or (rows.ndim > 2 and len(rows) == images)
-        if name not in counters or is_per_image or len(rows) in counts.values():
+        is_summary = rows.shape == (1,) or (rows.ndim > 2 and len(rows) == images)
+        if name not in counters or name in counts or is_summary or len(rows) in counts.values():
             continue
         if images > 1:
             ways = [f"add {option('fetches', counter)}" for counter in counters[name]]

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from fluidjax import fluid
+from fluidjax.formats.arrays import write_npz
 from fluidjax.formats.models import write_model
 from tests.cli import networks
+from tests.programs import MODELS, recorded_steps
 
 # Two boxes that lie apart, so each is kept if its score passes the threshold.
 BOXES = np.float32([[0, 0, 1, 1], [2, 2, 3, 3]])
@@ -62,3 +64,12 @@ def test_plain_rows_need_their_counts_or_a_batch_of_one(fluidjax):
         both = "--fetch=found", "--fetch=counts", f"--batch-size={size}"
         found, counts = fluidjax(*command, *both).json()["outputs"]
         assert counts["values"] == COUNTS and found["shape"] == [3, 6]
+
+
+def test_a_two_stage_detector_of_fluid_gives_what_fluid_does(fluidjax):
+    [(feed, expected), *_], tolerance = recorded_steps("faster_rcnn")
+    write_npz("in.npz", {name: np.concatenate([x, x]) for name, x in feed.items()})
+    outputs = fluidjax("run", MODELS / "faster_rcnn", "in.npz", "--json").json()["outputs"]
+    boxes = expected[0].values
+    assert outputs[0]["lod"] == [[0, len(boxes), 2 * len(boxes)]]
+    np.testing.assert_allclose(outputs[0]["values"], np.concatenate([boxes, boxes]), **tolerance)
