@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -87,8 +86,10 @@ def _as_tensors(source: Reader, names: Sequence[str]) -> Iterator[list[LoDTensor
 def _as_tensor(name: str, value: Any) -> LoDTensor:
     """A copy, since the generator runs ahead and may refill its arrays and tensors."""
     value = LoDTensor.holding(value) if isinstance(value, Ragged) else value
-    # Of the same class, which says whether ops get the LoD.
-    tensor = copy.copy(value) if isinstance(value, LoDTensor) else LoDTensor()
+    tensor = LoDTensor()
+    if isinstance(value, LoDTensor):
+        tensor = type(value)()  # Its class says whether ops get the LoD.
+        tensor.set_lod(value.offsets)
     try:
         tensor.set(value)
     except ValueError as error:

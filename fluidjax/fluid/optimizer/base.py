@@ -43,6 +43,10 @@ class Accumulator(NamedTuple):
     device: str | None = None
 
 
+class NothingToTrain(BuildError):
+    """No gradient leads from a loss to a parameter."""
+
+
 class Optimizer:
     """Appends the ops that train a program's parameters.
 
@@ -115,7 +119,7 @@ class Optimizer:
                 [error_clip_callback, *(callbacks or ())],
             )
         if not pairs:
-            raise BuildError(
+            raise NothingToTrain(
                 f"no trainable parameter affects {loss.name!r}, so nothing would be learnt. "
                 "A program that was loaded from a file needs a parameter_list"
             )

@@ -1,6 +1,5 @@
 """The tensors that go into a predictor and come out."""
 
-import copy
 import enum
 import math
 from collections.abc import Sequence
@@ -114,20 +113,22 @@ class ZeroCopyTensor:
         return self._tensor.lod()
 
     def copy_from_cpu(self, data: Any) -> None:
-        # A new tensor, since the present one may be shared.
-        self._tensor = copy.copy(self._tensor)
-        self._tensor.set(data)
+        self._hold(np.array(data))
 
     def share_external_data(self, data: Any) -> None:
         """Have each run read what the tensor or array `data` holds by then."""
         if isinstance(data, LoDTensor):
             self._tensor = data
         else:
-            self._tensor = copy.copy(self._tensor)
-            self._tensor.data = np.asarray(data)
+            self._hold(np.asarray(data))
 
     def copy_to_cpu(self) -> np.ndarray:
         return np.array(self._filled())
+
+    def _hold(self, array: np.ndarray) -> None:
+        # A new tensor, since the present one may be the user's.
+        lod, self._tensor = self.lod(), LoDTensor.holding(array)
+        self._tensor.set_lod(lod)
 
     def _filled(self) -> LoDTensor:
         if not self._tensor._is_initialized():

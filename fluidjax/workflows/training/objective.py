@@ -10,6 +10,7 @@ from fluidjax import fluid, ir
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.fluid.data import data
 from fluidjax.fluid.framework import Program, Variable, program_guard
+from fluidjax.fluid.optimizer.base import NothingToTrain
 from fluidjax.formats.files import listing
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
@@ -61,8 +62,11 @@ def for_fine_tuning(
             regularization=options.weight_decay and fluid.regularizer.L2Decay(options.weight_decay),
             grad_clip=options.clip_norm and fluid.clip.GradientClipByGlobalNorm(options.clip_norm),
         )
-        if not optimizer.minimize(loss, parameter_list=trained)[1]:
-            raise FluidError(f"no gradient leads from {output!r} to a parameter that is trained")
+        try:
+            optimizer.minimize(loss, parameter_list=trained)
+        except NothingToTrain:
+            fault = f"no gradient leads from {output!r} to a parameter that is trained"
+            raise FluidError(fault) from None
     return main, startup, loss.name
 
 
