@@ -56,7 +56,11 @@ class LookaheadOptimizer:
 
 
 def _slow_copy(param: Variable) -> Variable:
-    declaration = {"name": f"{param.name}@SLOW", "shape": param.shape, "dtype": param.dtype}
+    declaration: dict[str, Any] = {
+        "name": f"{param.name}@SLOW",
+        "shape": param.shape,
+        "dtype": param.dtype,
+    }
     startup = default_startup_program().global_block()
     initial = startup.create_var(**declaration, persistable=True)
     startup.append_op("assign", {"X": startup.var(param.name)}, {"Out": initial})
