@@ -79,31 +79,37 @@ def _standardize_jvp(
     return (y, mean, variance), (dy, dmean, dvariance)
 
 
-def _batch_norm(
+@batch_norm_op("batch_norm")
+@batch_norm_op("sync_batch_norm", pools_batch=lambda **attributes: not is_frozen(**attributes))
+def batch_norm(
     x: Ragged | Array,
     scale: Array | None,
     bias: Array | None,
     mean: Array,
     variance: Array,
-    momentum: float | Array,
-    epsilon: float,
-    layout: str,
-    frozen: bool,
+    *,
+    momentum: float | Array = 0.9,
+    epsilon: float = 1e-5,
+    data_layout: Layout = "NCHW",
+    is_test: bool = False,
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
     axis_name: str = "",
 ) -> Normalized:
+    """The statistics are pooled over the mapped axis `axis_name`, if one is named."""
     values, mask = (x.masked(), x.mask) if isinstance(x, Ragged) else (x, None)
-    axis, rank = channel_axis(values, layout), values.ndim
+    axis, rank = channel_axis(values, data_layout), values.ndim
     scale = jnp.ones_like(mean) if scale is None else scale
     bias = jnp.zeros_like(mean) if bias is None else bias
     if rank < 2 or {array.size for array in (scale, bias, mean, variance)} != {values.shape[axis]}:
-        raise ValueError(f"Scale, Bias, Mean and Variance need one entry per channel ({layout})")
+        raise ValueError(f"Scale, Bias, Mean and Variance need one entry per {data_layout} channel")
     mean, variance = lax.stop_gradient((mean, variance))
 
     def finish(y: Array) -> Ragged | Array:
         y = y.astype(values.dtype)
         return rows_like(x, y if mask is None else jnp.where(per_row(mask, y), y, 0))
 
-    if frozen:
+    if is_frozen(is_test, use_global_stats, trainable_statistics):
         inverse = lax.rsqrt(variance + epsilon)
         gain = scale * inverse
         y = values * along(gain, axis, rank) + along(bias - mean * gain, axis, rank)
@@ -127,30 +133,7 @@ def _batch_norm(
     )
 
 
-@batch_norm_op("batch_norm")
-@batch_norm_op("sync_batch_norm", pools_batch=lambda **attributes: not is_frozen(**attributes))
-def batch_norm(
-    x: Ragged | Array,
-    scale: Array | None,
-    bias: Array | None,
-    mean: Array,
-    variance: Array,
-    *,
-    momentum: float | Array = 0.9,
-    epsilon: float = 1e-5,
-    data_layout: Layout = "NCHW",
-    is_test: bool = False,
-    use_global_stats: bool = False,
-    trainable_statistics: bool = False,
-    axis_name: str = "",
-) -> Normalized:
-    """The statistics are pooled over the mapped axis `axis_name`, if one is named."""
-    frozen = is_frozen(is_test, use_global_stats, trainable_statistics)
-    settings = (momentum, epsilon, data_layout, frozen, axis_name)
-    return _batch_norm(x, scale, bias, mean, variance, *settings)
-
-
-@batch_norm_op("inplace_abn")
+@batch_norm_op("inplace_abn", attributes_of=batch_norm)
 def inplace_abn(
     x: Ragged | Array,
     scale: Array | None,
@@ -158,20 +141,12 @@ def inplace_abn(
     mean: Array,
     variance: Array,
     *,
-    momentum: float | Array = 0.9,
-    epsilon: float = 1e-5,
-    data_layout: Layout = "NCHW",
-    is_test: bool = False,
-    use_global_stats: bool = False,
-    trainable_statistics: bool = False,
     activation: Literal["", "identity", "leaky_relu", "elu"] = "",
     alpha: float = 0.1,
-    axis_name: str = "",
+    **attributes: Any,
 ) -> Normalized:
     """Batch norm, then an activation."""
-    frozen = is_frozen(is_test, use_global_stats, trainable_statistics)
-    settings = (momentum, epsilon, data_layout, frozen, axis_name)
-    result = _batch_norm(x, scale, bias, mean, variance, *settings)
+    result = batch_norm(x, scale, bias, mean, variance, **attributes)
     y = values_of(result.y)
     if activation == "leaky_relu":
         y = jnp.where(y > 0, y, alpha * y)
@@ -207,9 +182,10 @@ def batch_norm_grad_grad(
     if frozen and variance is None:
         raise ValueError("the running Variance is needed, since the statistics are frozen")
     running = (zeros if mean is None else mean, zeros if variance is None else variance)
+    normalize = functools.partial(batch_norm, epsilon=epsilon, data_layout=data_layout)
 
     def forward(x: Array, scale: Array, bias: Array) -> Array:
-        return values_of(_batch_norm(x, scale, bias, *running, 1, epsilon, data_layout, frozen).y)
+        return values_of(normalize(x, scale, bias, *running, use_global_stats=frozen).y)
 
     dx, dscale, _, ddy = second_gradient(forward, (x, scale, zeros), dy, (ddx, ddscale, ddbias))
     return dx, dscale, ddy

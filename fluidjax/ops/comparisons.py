@@ -1,6 +1,7 @@
 """Comparisons, and logical and bitwise operations."""
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -82,18 +83,14 @@ def isclose(
     return jnp.isclose(x, y, relative, absolute, equal_nan)
 
 
-@op("allclose", inputs="Input Other", overrides={"rtol": "Rtol", "atol": "Atol"})
-def allclose(
-    x: Array,
-    y: Array,
-    *,
-    rtol: float | str | Array = 1e-5,
-    atol: float | str | Array = 1e-8,
-    equal_nan: bool = False,
-    paddle_version: int = FLUID,
-) -> Array:
-    close = isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan)
-    return versioned_rank(close.all(), paddle_version)
+@op(
+    "allclose",
+    inputs="Input Other",
+    overrides={"rtol": "Rtol", "atol": "Atol"},
+    attributes_of=isclose,
+)
+def allclose(x: Array, y: Array, *, paddle_version: int = FLUID, **attributes: Any) -> Array:
+    return versioned_rank(isclose(x, y, **attributes).all(), paddle_version)
 
 
 @op("isfinite")

@@ -1,8 +1,10 @@
 """Moving an image's values between its channels, its pixels and its neighbours in time."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -110,27 +112,12 @@ def unfold(
     return jnp.stack(shifted, 2).reshape(shape)
 
 
-@op("fold", outputs="Y", rows=ROW_WISE, lod="")
+@op("fold", outputs="Y", rows=ROW_WISE, lod="", attributes_of=unfold)
 def fold(
-    x: Array,
-    *,
-    output_sizes: Sequence[int],
-    kernel_sizes: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    dilations: Sequence[int],
+    x: Array, *, output_sizes: Sequence[int], kernel_sizes: Sequence[int], **attributes: Any
 ) -> Array:
     """The transpose of `unfold`: add each column to its window."""
-
-    def to_columns(image: Array) -> Array:
-        return unfold(
-            image,
-            kernel_sizes=kernel_sizes,
-            strides=strides,
-            paddings=paddings,
-            dilations=dilations,
-        )
-
+    to_columns = functools.partial(unfold, kernel_sizes=kernel_sizes, **attributes)
     channels = _divide(x.shape[1], math.prod(kernel_sizes), "length of a column")
     image = jnp.zeros((x.shape[0], channels, *output_sizes), x.dtype)
     if (expected := jax.eval_shape(to_columns, image).shape) != x.shape:

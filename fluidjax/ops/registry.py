@@ -42,6 +42,7 @@ class OpDef:
 
     type: str
     function: Callable[..., Any]
+    attributes_of: Callable[..., Any] | None
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     rows: RowWise | None
@@ -57,7 +58,7 @@ class OpDef:
 
     @functools.cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function, eval_str=True).parameters.values())
+        return _parameters_of(self.function)
 
     @functools.cached_property
     def input_types(self) -> tuple[tuple[Any, ...], ...]:
@@ -69,8 +70,9 @@ class OpDef:
 
     @functools.cached_property
     def attributes(self) -> dict[str, inspect.Parameter]:
-        """The keyword-only parameters."""
-        return {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+        """The keyword-only parameters, with those that the function passes on."""
+        passed_on = _parameters_of(self.attributes_of) if self.attributes_of else []
+        return {p.name: p for p in passed_on + self._parameters if p.kind is p.KEYWORD_ONLY}
 
     @functools.cached_property
     def attribute_types(self) -> dict[str, tuple[Any, ...]]:
@@ -82,6 +84,10 @@ class OpDef:
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         return {name: p.default for name, p in self.attributes.items() if p.default is not p.empty}
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function, eval_str=True).parameters.values())
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
@@ -115,6 +121,7 @@ def op(
     *,
     inputs: str = "X",
     outputs: str = "Out",
+    attributes_of: Callable[..., Any] | None = None,
     rows: RowWise | None = None,
     lod: str | Mapping[str, str] | None = None,
     overrides: Mapping[str, str] | None = None,
@@ -136,6 +143,7 @@ def op(
         type: The op's type, or several separated by spaces.
         inputs: The input slots in order. `X?` is optional and `X*` a list.
         outputs: The output slots in order. Others may be connected, as long as nothing reads them.
+        attributes_of: The op function whose attributes this one takes too, as `**attributes`.
         rows: `ROW_WISE` or a `RowWise`, if the function may be given padded rows as plain arrays.
         lod: The outputs that inherit the first input's LoD, or a mapping from output to input.
             By default the first output of a row-wise op does.
@@ -159,7 +167,7 @@ def op(
 
     def register(function: Function) -> Function:
         for name in type.split():
-            add_definition(OpDef(name, function, *slots, *facts))
+            add_definition(OpDef(name, function, attributes_of, *slots, *facts))
         return function
 
     return register

@@ -1,6 +1,7 @@
 """From scored boxes to detections: rows of (label, score, *box), one sequence per image."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -86,61 +87,30 @@ def multiclass_nms2(
 
 
 @op(
-    "multiclass_nms3", inputs="BBoxes Scores RoisNum?", outputs="Out Index NmsRoisNum", host=VARYING
+    "multiclass_nms3",
+    inputs="BBoxes Scores RoisNum?",
+    outputs="Out Index NmsRoisNum",
+    host=VARYING,
+    attributes_of=multiclass_nms2,
 )
 def multiclass_nms3(
-    boxes: Ragged | Host,
-    scores: Host,
-    counts: Host | None = None,
-    *,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float = 0.3,
-    nms_eta: float = 1.0,
-    background_label: int = 0,
-    normalized: bool = True,
+    boxes: Ragged | Host, scores: Host, counts: Host | None = None, **attributes: Any
 ) -> tuple[Array, Array, Array]:
     if counts is not None and scores.ndim == 2:
         boxes = join_images(split_images(boxes, counts))
-    detections, indices = multiclass_nms2(
-        boxes,
-        scores,
-        score_threshold=score_threshold,
-        nms_top_k=nms_top_k,
-        keep_top_k=keep_top_k,
-        nms_threshold=nms_threshold,
-        nms_eta=nms_eta,
-        background_label=background_label,
-        normalized=normalized,
-    )
+    detections, indices = multiclass_nms2(boxes, scores, **attributes)
     return detections.values, indices.values, detections.lengths
 
 
-@op("multiclass_nms", inputs="BBoxes Scores", host=VARYING, shape=_detections_shape)
-def multiclass_nms(
-    boxes: Ragged | Host,
-    scores: Host,
-    *,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float = 0.3,
-    nms_eta: float = 1.0,
-    background_label: int = 0,
-    normalized: bool = True,
-) -> Ragged:
-    detections, _ = multiclass_nms2(
-        boxes,
-        scores,
-        score_threshold=score_threshold,
-        nms_top_k=nms_top_k,
-        keep_top_k=keep_top_k,
-        nms_threshold=nms_threshold,
-        nms_eta=nms_eta,
-        background_label=background_label,
-        normalized=normalized,
-    )
+@op(
+    "multiclass_nms",
+    inputs="BBoxes Scores",
+    host=VARYING,
+    shape=_detections_shape,
+    attributes_of=multiclass_nms2,
+)
+def multiclass_nms(boxes: Ragged | Host, scores: Host, **attributes: Any) -> Ragged:
+    detections, _ = multiclass_nms2(boxes, scores, **attributes)
     nothing = Ragged.from_lengths(np.full((1, 1), -1, scores.dtype), [1])  # Whatever the batch.
     return detections if detections.capacity else nothing
 
@@ -213,35 +183,24 @@ def _merge_neighbours(boxes: Host, scores: Host, threshold: float, pixel: int) -
     host=VARYING,
     limits="one class",
     shape=_detections_shape,
+    attributes_of=multiclass_nms2,
 )
 def locality_aware_nms(
     boxes: Host,
     scores: Host,
     *,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
     nms_threshold: float = 0.3,
-    nms_eta: float = 1.0,
     background_label: int = -1,
     normalized: bool = True,
+    **attributes: Any,
 ) -> Ragged:
     if scores.shape[1] != 1:
         raise ValueError(f"boxes can only be merged for one class, not {scores.shape[1]}")
     boxes, scores = boxes.copy(), scores.copy()
     for own_boxes, own_scores in zip_images(boxes, scores[:, 0]):
         _merge_neighbours(own_boxes, own_scores, nms_threshold, int(not normalized))
-    return multiclass_nms(
-        boxes,
-        scores,
-        score_threshold=score_threshold,
-        nms_top_k=nms_top_k,
-        keep_top_k=keep_top_k,
-        nms_threshold=nms_threshold,
-        nms_eta=nms_eta,
-        background_label=background_label,
-        normalized=normalized,
-    )
+    attributes |= {"nms_threshold": nms_threshold, "normalized": normalized}
+    return multiclass_nms(boxes, scores, background_label=background_label, **attributes)
 
 
 @op("nms", inputs="Boxes", outputs="KeepBoxesIdxs", host="the number kept depends on the boxes")

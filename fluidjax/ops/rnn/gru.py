@@ -64,6 +64,7 @@ def gru(
     ignores="use_seq Scale_data Shift_data Scale_weights force_fp32_output",
     product=Product("WeightX WeightH"),
     gradient=True,
+    attributes_of=gru,
 )
 def fusion_gru(
     x: Ragged,
@@ -71,22 +72,9 @@ def fusion_gru(
     weight_h: Array,
     bias: Array | None = None,
     h0: Ragged | Array | None = None,
-    *,
-    activation: Activation = "tanh",
-    gate_activation: Activation = "sigmoid",
-    is_reverse: bool = False,
-    origin_mode: bool = False,
+    **attributes: Any,
 ) -> Ragged:
-    return gru(
-        x.with_values(linear(x, weight_x)),
-        weight_h,
-        bias,
-        h0,
-        activation=activation,
-        gate_activation=gate_activation,
-        is_reverse=is_reverse,
-        origin_mode=origin_mode,
-    )
+    return gru(x.with_values(linear(x, weight_x)), weight_h, bias, h0, **attributes)
 
 
 @op(

@@ -140,6 +140,7 @@ def lstm_unit(x: Array, c: Array, *, forget_bias: float = 0.0) -> tuple[Array, A
     ignores="use_seq Scale_data Shift_data Scale_weights force_fp32_output",
     product=Product("WeightX WeightH"),
     gradient=True,
+    attributes_of=lstm,
 )
 def fusion_lstm(
     x: Ragged,
@@ -148,25 +149,9 @@ def fusion_lstm(
     bias: Array,
     h0: Ragged | Array | None = None,
     c0: Ragged | Array | None = None,
-    *,
-    use_peepholes: bool = True,
-    is_reverse: bool = False,
-    gate_activation: Activation = "sigmoid",
-    cell_activation: Activation = "tanh",
-    candidate_activation: Activation = "tanh",
+    **attributes: Any,
 ) -> tuple[Ragged, Ragged]:
-    return lstm(
-        x.with_values(linear(x, weight_x)),
-        weight_h,
-        bias,
-        h0,
-        c0,
-        use_peepholes=use_peepholes,
-        is_reverse=is_reverse,
-        gate_activation=gate_activation,
-        cell_activation=cell_activation,
-        candidate_activation=candidate_activation,
-    )
+    return lstm(x.with_values(linear(x, weight_x)), weight_h, bias, h0, c0, **attributes)
 
 
 @op(
@@ -176,6 +161,7 @@ def fusion_lstm(
     ignores="use_seq",
     product=Product("WeightH"),
     gradient=True,
+    attributes_of=lstm,
 )
 def fused_embedding_fc_lstm(
     ids: Ragged,
@@ -184,28 +170,13 @@ def fused_embedding_fc_lstm(
     bias: Array,
     h0: Ragged | Array | None = None,
     c0: Ragged | Array | None = None,
-    *,
-    use_peepholes: bool = True,
-    is_reverse: bool = False,
-    gate_activation: Activation = "sigmoid",
-    cell_activation: Activation = "tanh",
-    candidate_activation: Activation = "tanh",
+    **attributes: Any,
 ) -> tuple[Ragged, Ragged]:
     """The gates' bias is already in `embeddings`: only the peepholes are read from `bias`."""
     ids = column(ids, "Ids")
     check_index(ids.values, embeddings.shape[0], "the id", unless=~ids.mask)
-    return lstm(
-        ids.with_values(take(embeddings, ids.values, ids.mask)),
-        weight_h,
-        jnp.ravel(bias).at[: weight_h.shape[1]].set(0),
-        h0,
-        c0,
-        use_peepholes=use_peepholes,
-        is_reverse=is_reverse,
-        gate_activation=gate_activation,
-        cell_activation=cell_activation,
-        candidate_activation=candidate_activation,
-    )
+    x = ids.with_values(take(embeddings, ids.values, ids.mask))
+    return lstm(x, weight_h, jnp.ravel(bias).at[: weight_h.shape[1]].set(0), h0, c0, **attributes)
 
 
 @op(
