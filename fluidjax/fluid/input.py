@@ -20,8 +20,7 @@ def embedding(
     dtype: Any = "float32",
 ) -> Variable:
     """The row of a learnt table for each id, in a new last axis."""
-    options = is_sparse, is_distributed, padding_idx, param_attr, dtype
-    return look_up("lookup_table_v2", input, size, *options)
+    return look_up("lookup_table_v2", **locals())
 
 
 def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:

@@ -1,5 +1,6 @@
 """The terse way to write a layer: one call per op, with slots and attributes as keywords."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fluidjax.fluid.framework import Variable
@@ -41,6 +42,19 @@ class Layer(LayerHelper):
         """As `ops`, but return the first output alone."""
         return self.ops(type, outputs, **arguments)[0]
 
+    def ops_from(
+        self, outputs: str, parameters: Mapping[str, Any], /, **arguments: Any
+    ) -> tuple[Variable, ...]:
+        """As `ops`, for the op of the layer's own name, where the two have much the same signature.
+
+        Inputs and attributes that `arguments` lacks come from `parameters`, the layer's `locals()`,
+        whatever their case and underscores: `gt_boxes` is the input `GtBoxes`.
+        """
+        schema = schemas()[self.layer_type]
+        names = {_plain(name): name for name in (*schema.inputs, *schema.attribute_types)}
+        matched = {names[_plain(key)]: x for key, x in parameters.items() if _plain(key) in names}
+        return self.ops(self.layer_type, outputs, **matched | arguments)
+
     def temporary(self, dtype: Any, stop_gradient: bool = False) -> Variable:
         return self.create_variable_for_type_inference(dtype, stop_gradient)
 
@@ -73,6 +87,10 @@ class Layer(LayerHelper):
         out = self.temporary(dtype, stop_gradient=True)
         attrs = {"value": value, "str_value": str(int(value)), "force_cpu": True}
         return apply("fill_constant", Out=out, shape=[1], dtype=out.dtype, **attrs)
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
 
 
 def apply(

@@ -40,9 +40,7 @@ def softmax_with_cross_entropy(
     axis: int = -1,
 ) -> Any:
     """The `cross_entropy` of the softmax of `logits`, and if asked that softmax too."""
-    type, attrs = "softmax_with_cross_entropy", {"soft_label": soft_label, "axis": axis}
-    attrs |= {"ignore_index": ignore_index, "numeric_stable_mode": numeric_stable_mode}
-    softmax, loss = Layer(type).ops(type, "Softmax Loss", Logits=logits, Label=label, **attrs)
+    softmax, loss = Layer("softmax_with_cross_entropy").ops_from("Softmax Loss", locals())
     return (loss, softmax) if return_softmax else loss
 
 
@@ -54,8 +52,7 @@ def sigmoid_cross_entropy_with_logits(
     normalize: bool = False,
 ) -> Variable:
     """The binary cross-entropy of each logit."""
-    attrs = {"ignore_index": ignore_index, "normalize": normalize}
-    return apply("sigmoid_cross_entropy_with_logits", name, X=x, Label=label, **attrs)
+    return Layer("sigmoid_cross_entropy_with_logits", name).ops_from("Out", locals())[0]
 
 
 def teacher_student_sigmoid_loss(
@@ -67,8 +64,7 @@ def teacher_student_sigmoid_loss(
     """The cross-entropy of a logit against a click and a teacher's score, both coded in `label`."""
     layer = Layer("teacher_student_sigmoid_loss")
     out = layer.create_variable(dtype=input.dtype)
-    attrs = {"soft_max_up_bound": soft_max_up_bound, "soft_max_lower_bound": soft_max_lower_bound}
-    return layer.op(layer.layer_type, "Y", X=input, Label=label, Y=out, **attrs)
+    return layer.ops_from("Y", locals(), X=input, Y=out)[0]
 
 
 def kldiv_loss(
@@ -277,21 +273,14 @@ def sampled_softmax_with_cross_entropy(
     given = (customized_samples, customized_probabilities) if use_customized_samples else None
     samples, probabilities = given or (layer.temporary("int64"), layer.temporary(dtype))
     scores, positions, target = (layer.temporary(kind) for kind in (dtype, "int64", dtype))
-    layer.ops(
-        "sample_logits",
+    layer.ops_from(
         "LogitsDim LabelsDim",
-        Logits=logits,
+        locals(),
         Labels=label,
-        CustomizedSamples=customized_samples,
-        CustomizedProbabilities=customized_probabilities,
         Samples=samples,
         Probabilities=probabilities,
         SampledLogits=scores,
         SampledLabels=positions,
-        use_customized_samples=use_customized_samples,
-        remove_accidental_hits=remove_accidental_hits,
-        num_samples=num_samples,
-        seed=seed,
     )
     layer.op("one_hot", X=positions, Out=target, depth=num_samples + 1)
     type = "softmax_with_cross_entropy"

@@ -128,5 +128,4 @@ def sequence_enumerate(
     input: Variable, win_size: int, pad_value: int = 0, name: str | None = None
 ) -> Variable:
     """For each id, the `win_size` ids of its sequence that start there."""
-    attrs = {"win_size": win_size, "pad_value": pad_value}
-    return apply("sequence_enumerate", name, "Out!", X=input, **attrs)
+    return Layer("sequence_enumerate", name).ops_from("Out!", locals(), X=input)[0]

@@ -11,7 +11,6 @@ from fluidjax.fluid.framework import Variable, convert_np_dtype_to_dtype_
 from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layers import nn
 from fluidjax.fluid.layers.builder import Layer, apply, frozen
-from fluidjax.fluid.layers.detection.suppression import suppress
 from fluidjax.fluid.layers.utils import convert_to_list
 
 __all__ = [
@@ -73,10 +72,7 @@ def multiclass_nms2(
     name: str | None = None,
 ) -> Any:
     """As `multiclass_nms`, and if asked for, which box each detection is."""
-    layer = Layer("multiclass_nms2", name)
-    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    settings = *limits, normalized, nms_eta, background_label
-    results = suppress(layer, "multiclass_nms2", "Out! Index:int64!", bboxes, scores, *settings)
+    results = Layer("multiclass_nms2", name).ops_from("Out! Index:int64!", locals())
     return results if return_index else results[0]
 
 
@@ -164,16 +160,12 @@ def tdm_sampler(
     def table(attr: Any, *shape: int) -> Any:
         return layer.create_parameter(attr, shape, tree_dtype, False, Constant())
 
-    results = layer.ops(
-        "tdm_sampler",
+    results = layer.ops_from(
         "Out! Labels! Mask!",
-        X=x,
+        locals(),
         Travel=table(tree_travel_attr, leaf_node_num, levels),
         Layer=table(tree_layer_attr, offsets[-1], 1),
-        neg_samples_num_list=neg_samples_num_list,
         layer_offset_lod=offsets,
-        output_positive=output_positive,
-        seed=seed,
         dtype=convert_np_dtype_to_dtype_(dtype),
     )
     if not output_list:

@@ -19,11 +19,10 @@ def _floats(name: str, values: Any, count: int | None = None) -> list[float]:
     return [float(value) for value in listed(values)]
 
 
-def _priors(type: str, name: str | None, steps: Any, **arguments: Any) -> tuple[Variable, ...]:
-    width, height = _floats("steps", steps, 2)
-    return Layer(type, name).ops(
-        type, "Boxes! Variances!", step_w=width, step_h=height, **arguments
-    )
+def _priors(type: str, parameters: dict[str, Any], **arguments: Any) -> tuple[Variable, ...]:
+    width, height = _floats("steps", parameters["steps"], 2)
+    arguments |= {"step_w": width, "step_h": height, "variances": parameters["variance"]}
+    return Layer(type, parameters["name"]).ops_from("Boxes! Variances!", parameters, **arguments)
 
 
 def prior_box(
@@ -42,21 +41,8 @@ def prior_box(
 ) -> tuple[Variable, ...]:
     """SSD's boxes and their variances, each [height, width, boxes, 4]."""
     largest = _floats("max_sizes", max_sizes or [0])
-    return _priors(
-        "prior_box",
-        name,
-        steps,
-        Input=input,
-        Image=image,
-        min_sizes=_floats("min_sizes", min_sizes),
-        max_sizes=largest if largest[0] > 0 else None,
-        aspect_ratios=_floats("aspect_ratios", aspect_ratios),
-        variances=variance,
-        flip=flip,
-        clip=clip,
-        offset=offset,
-        min_max_aspect_ratios_order=min_max_aspect_ratios_order,
-    )
+    min_sizes, max_sizes = _floats("min_sizes", min_sizes), largest if largest[0] > 0 else None
+    return _priors("prior_box", locals(), aspect_ratios=_floats("aspect_ratios", aspect_ratios))
 
 
 def density_prior_box(
@@ -73,21 +59,10 @@ def density_prior_box(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """As `prior_box`, with a grid of boxes of each size in every cell."""
-    sizes = _floats("fixed_sizes", fixed_sizes)
-    return _priors(
-        "density_prior_box",
-        name,
-        steps,
-        Input=input,
-        Image=image,
-        densities=[int(density) for density in _floats("densities", densities, len(sizes))],
-        fixed_sizes=sizes,
-        fixed_ratios=_floats("fixed_ratios", fixed_ratios),
-        variances=variance,
-        clip=clip,
-        offset=offset,
-        flatten_to_2d=flatten_to_2d,
-    )
+    fixed_sizes = _floats("fixed_sizes", fixed_sizes)
+    densities = [int(density) for density in _floats("densities", densities, len(fixed_sizes))]
+    fixed_ratios = _floats("fixed_ratios", fixed_ratios)
+    return _priors("density_prior_box", locals())
 
 
 def anchor_generator(
@@ -100,16 +75,10 @@ def anchor_generator(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """Faster R-CNN's anchors in pixels and their variances, each [height, width, anchors, 4]."""
-    return Layer("anchor_generator", name).ops(
-        "anchor_generator",
-        "Anchors! Variances!",
-        Input=input,
-        anchor_sizes=_floats("anchor_sizes", anchor_sizes),
-        aspect_ratios=_floats("aspect_ratios", aspect_ratios),
-        stride=_floats("stride", stride, 2),
-        variances=variance,
-        offset=offset,
-    )
+    anchor_sizes, stride = _floats("anchor_sizes", anchor_sizes), _floats("stride", stride, 2)
+    aspect_ratios = _floats("aspect_ratios", aspect_ratios)
+    layer = Layer("anchor_generator", name)
+    return layer.ops_from("Anchors! Variances!", locals(), variances=variance)
 
 
 def _size_ladder(base: float, lowest: Any, highest: Any, maps: int) -> tuple[list[float], ...]:

@@ -44,15 +44,7 @@ def box_decoder_and_assign(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """The decoded box for every class, and that of the best class."""
-    return Layer("box_decoder_and_assign", name).ops(
-        "box_decoder_and_assign",
-        "DecodeBox OutputAssignBox",
-        PriorBox=prior_box,
-        PriorBoxVar=prior_box_var,
-        TargetBox=target_box,
-        BoxScore=box_score,
-        box_clip=box_clip,
-    )
+    return Layer("box_decoder_and_assign", name).ops_from("DecodeBox OutputAssignBox", locals())
 
 
 def box_clip(input: Variable, im_info: Variable, name: str | None = None) -> Variable:
@@ -74,15 +66,8 @@ def roi_perspective_transform(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """Quadrilaterals warped to rectangles, which pixels are real, and the matrices."""
-    return Layer("roi_perspective_transform", name).ops(
-        "roi_perspective_transform",
-        "Out Mask:int32 TransformMatrix Out2InIdx:int32 Out2InWeights",
-        X=input,
-        ROIs=rois,
-        transformed_height=transformed_height,
-        transformed_width=transformed_width,
-        spatial_scale=spatial_scale,
-    )[:3]
+    outputs = "Out Mask:int32 TransformMatrix Out2InIdx:int32 Out2InWeights"
+    return Layer("roi_perspective_transform", name).ops_from(outputs, locals(), X=input)[:3]
 
 
 def bipartite_match(
@@ -92,13 +77,8 @@ def bipartite_match(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """For each column, the row that it is greedily matched to or -1, and their similarity."""
-    return Layer("bipartite_match", name).ops(
-        "bipartite_match",
-        "ColToRowMatchIndices:int32 ColToRowMatchDist",
-        DistMat=dist_matrix,
-        match_type=match_type,
-        dist_threshold=dist_threshold,
-    )
+    outputs = "ColToRowMatchIndices:int32 ColToRowMatchDist"
+    return Layer("bipartite_match", name).ops_from(outputs, locals(), DistMat=dist_matrix)
 
 
 def target_assign(
@@ -109,11 +89,5 @@ def target_assign(
     name: str | None = None,
 ) -> tuple[Variable, ...]:
     """For each prediction, the row of `input` that it matched, and a weight of 1 or 0."""
-    return Layer("target_assign", name).ops(
-        "target_assign",
-        "Out OutWeight:float32",
-        X=input,
-        MatchIndices=matched_indices,
-        NegIndices=negative_indices,
-        mismatch_value=mismatch_value,
-    )
+    inputs = {"X": input, "MatchIndices": matched_indices, "NegIndices": negative_indices}
+    return Layer("target_assign", name).ops_from("Out OutWeight:float32", locals(), **inputs)

@@ -41,20 +41,7 @@ def rpn_target_assign(
     use_random: bool = True,
 ) -> tuple[Variable, ...]:
     """For sampled anchors: predicted scores and offsets, true labels and offsets, and weights."""
-    targets = Layer("rpn_target_assign").ops(
-        "rpn_target_assign",
-        _TARGETS,
-        Anchor=anchor_box,
-        GtBoxes=gt_boxes,
-        IsCrowd=is_crowd,
-        ImInfo=im_info,
-        rpn_batch_size_per_im=rpn_batch_size_per_im,
-        rpn_straddle_thresh=rpn_straddle_thresh,
-        rpn_fg_fraction=rpn_fg_fraction,
-        rpn_positive_overlap=rpn_positive_overlap,
-        rpn_negative_overlap=rpn_negative_overlap,
-        use_random=use_random,
-    )
+    targets = Layer("rpn_target_assign").ops_from(_TARGETS, locals(), Anchor=anchor_box)
     return _with_predictions(targets, cls_logits, 1, bbox_pred)
 
 
@@ -72,17 +59,8 @@ def retinanet_target_assign(
     negative_overlap: float = 0.4,
 ) -> tuple[Variable, ...]:
     """As `rpn_target_assign` without sampling, and with the number of foreground anchors."""
-    targets = Layer("retinanet_target_assign").ops(
-        "retinanet_target_assign",
-        f"{_TARGETS} ForegroundNumber:int32!",
-        Anchor=anchor_box,
-        GtBoxes=gt_boxes,
-        GtLabels=gt_labels,
-        IsCrowd=is_crowd,
-        ImInfo=im_info,
-        positive_overlap=positive_overlap,
-        negative_overlap=negative_overlap,
-    )
+    outputs = f"{_TARGETS} ForegroundNumber:int32!"
+    targets = Layer("retinanet_target_assign").ops_from(outputs, locals(), Anchor=anchor_box)
     return _with_predictions(targets, cls_logits, num_classes, bbox_pred)
 
 
@@ -101,20 +79,8 @@ def generate_proposals(
     return_rois_num: bool = False,
 ) -> tuple[Variable, ...]:
     """Each image's best regions and their scores, and if asked for, where each image's end."""
-    results = Layer("generate_proposals", name).ops(
-        "generate_proposals",
-        "RpnRois! RpnRoiProbs! RpnRoisLod:int32!",
-        Scores=scores,
-        BboxDeltas=bbox_deltas,
-        ImInfo=im_info,
-        Anchors=anchors,
-        Variances=variances,
-        pre_nms_topN=pre_nms_top_n,
-        post_nms_topN=post_nms_top_n,
-        nms_thresh=nms_thresh,
-        min_size=min_size,
-        eta=eta,
-    )
+    outputs = "RpnRois! RpnRoiProbs! RpnRoisLod:int32!"
+    results = Layer("generate_proposals", name).ops_from(outputs, locals())
     return results if return_rois_num else results[:2]
 
 
@@ -136,25 +102,8 @@ def generate_proposal_labels(
     is_cascade_rcnn: bool = False,
 ) -> tuple[Variable, ...]:
     """Sampled regions, their labels and true offsets, and the inner and outer weights of those."""
-    return Layer("generate_proposal_labels").ops(
-        "generate_proposal_labels",
-        "Rois! LabelsInt32:int32! BboxTargets! BboxInsideWeights! BboxOutsideWeights!",
-        RpnRois=rpn_rois,
-        GtClasses=gt_classes,
-        IsCrowd=is_crowd,
-        GtBoxes=gt_boxes,
-        ImInfo=im_info,
-        batch_size_per_im=batch_size_per_im,
-        fg_fraction=fg_fraction,
-        fg_thresh=fg_thresh,
-        bg_thresh_hi=bg_thresh_hi,
-        bg_thresh_lo=bg_thresh_lo,
-        bbox_reg_weights=bbox_reg_weights,
-        class_nums=class_nums,
-        use_random=use_random,
-        is_cls_agnostic=is_cls_agnostic,
-        is_cascade_rcnn=is_cascade_rcnn,
-    )
+    outputs = "Rois! LabelsInt32:int32! BboxTargets! BboxInsideWeights! BboxOutsideWeights!"
+    return Layer("generate_proposal_labels").ops_from(outputs, locals())
 
 
 def generate_mask_labels(
@@ -168,18 +117,8 @@ def generate_mask_labels(
     resolution: int,
 ) -> tuple[Variable, ...]:
     """The foreground regions, their indices in `rois`, and their true masks."""
-    return Layer("generate_mask_labels").ops(
-        "generate_mask_labels",
-        "MaskRois! RoiHasMaskInt32:int32! MaskInt32:int32!",
-        ImInfo=im_info,
-        GtClasses=gt_classes,
-        IsCrowd=is_crowd,
-        GtSegms=gt_segms,
-        Rois=rois,
-        LabelsInt32=labels_int32,
-        num_classes=num_classes,
-        resolution=resolution,
-    )
+    outputs = "MaskRois! RoiHasMaskInt32:int32! MaskInt32:int32!"
+    return Layer("generate_mask_labels").ops_from(outputs, locals())
 
 
 def distribute_fpn_proposals(
@@ -192,16 +131,8 @@ def distribute_fpn_proposals(
 ) -> tuple[Any, ...]:
     """A list with the regions of each pyramid level, and the indices that restore their order."""
     layer = Layer("distribute_fpn_proposals", name)
-    return layer.ops(
-        "distribute_fpn_proposals",
-        "MultiFpnRois RestoreIndex:int32",
-        FpnRois=fpn_rois,
-        MultiFpnRois=[layer.temporary(fpn_rois.dtype) for _ in range(min_level, max_level + 1)],
-        min_level=min_level,
-        max_level=max_level,
-        refer_level=refer_level,
-        refer_scale=refer_scale,
-    )
+    levels = [layer.temporary(fpn_rois.dtype) for _ in range(min_level, max_level + 1)]
+    return layer.ops_from("MultiFpnRois RestoreIndex:int32", locals(), MultiFpnRois=levels)
 
 
 def collect_fpn_proposals(

@@ -96,21 +96,8 @@ def yolov3_loss(
     scale_x_y: float = 1.0,
 ) -> Variable:
     """Each image's loss at one of YOLOv3's scales."""
-    return Layer("yolov3_loss", name).op(
-        "yolov3_loss",
-        "Loss ObjectnessMask:int32 GTMatchMask:int32",
-        X=x,
-        GTBox=gt_box,
-        GTLabel=gt_label,
-        GTScore=gt_score,
-        anchors=anchors,
-        anchor_mask=anchor_mask,
-        class_num=class_num,
-        ignore_thresh=ignore_thresh,
-        downsample_ratio=downsample_ratio,
-        use_label_smooth=use_label_smooth,
-        scale_x_y=scale_x_y,
-    )
+    outputs = "Loss ObjectnessMask:int32 GTMatchMask:int32"
+    return Layer("yolov3_loss", name).ops_from(outputs, locals())[0]
 
 
 def yolo_box(
@@ -125,15 +112,4 @@ def yolo_box(
     scale_x_y: float = 1.0,
 ) -> tuple[Variable, ...]:
     """The boxes and class scores at one of YOLOv3's scales."""
-    return Layer("yolo_box", name).ops(
-        "yolo_box",
-        "Boxes Scores",
-        X=x,
-        ImgSize=img_size,
-        anchors=anchors,
-        class_num=class_num,
-        conf_thresh=conf_thresh,
-        downsample_ratio=downsample_ratio,
-        clip_bbox=clip_bbox,
-        scale_x_y=scale_x_y,
-    )
+    return Layer("yolo_box", name).ops_from("Boxes Scores", locals())

@@ -15,15 +15,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-def suppress(
-    layer: Layer, type: str, outputs: str, boxes: Any, scores: Any, *settings: Any, **others: Any
-) -> tuple[Variable, ...]:
-    """Append an op that suppresses overlaps. `settings` are in the order of `multiclass_nms`."""
-    names = "score_threshold nms_top_k keep_top_k nms_threshold normalized nms_eta background_label"
-    attrs = dict(zip(names.split(), settings, strict=False))
-    return layer.ops(type, outputs, BBoxes=boxes, Scores=scores, **attrs, **others)
-
-
 def _warn_if_changed(layer: Layer, **given_and_used: tuple[Any, Any]) -> None:
     for name, (given, used) in given_and_used.items():
         if given != used:
@@ -44,10 +35,7 @@ def multiclass_nms(
     name: str | None = None,
 ) -> Variable:
     """Each image's detections, as rows of a label, a score and a box."""
-    layer = Layer("multiclass_nms", name)
-    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    settings = *limits, normalized, nms_eta, background_label
-    return suppress(layer, "multiclass_nms", "Out!", bboxes, scores, *settings)[0]
+    return Layer("multiclass_nms", name).ops_from("Out!", locals())[0]
 
 
 def locality_aware_nms(
@@ -65,10 +53,7 @@ def locality_aware_nms(
     """As `multiclass_nms` for one class, after merging neighbours that overlap."""
     if len(scores.shape) != 3 or scores.shape[1] != 1:
         raise ValueError(f"the scores must be [batch, 1, boxes], not {list(scores.shape)}")
-    layer = Layer("locality_aware_nms", name)
-    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    settings = *limits, normalized, nms_eta, background_label
-    return suppress(layer, "locality_aware_nms", "Out!", bboxes, scores, *settings)[0]
+    return Layer("locality_aware_nms", name).ops_from("Out!", locals())[0]
 
 
 def matrix_nms(
@@ -86,11 +71,7 @@ def matrix_nms(
     name: str | None = None,
 ) -> Any:
     """As `multiclass_nms`, but overlap lowers a box's score rather than removing it."""
-    layer, limits = Layer("matrix_nms", name), (score_threshold, nms_top_k, keep_top_k)
-    attrs = {"post_threshold": post_threshold, "background_label": background_label}
-    attrs |= {"use_gaussian": use_gaussian, "gaussian_sigma": gaussian_sigma}
-    attrs |= {"normalized": normalized}
-    results = suppress(layer, "matrix_nms", "Out! Index:int64", bboxes, scores, *limits, **attrs)
+    results = Layer("matrix_nms", name).ops_from("Out! Index:int64", locals())
     return results if return_index else results[0]
 
 
@@ -112,10 +93,11 @@ def detection_output(
     _warn_if_changed(layer, background_label=(background_label, 0), nms_eta=(nms_eta, 1.0))
     boxes = box_coder(prior_box, prior_box_var, loc, "decode_center_size")
     by_class = frozen(nn.transpose(nn.softmax(scores), [0, 2, 1]))
-    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
+    arguments = {"BBoxes": boxes, "Scores": by_class, "score_threshold": score_threshold}
+    arguments |= {"nms_top_k": nms_top_k, "keep_top_k": keep_top_k, "nms_threshold": nms_threshold}
     if return_index:
-        return suppress(layer, "multiclass_nms2", "Out! Index:int64!", boxes, by_class, *limits)
-    return suppress(layer, "multiclass_nms", "Out!", boxes, by_class, *limits)[0]
+        return layer.ops("multiclass_nms2", "Out! Index:int64!", **arguments)
+    return layer.op("multiclass_nms", "Out!", **arguments)
 
 
 def retinanet_detection_output(
@@ -130,11 +112,9 @@ def retinanet_detection_output(
     nms_eta: float = 1.0,
 ) -> Variable:
     """RetinaNet's detections, from the predictions of every pyramid level."""
-    layer = Layer(type := "retinanet_detection_output")
+    layer = Layer("retinanet_detection_output")
     _warn_if_changed(layer, nms_eta=(nms_eta, 1.0))
-    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold
-    others = {"Anchors": anchors, "ImInfo": im_info, "nms_eta": 1.0}
-    return suppress(layer, type, "Out!", bboxes, scores, *limits, **others)[0]
+    return layer.ops_from("Out!", locals(), nms_eta=1.0)[0]
 
 
 def detection_map(

@@ -199,8 +199,7 @@ def mul(
     name: str | None = None,
 ) -> Variable:
     """The product of two tensors, each flattened to a matrix after so many axes."""
-    attrs = {"x_num_col_dims": x_num_col_dims, "y_num_col_dims": y_num_col_dims}
-    return apply("mul", name, X=x, Y=y, **attrs)
+    return Layer("mul", name).ops_from("Out", locals())[0]
 
 
 def matmul(
@@ -212,8 +211,7 @@ def matmul(
     name: str | None = None,
 ) -> Variable:
     """`alpha` times the product of two matrices, or of two batches of them."""
-    attrs = {"transpose_X": transpose_x, "transpose_Y": transpose_y, "alpha": alpha}
-    return apply("matmul", name, X=x, Y=y, **attrs)
+    return Layer("matmul", name).ops_from("Out", locals())[0]
 
 
 def bmm(x: Variable, y: Variable, name: str | None = None) -> Variable:
@@ -268,5 +266,4 @@ def allclose(
     name: str | None = None,
 ) -> Variable:
     """Whether |input - other| <= atol + rtol * |other| everywhere."""
-    attrs = {"rtol": rtol, "atol": atol, "equal_nan": equal_nan}
-    return apply("allclose", name, "Out:bool", Input=input, Other=other, **attrs)
+    return Layer("allclose", name).ops_from("Out:bool", locals())[0]

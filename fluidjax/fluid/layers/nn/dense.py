@@ -41,7 +41,7 @@ def fc(
 
 def look_up(
     type: str,
-    ids: Variable,
+    input: Variable,
     size: Sequence[int],
     is_sparse: bool,
     is_distributed: bool,
@@ -55,7 +55,7 @@ def look_up(
         padding_idx += size[0]
     attrs = {"is_sparse": is_sparse, "is_distributed": is_distributed}
     attrs["remote_prefetch"] = is_sparse and not is_distributed
-    return layer.op(type, W=table, Ids=ids, padding_idx=padding_idx, **attrs)
+    return layer.op(type, W=table, Ids=input, padding_idx=padding_idx, **attrs)
 
 
 def embedding(
@@ -68,8 +68,7 @@ def embedding(
     dtype: Any = "float32",
 ) -> Variable:
     """The row of a learnt table for each id, in place of the ids' last axis, of size 1."""
-    options = is_sparse, is_distributed, padding_idx, param_attr, dtype
-    return look_up("lookup_table", input, size, *options)
+    return look_up("lookup_table", **locals())
 
 
 def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:

@@ -149,8 +149,7 @@ def shard_index(
     """Each index's place within one shard of the range, or `ignore_value` if it is in another."""
     if not 0 <= shard_id < nshards:
         raise BuildError(f"shard_id must be in [0, {nshards}), but is {shard_id}")
-    attrs = {"index_num": index_num, "nshards": nshards, "shard_id": shard_id}
-    return apply("shard_index", X=input, ignore_value=ignore_value, **attrs)
+    return Layer("shard_index").ops_from("Out", locals(), X=input)[0]
 
 
 def hash(input: Variable, hash_size: int, num_hash: int = 1, name: str | None = None) -> Variable:
@@ -162,10 +161,7 @@ def filter_by_instag(
     ins: Variable, ins_tag: Variable, filter_tag: Variable, is_lod: bool, out_val_if_empty: int = 0
 ) -> list[Variable]:
     """The instances that have one of the wanted tags, and a weight that is 0 if there is none."""
-    type, outputs = "filter_by_instag", "Out LossWeight IndexMap:int64"
-    inputs = {"Ins": ins, "Ins_tag": ins_tag, "Filter_tag": filter_tag}
-    attrs = {"is_lod": is_lod, "out_val_if_empty": out_val_if_empty}
-    return list(Layer(type).ops(type, outputs, **inputs, **attrs)[:2])
+    return list(Layer("filter_by_instag").ops_from("Out LossWeight IndexMap:int64", locals())[:2])
 
 
 def continuous_value_model(input: Variable, cvm: Variable, use_cvm: bool = True) -> Variable:

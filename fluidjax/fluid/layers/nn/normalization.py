@@ -240,8 +240,7 @@ def lrn(
 ) -> Variable:
     """Local response normalisation, over `n` neighbouring channels."""
     one_of("data_format", data_format, "NCHW", "NHWC")
-    attrs = {"n": n, "k": k, "alpha": alpha, "beta": beta, "data_format": data_format}
-    return Layer("lrn", name).ops("lrn", "MidOut! Out", X=input, **attrs)[-1]
+    return Layer("lrn", name).ops_from("MidOut! Out", locals(), X=input)[-1]
 
 
 def affine_channel(

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 
 from fluidjax.fluid.framework import Variable
-from fluidjax.fluid.layers.builder import Layer, apply
+from fluidjax.fluid.layers.builder import Layer
 from fluidjax.fluid.layers.utils import convert_to_list
 
 __all__ = ["deformable_roi_pooling", "prroi_pool", "psroi_pool", "roi_align", "roi_pool"]
-
-
-def _bins(height: int, width: int, scale: float) -> dict[str, float]:
-    return {"pooled_height": height, "pooled_width": width, "spatial_scale": scale}
 
 
 def roi_pool(
@@ -22,8 +18,7 @@ def roi_pool(
     rois_lod: Variable | None = None,
 ) -> Variable:
     """The maximum in each bin of each region."""
-    bins = _bins(pooled_height, pooled_width, spatial_scale)
-    return apply("roi_pool", None, "Out Argmax:int32", X=input, ROIs=rois, RoisLod=rois_lod, **bins)
+    return Layer("roi_pool").ops_from("Out Argmax:int32", locals(), X=input)[0]
 
 
 def roi_align(
@@ -37,8 +32,7 @@ def roi_align(
     rois_lod: Variable | None = None,
 ) -> Variable:
     """The mean of interpolated samples in each bin of each region."""
-    attrs = _bins(pooled_height, pooled_width, spatial_scale) | {"sampling_ratio": sampling_ratio}
-    return apply("roi_align", name, X=input, ROIs=rois, RoisLod=rois_lod, **attrs)
+    return Layer("roi_align", name).ops_from("Out", locals(), X=input)[0]
 
 
 def psroi_pool(
@@ -51,8 +45,7 @@ def psroi_pool(
     name: str | None = None,
 ) -> Variable:
     """The mean in each bin of each region, over channels that belong to that bin."""
-    bins = _bins(pooled_height, pooled_width, spatial_scale)
-    return apply("psroi_pool", name, X=input, ROIs=rois, output_channels=output_channels, **bins)
+    return Layer("psroi_pool", name).ops_from("Out", locals(), X=input)[0]
 
 
 def prroi_pool(
@@ -65,8 +58,7 @@ def prroi_pool(
     name: str | None = None,
 ) -> Variable:
     """The exact mean of the interpolated image over each bin of each region."""
-    bins = _bins(pooled_height, pooled_width, spatial_scale)
-    return apply("prroi_pool", name, X=input, ROIs=rois, BatchRoINums=batch_roi_nums, **bins)
+    return Layer("prroi_pool", name).ops_from("Out", locals(), X=input)[0]
 
 
 def deformable_roi_pooling(
@@ -85,18 +77,8 @@ def deformable_roi_pooling(
     name: str | None = None,
 ) -> Variable:
     """The mean of samples in each bin of each region, with the bins moved by `trans`."""
-    bins = pooled_height, pooled_width
-    return Layer("deformable_psroi_pooling", name).op(
-        "deformable_psroi_pooling",
-        "Output TopCount:int32",
-        Input=input,
-        ROIs=rois,
-        Trans=trans,
-        no_trans=no_trans,
-        output_dim=input.shape[1] // (pooled_height * pooled_width if position_sensitive else 1),
-        group_size=convert_to_list(group_size, 2, "group_size"),
-        part_size=convert_to_list(part_size or bins, 2, "part_size"),
-        sample_per_part=sample_per_part,
-        trans_std=trans_std,
-        **_bins(*bins, spatial_scale),
-    )
+    group_size = convert_to_list(group_size, 2, "group_size")
+    part_size = convert_to_list(part_size or (pooled_height, pooled_width), 2, "part_size")
+    width = input.shape[1] // (pooled_height * pooled_width if position_sensitive else 1)
+    layer = Layer("deformable_psroi_pooling", name)
+    return layer.ops_from("Output TopCount:int32", locals(), output_dim=width)[0]

@@ -46,16 +46,11 @@ def chunk_eval(
     seq_length: Variable | None = None,
 ) -> tuple[Variable, ...]:
     """Precision, recall and F1, then the numbers of inferred, labelled and correct chunks."""
-    return Layer("chunk_eval").ops(
-        "chunk_eval",
+    return Layer("chunk_eval").ops_from(
         "Precision:float32 Recall:float32 F1-Score:float32 "
         "NumInferChunks:int64 NumLabelChunks:int64 NumCorrectChunks:int64",
+        locals(),
         Inference=input,
-        Label=label,
-        SeqLength=seq_length,
-        chunk_scheme=chunk_scheme,
-        num_chunk_types=num_chunk_types,
-        excluded_chunk_types=excluded_chunk_types,
     )
 
 

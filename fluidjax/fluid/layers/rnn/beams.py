@@ -29,19 +29,8 @@ def beam_search(
 ) -> tuple[Variable, ...]:
     """One step: the best continuations' ids and scores, and if asked for, what each continues."""
     layer = Layer("beam_search", name)
-    results = layer.ops(
-        "beam_search",
-        "selected_ids selected_scores parent_idx:int32",
-        pre_ids=pre_ids,
-        pre_scores=pre_scores,
-        ids=ids,
-        scores=scores,
-        selected_scores=layer.temporary(pre_scores.dtype),
-        level=level,
-        beam_size=beam_size,
-        end_id=end_id,
-        is_accumulated=is_accumulated,
-    )
+    outputs = "selected_ids selected_scores parent_idx:int32"
+    results = layer.ops_from(outputs, locals(), selected_scores=layer.temporary(pre_scores.dtype))
     return results if return_parent_idx else results[:2]
 
 

@@ -45,19 +45,11 @@ def dynamic_lstm(
     _check_width(layer, "input", input, 4 * width)
     _check_width(layer, "h_0", h_0, width)
     _check_width(layer, "c_0", c_0, width)
-    return layer.ops(
-        "lstm",
+    return layer.ops_from(
         "Hidden Cell BatchGate BatchCellPreAct",
-        Input=input,
-        H0=h_0,
-        C0=c_0,
+        locals(),
         Weight=layer.create_parameter(param_attr, [width, 4 * width], dtype),
         Bias=_lstm_bias(layer, bias_attr, width, use_peepholes, dtype),
-        use_peepholes=use_peepholes,
-        is_reverse=is_reverse,
-        gate_activation=gate_activation,
-        cell_activation=cell_activation,
-        candidate_activation=candidate_activation,
     )[:2]
 
 
@@ -89,25 +81,14 @@ def dynamic_lstmp(
         raise ValueError(f"the cell_clip and proj_clip of {layer.name} cannot be negative")
     # Fluid declares a third variable, which it never uses. The later ones are numbered after it.
     projection, cell, _ = (layer.temporary(dtype) for _ in range(3))
-    return layer.ops(
-        "lstmp",
+    return layer.ops_from(
         "Projection Cell BatchHidden BatchGate BatchCellPreAct",
-        Input=input,
-        H0=h_0,
-        C0=c_0,
+        locals(),
         Weight=layer.create_parameter(param_attr, [proj_size, 4 * width], dtype),
         ProjWeight=layer.create_parameter(param_attr, [width, proj_size], dtype),
         Bias=_lstm_bias(layer, bias_attr, width, use_peepholes, dtype),
         Projection=projection,
         Cell=cell,
-        use_peepholes=use_peepholes,
-        is_reverse=is_reverse,
-        cell_clip=cell_clip,
-        proj_clip=proj_clip,
-        gate_activation=gate_activation,
-        cell_activation=cell_activation,
-        candidate_activation=candidate_activation,
-        proj_activation=proj_activation,
     )[:2]
 
 
@@ -135,17 +116,12 @@ def dynamic_gru(
     """The states, `size` wide, along sequences already projected to 3 times that."""
     layer = Layer("gru")
     _check_width(layer, "h_0", h_0, size)
-    return layer.op(
-        "gru",
+    return layer.ops_from(
         "Hidden BatchGate BatchResetHiddenPrev BatchHidden",
-        Input=input,
-        H0=h_0,
+        locals(),
         **_gru_parameters(layer, input, size, param_attr, bias_attr),
-        is_reverse=is_reverse,
-        gate_activation=gate_activation,
         activation=candidate_activation,
-        origin_mode=origin_mode,
-    )
+    )[0]
 
 
 def gru_unit(
@@ -212,20 +188,10 @@ def lstm(
     widths = [input.shape[-1]] + [directions * hidden_size] * (num_layers - 1)
     # Each gate has a matrix and a bias for the input, and the same for the state.
     size = directions * sum(4 * hidden_size * (width + hidden_size + 2) for width in widths)
-    return layer.ops(
-        "cudnn_lstm",
+    return layer.ops_from(
         "Out last_h last_c",
-        Input=input,
-        InitH=init_h,
-        InitC=init_c,
+        locals(),
         W=layer.create_parameter(None, [size], input.dtype, False, default_initializer),
         Cache=layer.create_variable(VarType.RAW, persistable=True, stop_gradient=True),
-        max_len=max_len,
         input_size=widths[0],
-        hidden_size=hidden_size,
-        num_layers=num_layers,
-        is_bidirec=is_bidirec,
-        is_test=is_test,
-        dropout_prob=dropout_prob,
-        seed=seed,
     )
