@@ -98,7 +98,7 @@ def exact(value: Any) -> Any:
 
 
 def to_bytes(share: DeviceBatch) -> bytes:
-    """A share, to lend to a process that has none."""
+    """A share, to send to a process that has none."""
     arrays: dict[str, Any] = {}
     for index, value in enumerate(share.values()):
         parts = (value.values, *value.offsets) if isinstance(value, Ragged) else (value,)

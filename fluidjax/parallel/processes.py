@@ -60,13 +60,13 @@ class Job:
 
 
 class Message(NamedTuple):
-    """What a process brings to a meeting: why it came, and anything that JSON can hold."""
+    """What a process brings to a barrier: why it came, and anything that JSON can hold."""
 
     reason: str
     content: Any
 
 
-# Takes part in another process's step, given the notes of the meeting that announced it.
+# Takes part in another process's step, given the messages with which it began.
 Helper: TypeAlias = Callable[[Sequence[Message]], object]
 
 _job: Job | None = None
@@ -214,10 +214,10 @@ def register_step(helper: Helper) -> str:
 
 def begin_step(step: str, content: Any) -> list[Message]:
     """Start a step. A process that has come for some other reason helps with it, and waits on."""
-    notes = [Message(*note) for note in gather([step, content])]
-    if any(note.reason != step and note.reason in _helpers for note in notes):
-        raise _out_of_step(notes)
-    return notes
+    messages = [Message(*message) for message in gather([step, content])]
+    if any(message.reason != step and message.reason in _helpers for message in messages):
+        raise _out_of_step(messages)
+    return messages
 
 
 def barrier(reason: str, content: Any = None) -> list[Any]:
@@ -226,15 +226,15 @@ def barrier(reason: str, content: Any = None) -> list[Any]:
     Meanwhile take part, with no data, in the steps of those that still have batches.
     """
     while True:
-        notes = [Message(*note) for note in gather([reason, content])]
-        reasons = {note.reason for note in notes}
+        messages = [Message(*message) for message in gather([reason, content])]
+        reasons = {message.reason for message in messages}
         if reasons == {reason}:
-            return [note.content for note in notes]
+            return [message.content for message in messages]
         if len(steps := reasons & _helpers.keys()) != 1:
-            raise _out_of_step(notes)
-        _helpers[steps.pop()](notes)
+            raise _out_of_step(messages)
+        _helpers[steps.pop()](messages)
 
 
-def _out_of_step(notes: Sequence[Message]) -> FluidError:
-    places = "; ".join(f"trainer {index} is at {note.reason}" for index, note in enumerate(notes))
+def _out_of_step(messages: Sequence[Message]) -> FluidError:
+    places = "; ".join(f"trainer {i} is at {message.reason}" for i, message in enumerate(messages))
     return FluidError(f"the trainers are doing different things: {places}")
