@@ -1,12 +1,15 @@
 import concurrent.futures
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import fluidjax
+from fluidjax import demo
 from tests.programs import MODELS, recorded_steps
 
 NAMES = sorted(folder.name for folder in MODELS.iterdir())
@@ -159,3 +162,26 @@ def test_bfloat16_is_close_but_not_the_same(name):
     got = load(name, precision="bfloat16").run(feed)[0]
     assert got.dtype == np.float32
     assert 1e-5 < np.abs(got - expected).max() / np.abs(expected).max() < 5e-2
+
+
+def check_saved_models():
+    for name in NAMES:
+        steps, tolerance = recorded_steps(name)
+        assert_recorded(load(name), steps[:1], tolerance)  # Each further shape compiles again.
+    with np.load(demo.DATA) as digits:
+        steps = [({"image": digits["test_images"]}, [digits["test_probabilities"]])]
+    assert_recorded(fluidjax.load(demo.MODEL), steps, {"rtol": 1e-4, "atol": 1e-6})
+
+
+def test_gives_paddles_answers_with_the_compiler_settings_that_users_get():
+    """The other tests run without LLVM's optimisations, and XLA reads its flags only once."""
+    environment = {key: value for key, value in os.environ.items() if key != "XLA_FLAGS"}
+    code = "from tests.runtime.test_model import check_saved_models; check_saved_models()"
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parents[2],
+        env=environment | {"FLUIDJAX_TIER": "xla"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
