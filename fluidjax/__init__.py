@@ -5,12 +5,12 @@ import typing
 
 from fluidjax.alias import install_as_paddle
 from fluidjax.bridge.support import is_registered, is_supported
+from fluidjax.cache import compilation_count
 from fluidjax.errors import FluidError
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.traits import POINTWISE, ChannelsLast, Indices, Product
 from fluidjax.parallel.train_step import DataParallelStep
-from fluidjax.runtime.cache import compilation_count
 from fluidjax.runtime.model import Model, load
 from fluidjax.runtime.net import NetOp
 from fluidjax.runtime.state import TrainState

@@ -14,6 +14,8 @@ FLAGS = ["--xla_force_host_platform_device_count=4", "--xla_backend_optimization
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     FLAGS.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
+# Tests of the cache on disk choose a folder of their own.
+os.environ.setdefault("FLUIDJAX_NO_CACHE", "1")
 
 
 def pytest_configure():
@@ -31,6 +33,19 @@ def fresh():
     main, scope = fluid.Program(), fluid.scope_guard(fluid.Scope())
     with fluid.program_guard(main, fluid.Program()), fluid.unique_name.guard(), scope:
         yield main
+
+
+@pytest.fixture
+def xla(monkeypatch):
+    """Compile every shape at its first call."""
+    monkeypatch.setenv("FLUIDJAX_TIER", "xla")
+
+
+@pytest.fixture(params=["numpy", "xla"])
+def tier(request, monkeypatch):
+    """Run the test on each tier alone."""
+    monkeypatch.setenv("FLUIDJAX_TIER", request.param)
+    return request.param
 
 
 @pytest.fixture(autouse=True)

@@ -58,7 +58,10 @@ class Source:
     ) -> None:
         self.program, self.params, self.startup = program, dict(params), startup
         self.trains, self.initialised = is_training(program), set[str]()
-        options = Options.resolve("float32", None if optimized else False)
+        # Only XLA finds where a program has to be cut.
+        options = Options.resolve(
+            "float32", tier="xla", **({} if optimized else {"optimize": False})
+        )
         if self.trains:
             self._prepare_training(feeds, fetches, options)
         elif startup is not None:

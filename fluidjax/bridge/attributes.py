@@ -14,7 +14,7 @@ from fluidjax.values.ragged import Ragged
 from fluidjax.values.tagged import untag
 
 # Filled in by the bridge, not read from the op.
-INJECTED = frozenset({"rng", "paddle_version", "num_outputs", "in_place", "sub_block"})
+INJECTED = frozenset({"rng", "paddle_version", "num_outputs", "in_place", "sub_block", "for_xla"})
 
 _LISTS = (collections.abc.Sequence, list, tuple)
 
@@ -22,7 +22,9 @@ _LISTS = (collections.abc.Sequence, list, tuple)
 def _coerce(value: Any, types: tuple[Any, ...]) -> Any:
     """Widen a value as Fluid does: old programs hold an int where later ones hold more."""
     if isinstance(value, list | tuple):
-        items = tuple(item if is_traced(item) else _coerce_number(item, types) for item in value)
+        # An initializer's table has millions of items, which need nothing.
+        as_is = all(kind in types for kind in set(map(type, value)))
+        items = tuple(value if as_is else (_coerce_number(item, types) for item in value))
         takes_list = Any in types or any(kind in types for kind in _LISTS)
         return items[0] if len(items) == 1 and not takes_list else items
     value = _coerce_number(value, types)

@@ -95,6 +95,12 @@ class Computation:
         )
         return Computation(graph, feeds, list(map(node, self.fetches)), state, updates)
 
+    @functools.cached_property
+    def reads_variables(self) -> frozenset[str]:
+        """The persistable tensors of its state."""
+        kept = (node for node in self.state.values() if node.variable and node.persistable)
+        return frozenset(node.name for node in kept if node.variable and node.variable.holds_data)
+
     @property
     def program(self) -> Program:
         return self.graph.block.program

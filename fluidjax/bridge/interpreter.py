@@ -42,6 +42,7 @@ class Context:
 
     Attributes:
         on_host: Whether the ops run one by one on real values, rather than being traced.
+        for_xla: Whether XLA will compile the trace. Otherwise NumPy runs it.
         run_block: How a sub-block runs on the host. By default its ops are evaluated one by one.
         sizes: What is known of symbolic dimensions, if the trace has any.
     """
@@ -50,6 +51,7 @@ class Context:
     program_seed: int = 0
     keys: KeySource = _FIRST_KEYS
     on_host: bool = False
+    for_xla: bool = True
     run_block: (
         Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None
     ) = None
@@ -106,26 +108,28 @@ def evaluate(ops: Sequence[OpNode], env: Environment, context: Context) -> None:
             gradients[op.forward].append(op)
     pullbacks: dict[OpNode, Pullback] = {}
     for op in ops:
-        inputs = {position: env.get(node) for position, node in _positions(op.inputs)}
-        with _blame(op, inputs):
+        inputs = {position: env.get(node) for position, node in positions(op.inputs)}
+        with blame(op, inputs):
             if op.forward is not None:
                 # A forward op that ran in another computation is run again.
                 if op.forward not in pullbacks:
-                    _, pullbacks[op.forward] = _linearize(op.forward, gradients, inputs, context)
+                    _, pullbacks[op.forward] = linearize_op(
+                        op.forward, gradients[op.forward], inputs, context
+                    )
                 cotangents = _without_suffix(inputs)
                 outputs = {
                     (s + GRAD, i): g for (s, i), g in pullbacks[op.forward](cotangents).items()
                 }
             elif op in gradients:
-                outputs, pullbacks[op] = _linearize(op, gradients, inputs, context)
+                outputs, pullbacks[op] = linearize_op(op, gradients[op], inputs, context)
             else:
-                outputs = _apply(op, inputs, context)
-        for position, node in _positions(op.outputs):
+                outputs = run_op(op, inputs, context)
+        for position, node in positions(op.outputs):
             if position in outputs:
                 env[node] = limit_gradient(outputs[position], node.gradient_range)
 
 
-def _positions(slots: NodeSlots) -> Iterator[tuple[Position, VarNode]]:
+def positions(slots: NodeSlots) -> Iterator[tuple[Position, VarNode]]:
     for slot, nodes in slots.items():
         yield from (((slot, index), node) for index, node in enumerate(nodes) if node)
 
@@ -134,16 +138,17 @@ def _without_suffix(values: Mapping[Position, Any]) -> Values:
     return {(s.removesuffix(GRAD), i): x for (s, i), x in values.items() if s.endswith(GRAD)}
 
 
-def _linearize(
-    op: OpNode, gradients: Mapping[OpNode, list[OpNode]], inputs: Values, context: Context
+def linearize_op(
+    op: OpNode, gradients: Sequence[OpNode], inputs: Values, context: Context
 ) -> tuple[Values, Pullback]:
-    of = _without_suffix({p: n for g in gradients[op] for p, n in _positions(g.inputs)})
-    wrt = _without_suffix({p: n for g in gradients[op] for p, n in _positions(g.outputs)})
-    return linearize(lambda values: _apply(op, values, context, True), inputs, of, wrt)
+    """`run_op`, keeping what the op's `gradients` need."""
+    of = _without_suffix({p: n for g in gradients for p, n in positions(g.inputs)})
+    wrt = _without_suffix({p: n for g in gradients for p, n in positions(g.outputs)})
+    return linearize(lambda values: run_op(op, values, context, True), inputs, of, wrt)
 
 
 @contextlib.contextmanager
-def _blame(op: OpNode, inputs: Values) -> Iterator[None]:
+def blame(op: OpNode, inputs: Values) -> Iterator[None]:
     """Tie whatever goes wrong inside to `op`."""
     checks.blame(op)
     try:
@@ -162,7 +167,7 @@ def _blame(op: OpNode, inputs: Values) -> Iterator[None]:
         raise Cut(op, "it needs the exact number of rows of a ragged input") from None
     except NOT_KNOWN:
         overrides = overriding_inputs(definition_of(op), op)
-        given = {node: inputs[position] for position, node in _positions(op.inputs)}
+        given = {node: inputs[position] for position, node in positions(op.inputs)}
         wanted = [node for _, nodes in overrides for node in nodes if is_traced(given[node])]
         raise Cut(op, "the shape of its result depends on values", wanted) from None
     except Exception as error:
@@ -176,7 +181,7 @@ def _blame(op: OpNode, inputs: Values) -> Iterator[None]:
         raise blamed from (None if isinstance(error, FluidError) else error)
 
 
-def _apply(op: OpNode, inputs: Values, context: Context, differentiated: bool = False) -> Values:
+def run_op(op: OpNode, inputs: Values, context: Context, differentiated: bool = False) -> Values:
     definition = definition_of(op)
     if definition.host and not context.on_host:
         raise Cut(op, definition.host)
@@ -195,6 +200,12 @@ def _apply(op: OpNode, inputs: Values, context: Context, differentiated: bool = 
             raise ValueError(f"{len(result)} results for the {len(nodes)} variables of {slot.name}")
         outputs |= {(slot.name, index): value for index, value in enumerate(result or ())}
     return outputs
+
+
+def require_inputs(op: OpNode, inputs: Values) -> None:
+    """Raise if a value that the op needs is missing."""
+    for slot in definition_of(op).inputs:
+        _argument(op, slot, inputs)
 
 
 def _read(op: OpNode, slot: str, index: int, inputs: Values, may_lack: bool = False) -> Any:
@@ -226,7 +237,7 @@ def _attributes(
     for name, nodes in overriding_inputs(definition, op):
         given = {
             node: _read(op, *position, inputs)
-            for position, node in _positions(op.inputs)
+            for position, node in positions(op.inputs)
             if node in nodes
         }
         if context.sizes:
@@ -240,9 +251,11 @@ def _attributes(
         attributes["rng"] = keys.at(op.index) if seed is None else keys.seeded(seed)
     if "paddle_version" in wanted:
         attributes["paddle_version"] = context.paddle_version
+    if "for_xla" in wanted:
+        attributes["for_xla"] = context.for_xla
     if "in_place" in wanted:
         written = {node.name for node in op.writes()}
-        attributes["in_place"] = {s for (s, _), n in _positions(op.inputs) if n.name in written}
+        attributes["in_place"] = {s for (s, _), n in positions(op.inputs) if n.name in written}
     if "num_outputs" in wanted:
         attributes["num_outputs"] = len(op.outputs.get(definition.outputs[0].name, ()))
     if "sub_block" in wanted:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from fluidjax.bridge.cuts import NOT_KNOWN
+from fluidjax.numpy_tier.eager import evaluate_now
 from fluidjax.ops import checks
 from fluidjax.ops.calling import NeedsExactRows, call
 from fluidjax.ops.registry import OpDef
@@ -43,6 +44,5 @@ def _while_tracing(run: Callable[[Any], list[Any]], arguments: Sequence[Any]) ->
         shapes = jax.tree.leaves(jax.eval_shape(lambda: run(arguments)))
     if not all(isinstance(shape.size, int) and shape.size <= SMALL for shape in shapes):
         return run(arguments)
-    with jax.ensure_compile_time_eval():
-        results: list[Any] = jax.tree.map(np.asarray, run(arguments))
+    results: list[Any] = evaluate_now(lambda: run(arguments))
     return results

@@ -13,13 +13,14 @@ from typing import Any
 
 import jax
 
+from fluidjax.runtime.code_cache import NO_CACHE, cache_folder, trim
+
 # glibc's numbers for them, and the values that keep large temporaries from page-faulting anew.
 _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": (-1, 2**31 - 1),
     "MALLOC_MMAP_MAX_": (-4, 0),
     "MALLOC_ARENA_MAX": (-8, 1),
 }
-_CACHE_BYTES = 2**30
 _DAMAGED = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
@@ -35,19 +36,19 @@ def tune_allocator() -> None:
 def configure_cache(*, enabled: bool) -> None:
     """Keep compiled programs between runs, in JAX's folder if one is set, or else in ours."""
     if not enabled:
+        os.environ[NO_CACHE] = "1"
         _configure("jax_enable_compilation_cache", False)
         return
     # A full disk costs one compilation, which is no cause for alarm.
     warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         _configure("jax_persistent_cache_min_compile_time_secs", 0)
-    if (chosen := os.environ.get("JAX_COMPILATION_CACHE_DIR")) is None:
-        with contextlib.suppress(OSError, RuntimeError):  # no home, or a read-only one
-            folder = _user_cache() / "fluidjax" / "xla"
-            folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds machine code
-            _configure("jax_compilation_cache_dir", chosen := str(folder))
-            _drop_damaged_entries(folder)
-            trim(folder, _CACHE_BYTES)
+    chosen = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if chosen is None and (folder := cache_folder("xla")):
+        _configure("jax_compilation_cache_dir", chosen := str(folder))
+        _drop_damaged_entries(folder)
+        with contextlib.suppress(OSError):
+            trim(folder)
     if chosen and not chosen.isprintable():  # XLA's own caches take only a path that is Unicode
         _configure("jax_persistent_cache_enable_xla_caches", "none")
 
@@ -69,18 +70,3 @@ def _drop_damaged_entries(folder: Path) -> None:
 
 def _configure(name: str, value: object) -> None:
     jax.config.update(name, value)  # type: ignore[no-untyped-call]
-
-
-def trim(folder: Path, limit: int) -> None:
-    """Delete the oldest files of `folder` until `limit` bytes remain."""
-    files = [(entry.stat(), entry.path) for entry in os.scandir(folder) if entry.is_file()]
-    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        limit -= status.st_size
-        if limit < 0:
-            os.unlink(path)
-
-
-def _user_cache() -> Path:
-    if chosen := os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA"):
-        return Path(chosen)
-    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")

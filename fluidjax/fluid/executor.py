@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax import ir
+from fluidjax.cache import Cache
 from fluidjax.fluid.compiler import CompiledProgram
 from fluidjax.fluid.framework import Operator, Program, default_main_program
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
@@ -14,7 +15,6 @@ from fluidjax.fluid.io.variables import program_of
 from fluidjax.fluid.trainer import FetchHandler, run_from_dataset
 from fluidjax.parallel.executor import across_processes
 from fluidjax.runtime import executor
-from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 
 __all__ = ["Executor", "FetchHandler", "as_numpy", "global_scope", "scope_guard"]

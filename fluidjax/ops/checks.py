@@ -139,7 +139,7 @@ def check(ok: Any, message: str, *values: Any) -> None:
 def check_index(index: Any, size: int, what: str, *, unless: Any = False) -> None:
     """Fail unless each `index` is in [0, size), or excused by `unless`."""
     ok = namespace(index, unless).logical_or((index >= 0) & (index < size), unless)
-    check(ok, f"{what} {{}} is outside the range [0, {size})", index)
+    check(ok, f"{what} {{}} is outside the range [0, {{}})", index, size)
 
 
 def commit(new: Array, old: Array) -> Array:

@@ -26,6 +26,7 @@ from fluidjax.ops.windows import (
     spatial_axes,
     spatial_shape,
 )
+from fluidjax.values.arrays import is_comparable
 
 # What oneDNN's passes fuse into a convolution. Fluid's own kernels disregard these.
 FUSIONS = "fuse_relu fuse_brelu fuse_activation fuse_residual_connection"
@@ -175,7 +176,7 @@ def _conv_transpose(
         extra = output_padding[axis] if output_padding else 0
         if output_size:
             extra = output_size[axis] - smallest
-        if isinstance(extra, int) and not 0 <= extra < max(strides[axis], dilations[axis]):
+        if is_comparable(extra) and not 0 <= extra < max(strides[axis], dilations[axis]):
             raise ValueError(
                 f"spatial axis {axis} cannot grow from {sizes[axis]} to {smallest + extra}: "
                 f"a stride of {strides[axis]} gives {smallest}, or less than a stride more"

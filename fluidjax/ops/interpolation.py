@@ -18,7 +18,7 @@ from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.specs import OpSignature, OutputSpecs, image_like, needs_shapes
 from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.windows import Layout, along, require_spatial, spatial_axes, spatial_shape
-from fluidjax.values.arrays import is_inexact, namespace
+from fluidjax.values.arrays import is_comparable, is_inexact, namespace
 
 Method: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 # The cells that each new cell reads along one axis, with their weights.
@@ -36,9 +36,12 @@ interpolation_op = functools.partial(
 
 
 def _scaled(size: int, scale: float) -> int:
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    ratio = fractions.Fraction(scale).limit_denominator(1024)  # The size is symbolic.
+    ratio = fractions.Fraction(scale).limit_denominator(1024)
+    # A size may stay open if integers give the same as float32 does.
+    if is_comparable(size) and (
+        isinstance(size, int) or ratio != scale or size * ratio.numerator >= 2**24
+    ):
+        return int(np.float32(int(size)) * np.float32(scale))
     return size * ratio.numerator // ratio.denominator
 
 

@@ -28,6 +28,7 @@ from fluidjax.ops.windows import (
     spatial_axes,
     spatial_shape,
 )
+from fluidjax.values.arrays import is_comparable
 
 PoolingType: TypeAlias = Literal["max", "avg"]
 # The most cells that a tile may have for its gradient to be unrolled over them.
@@ -73,7 +74,7 @@ def _max_pool(
     margins = for_all_axes(padding, (0, 0), layout)
     y: Array = lax.reduce_window(x, -np.inf, lax.max, extents, steps, margins)
     pairs = zip(padding, window, strict=True)
-    if any(isinstance(n - size, int) and n >= size for pair, size in pairs for n in pair):
+    if any(is_comparable(n - size) and n >= size for pair, size in pairs for n in pair):
         # Fluid's value for a window that holds only padding.
         return jnp.where(y == -np.inf, np.finfo(np.float32).min, y).astype(x.dtype)
     return y
@@ -81,7 +82,7 @@ def _max_pool(
 
 def _is_small(tile: Sequence[int]) -> bool:
     cells = math.prod(tile)
-    return isinstance(cells, int) and cells <= SMALL_TILE
+    return is_comparable(cells) and cells <= SMALL_TILE
 
 
 def _average_pool(
@@ -207,7 +208,7 @@ def _round_to_zero(
     rounded = []
     for (before, after), size, extent, stride in zip(padding, sizes, window, strides, strict=True):
         overhang = jax.core.max_dim(extent - size - before - after, 0)
-        too_far = isinstance(overhang, int) and overhang >= stride
+        too_far = is_comparable(overhang) and overhang >= stride
         rounded.append((before, after if too_far or stride == 1 else after + overhang))
     return tuple(rounded)
 
@@ -219,7 +220,7 @@ def _round_up(
     rounded = []
     for (before, after), size, extent, stride in zip(padding, sizes, window, strides, strict=True):
         overhang = (extent - size - before - after) % stride
-        rounded.append((before, after + (overhang if isinstance(overhang, int) else stride - 1)))
+        rounded.append((before, after + (overhang if is_comparable(overhang) else stride - 1)))
     return tuple(rounded)
 
 

@@ -17,22 +17,12 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, stated_shape
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_traced
 from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of
 
 
-def _drawn(draw: Callable[[tuple[int]], Array], rng: Array, shape: Sequence[int]) -> Array:
+def _drawn(draw: Callable[[tuple[int]], Array], shape: Sequence[int]) -> Array:
     """Draw a vector, which XLA compiles several times faster than an image, and reshape it."""
-    size = math.prod(checked_shape(shape))
-    if is_traced(rng):
-        return draw((size,)).reshape(shape)
-    # A startup program runs op by op, and few lengths mean few compilations. A longer draw
-    # begins with the same numbers.
-    length = max(1 << 18, 4 ** math.ceil(math.log(max(size, 1), 4)))
-    drawn = draw((length if length <= 1 << 22 else size,))
-    if is_traced(drawn):
-        return drawn[:size].reshape(shape)
-    return jax.device_put(np.asarray(drawn)[:size].reshape(shape).copy())  # type: ignore[no-any-return]
+    return draw((math.prod(checked_shape(shape)),)).reshape(shape)
 
 
 @op("uniform_random", inputs="", overrides=SHAPE_INPUTS, shape=stated_shape)
@@ -47,7 +37,7 @@ def uniform_random(
     diag_val: float = 1.0,
     dtype: int = FLOAT32,
 ) -> Array:
-    values = _drawn(lambda n: jax.random.uniform(rng, n, dtype_of(dtype), min, max), rng, shape)
+    values = _drawn(lambda n: jax.random.uniform(rng, n, dtype_of(dtype), min, max), shape)
     if diag_num > 0:
         if (diag_num - 1) * (diag_step + 1) >= values.size:
             raise ValueError(f"a diagonal of {diag_num} values does not fit into {list(shape)}")
@@ -95,7 +85,7 @@ def gaussian_random(
     std: float = 1.0,
     dtype: int = FLOAT32,
 ) -> Array:
-    return _drawn(lambda n: mean + std * jax.random.normal(rng, n, dtype_of(dtype)), rng, shape)
+    return _drawn(lambda n: mean + std * jax.random.normal(rng, n, dtype_of(dtype)), shape)
 
 
 @op("gaussian_random_batch_size_like", inputs="Input", contents={"Input": "shape"})
@@ -123,7 +113,7 @@ def truncated_gaussian_random(
     def draw(length: tuple[int]) -> Array:
         return mean + std * jax.random.truncated_normal(rng, -2, 2, length, dtype_of(dtype))
 
-    return _drawn(draw, rng, shape)
+    return _drawn(draw, shape)
 
 
 @op("randint", inputs="", overrides=SHAPE_INPUTS, shape=stated_shape)

@@ -22,11 +22,12 @@ from fluidjax.ops.windows import (
     require_spatial,
     spatial_shape,
 )
+from fluidjax.values.arrays import is_comparable
 
 
 def _divide(size: int, parts: int, what: str) -> int:
     remainder = size % parts if parts > 0 else 1
-    if isinstance(remainder, int) and remainder:
+    if is_comparable(remainder) and remainder:
         raise ValueError(f"the {what}, {size}, cannot be divided by {parts}")
     return size // parts
 

@@ -22,7 +22,7 @@ from fluidjax.ops.specs import (
     unknown_shape,
 )
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import namespace, resize_rows
+from fluidjax.values.arrays import is_comparable, namespace, resize_rows
 from fluidjax.values.ragged import rows_like, values_of
 
 
@@ -34,7 +34,7 @@ def _resolved_shape(x: Array, shape: Sequence[int]) -> list[int]:
     if -1 in sizes:
         known = -math.prod(sizes)
         sizes[sizes.index(-1)] = x.size // known if known != 0 else 0
-    if any(isinstance(size, int) and size < 0 for size in sizes) or math.prod(sizes) != x.size:
+    if any(is_comparable(size) and size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise ValueError(f"cannot reshape {list(x.shape)} to {list(shape)}")
     return sizes
 

@@ -14,7 +14,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
 from fluidjax.ops.versions import FLUID, PADDLE_2_6
-from fluidjax.values.arrays import is_traced, namespace
+from fluidjax.values.arrays import is_comparable, is_traced, namespace
 from fluidjax.values.tensor_array import ListArray, TensorArray
 
 _BOUNDS = {"starts": "StartsTensor StartsTensorList*", "ends": "EndsTensor EndsTensorList*"}
@@ -40,7 +40,7 @@ def _slice_tensor_array(array: TensorArray, start: Any, end: Any, step: int, one
 
 def _require_one_entry(start: Any, end: Any, size: int) -> None:
     """Only the start of a dropped axis is read. Paddle 2 writes `x[-1]` as a slice from -1 to 0."""
-    if all(isinstance(n, int) for n in (start, end, size)) and (start, end) != (-1, 0):
+    if all(is_comparable(n) for n in (start, end, size)) and (start, end) != (-1, 0):
         length = len(range(size)[start:end])
         if length != 1:
             raise ValueError(f"an axis cannot be dropped from a slice that has {length} entries")

@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias, TypeVar
 import jax
 from jax import Array
 
+from fluidjax.values.arrays import is_comparable
+
 Layout: TypeAlias = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "AnyLayout"]
 PaddingAlgorithm: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]
 Padding: TypeAlias = tuple[tuple[int, int], ...]
@@ -41,7 +43,7 @@ def along(vector: Array, axis: int, ndim: int) -> Array:
 def require_spatial(x: Array, **attributes: Sequence[int]) -> None:
     """Each attribute must have one positive entry per spatial axis of `x`."""
     for name, sizes in attributes.items():
-        if len(sizes) != x.ndim - 2 or any(isinstance(n, int) and n < 1 for n in sizes):
+        if len(sizes) != x.ndim - 2 or any(is_comparable(n) and n < 1 for n in sizes):
             raise ValueError(
                 f"an input of rank {x.ndim} needs {x.ndim - 2} positive {name}, not {list(sizes)}"
             )
@@ -51,7 +53,7 @@ def require_fit(sizes: Sequence[int], window: Sequence[int], padding: Padding) -
     """XLA would give an empty result for a window that is larger than the padded input."""
     for size, extent, pair in zip(sizes, window, padding, strict=True):
         slack = size + sum(pair) - extent
-        if isinstance(slack, int) and slack < 0:
+        if is_comparable(slack) and slack < 0:
             raise ValueError(
                 f"a window of {list(window)} does not fit {list(sizes)} padded by {list(padding)}"
             )

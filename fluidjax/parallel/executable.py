@@ -26,9 +26,9 @@ from fluidjax.parallel.segments import ParallelBackend, has_collective
 from fluidjax.runtime.executable import Executable, State
 from fluidjax.runtime.feeds import feed_specs, report_unknown_feeds
 from fluidjax.runtime.options import Options
-from fluidjax.runtime.plan import Launch, Plan
+from fluidjax.runtime.plan import Plan, Transaction
+from fluidjax.runtime.tiers import History
 from fluidjax.values import Ragged
-from fluidjax.values.buckets import Buckets
 from fluidjax.values.instances import take
 
 
@@ -89,9 +89,9 @@ class ParallelExecutable(Executable):
     """Takes a list of each feed and gives a list of each fetch, with an item for each device."""
 
     def __init__(
-        self, computation: Computation, replicas: Replicas, options: Options, buckets: Buckets
+        self, computation: Computation, replicas: Replicas, options: Options, history: History
     ) -> None:
-        super().__init__(computation, replicas.local[0], options, buckets=buckets)
+        super().__init__(computation, replicas.local[0], options, history=history)
         self._replicas = replicas
         self._sharded: dict[str, int] = computation.graph.get(SHARDED)
 
@@ -101,7 +101,7 @@ class ParallelExecutable(Executable):
 
     @functools.cached_property
     def _backend(self) -> ParallelBackend:
-        return ParallelBackend(self.optimized, self._replicas, self.options, self.buckets)
+        return ParallelBackend(self.optimized, self._replicas, self.options, self.history.buckets)
 
     @functools.cached_property
     def _whole(self) -> Plan | None:
@@ -123,16 +123,16 @@ class ParallelExecutable(Executable):
         runnable, donated = self._backend.runnable, self._donations
         return Plan(ops, targets, runnable, donated, apart, lambda op: not has_collective(op))
 
-    def _execute(self, env: Environment, context: Context, launch: Launch) -> Outcome:
+    def _execute(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
         if self._whole is not None:
             with contextlib.suppress(Cut):
-                return self._whole.run(env, context, launch)
+                return self._whole.run(env, context, transaction)
         try:
-            return self._plan.run(env, context, launch)
+            return self._plan.run(env, context, transaction)
         except Cut as cut:
             raise FeedError(f"{cut.op} cannot run across the places: {cut.reason}") from None
 
-    def _bind_state(self, env: Environment, state: State, context: Context) -> None:
+    def _bind_state(self, env: Environment, state: State, context: Context, device: Any) -> None:
         env |= {node: self._read(state, name) for name, node in self.optimized.state.items()}
 
     def _read(self, scope: State, name: str) -> PerDeviceArray | list[Any]:

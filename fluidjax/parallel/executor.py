@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from fluidjax.bridge.computation import Computation
+from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Program
 from fluidjax.ops.collectives import broadcast
@@ -17,12 +18,11 @@ from fluidjax.parallel.executable import ParallelExecutable, fill_places, lower
 from fluidjax.parallel.reading import Reading
 from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
 from fluidjax.parallel.strategy import BuildStrategy
-from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.scope import Scope, global_scope
 from fluidjax.runtime.tensor import to_user
-from fluidjax.values.buckets import Buckets
+from fluidjax.runtime.tiers import History
 
 _EXECUTABLES_KEPT = 16
 
@@ -51,7 +51,7 @@ class DataParallel:
         self.program, self.loss_name = program, loss_name
         self.strategy, self.options = strategy or BuildStrategy(), Options.resolve()
         self.scope: Scope | None = None
-        self.buckets = Buckets()
+        self.history = History()
         self._find_devices = devices
         self._lowered: Cache[tuple[Computation, BatchSplitter]] = Cache(_EXECUTABLES_KEPT)
         self._executables: Cache[ParallelExecutable] = Cache(_EXECUTABLES_KEPT)
@@ -134,7 +134,7 @@ class DataParallel:
     def _executable(self, computation: Computation, replicas: Replicas) -> ParallelExecutable:
         return self._executables.get(
             computation,
-            lambda: ParallelExecutable(computation, replicas, self.options, self.buckets),
+            lambda: ParallelExecutable(computation, replicas, self.options, self.history),
         )
 
     def _run_idle_step(self, messages: Sequence[processes.Message]) -> None:

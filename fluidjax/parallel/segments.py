@@ -19,15 +19,17 @@ from fluidjax.bridge.interpreter import Context, Environment
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome
+from fluidjax.cache import count_compilation
 from fluidjax.errors import OpError, UnsupportedError
 from fluidjax.ir import OpNode
+from fluidjax.numpy_tier import xla
 from fluidjax.parallel import processes
 from fluidjax.parallel.builder import ACTIVE
 from fluidjax.parallel.packing import Packed, can_pack
 from fluidjax.parallel.padding import ShapeMismatch, pad_alike
 from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
 from fluidjax.runtime.options import Options
-from fluidjax.runtime.plan import Donations, Plan, Runnable
+from fluidjax.runtime.plan import Donations, Plan, Runnable, Transaction
 from fluidjax.runtime.segments import (
     Backend,
     RecompileWarner,
@@ -90,6 +92,7 @@ class SpmdSegment:
         context = self._backend.computation.context(KeySource.of(*seeds))
         with self._backend.options.tracing():
             result = trace_segment(self._ops, self._outputs, self.donated, env, context)
+        count_compilation()
         self._traces += 1
         self._warner.note(self._traces, self._ops[0], "the shapes of its inputs keep changing")
         return result
@@ -117,13 +120,15 @@ class SpmdSegment:
                 values[position] = replicas.stack(shares)
         return values[:split], values[split:], Packed.of(on_host)
 
-    def run(self, env: Environment, context: Context) -> Outcome:
+    def run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
         donated, kept, packed = self.arguments(env)
         # An op that cannot take padding may well take the next batch, if that has none.
         # Padding adds a count of the real rows, so the number of arrays tells the two apart.
         arrays = len(packed.leaves) + len(jax.tree.leaves(kept))
         if arrays in self._cuts:
             raise self._cuts[arrays].with_traceback(None)
+        xla.require_usable("running on several places")
+        transaction.before_overwriting()
         try:
             outputs, outcome = self.function(
                 donated, kept, packed, self._backend.seeds(context.keys)
@@ -147,12 +152,14 @@ class PerDeviceSegment:
         self.segment, self._backend = segment, backend
         self.donated: Donations = {}
         state = set(backend.computation.state.values())
+        # A checkpoint has one history for all the devices, so theirs may not matter.
+        options = dataclasses.replace(backend.options, tier="xla")
         self._plans = [
-            Plan(segment.ops, segment.outputs, Backend(device, backend.options, state).runnable)
+            Plan(segment.ops, segment.outputs, Backend(device, options, state).runnable)
             for device in backend.replicas.local
         ]
 
-    def run(self, env: Environment, context: Context) -> Outcome:
+    def run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
         seeds = self._backend.seeds(context.keys)
         try:
             results = [self._run_on(i, env, KeySource.of(*pair)) for i, pair in enumerate(seeds)]
@@ -174,7 +181,9 @@ class PerDeviceSegment:
             node: x.on(device) if isinstance(x, PerDeviceArray) else _moved(x[index], device)
             for node, x in zip(self.segment.inputs, given, strict=True)
         }
-        self._plans[index].run(local, self._backend.computation.context(keys)).throw()
+        self._plans[index].run(
+            local, self._backend.computation.context(keys), Transaction()
+        ).throw()
         return local
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 from fluidjax.bridge.computation import Computation
+from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, UnsupportedError
 from fluidjax.ir import Graph, Program
 from fluidjax.ops.registry import traits_of
@@ -19,7 +20,6 @@ from fluidjax.parallel.padding import ShapeMismatch, pad_alike
 from fluidjax.parallel.replicas import AXIS, Replicas
 from fluidjax.parallel.segments import STEP_SPACING, share_checks
 from fluidjax.parallel.strategy import BuildStrategy
-from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.runtime.state import TrainState

@@ -43,13 +43,14 @@ def jit_with_cpu_options(
         if jitted is None:
             # JAX remembers this trace, and the second `jit` finds it.
             jaxpr = jit().trace(*arguments).jaxpr.jaxpr
-            jitted = jit(compiler_options=_options_for(jaxpr, training))
+            jitted = jit(compiler_options=options_for(jaxpr, training))
         return jitted(*arguments)
 
     return call
 
 
-def _options_for(jaxpr: core.Jaxpr, training: bool) -> dict[str, Any]:
+def options_for(jaxpr: core.Jaxpr, training: bool) -> dict[str, Any]:
+    """The options of XLA's CPU compiler that suit a trace."""
     products = reductions = False
     for equation, in_loop in _equations(jaxpr):
         sizes = [getattr(operand.aval, "size", 0) for operand in equation.invars]

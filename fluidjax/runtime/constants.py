@@ -1,21 +1,28 @@
 """What depends on weights alone, computed once and again whenever one is replaced."""
 
+import dataclasses
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.interpreter import Context, Environment, definition_of, has_effects, is_random
+from fluidjax.bridge.interpreter import Context, Environment, has_effects, is_random
+from fluidjax.bridge.numpy_program import NumpyProgram
 from fluidjax.bridge.partition import host_reason
 from fluidjax.ir import OpNode
 from fluidjax.ir.graph import free_variables
 from fluidjax.ir.passes.fold import fold_constants
-from fluidjax.runtime.options import Options
-from fluidjax.runtime.plan import Plan
-from fluidjax.runtime.segments import Backend
+from fluidjax.runtime.scope import ANYWHERE
+
+
+@dataclasses.dataclass
+class _Folded:
+    weights: list[Any]
+    values: Environment
+    is_placed: bool = False
 
 
 class Constants:
@@ -25,9 +32,7 @@ class Constants:
         nodes: The values that are handed to the rest.
     """
 
-    def __init__(
-        self, computation: Computation, weights: Collection[str], device: Any, options: Options
-    ) -> None:
+    def __init__(self, computation: Computation, weights: Collection[str]) -> None:
         # An update is the scope's to overwrite, so it cannot be kept for the next run.
         updating = {node.producer for node in computation.updates.values()}
         once, self.nodes, self.rest = fold_constants(
@@ -36,23 +41,31 @@ class Constants:
             {computation.state[name] for name in weights},
             lambda op: op not in updating and _can_fold(op),
         )
-        self._weights, self._device = free_variables(once), device
-        # NumPy finishes this work sooner than XLA would compile it.
-        in_numpy = {op: "it runs once" for op in once if definition_of(op).folds}
-        self._plan = Plan(once, self.nodes, Backend(device, options).runnable, on_host=in_numpy)
-        self._remembered: tuple[list[Any], Environment] | None = None
+        self._once, self._weights = once, free_variables(once)
+        self._last: _Folded | None = None
 
-    def bind(self, env: Environment, context: Context) -> None:
-        """Add the constants to an `env` that has the weights."""
+    def bind(
+        self, env: Environment, read: Callable[[str, Any], Any], device: Any, context: Context
+    ) -> None:
+        """Add the constants to `env`, on `device` unless that is `ANYWHERE`."""
         if not self.nodes:
             return
-        weights, remembered = [env[node] for node in self._weights], self._remembered
-        if remembered is None or not all(map(operator.is_, weights, remembered[0])):
+        weights, last = [read(node.name, ANYWHERE) for node in self._weights], self._last
+        if last is None or not all(map(operator.is_, weights, last.weights)):
             folded = dict(zip(self._weights, weights, strict=True))
-            self._plan.run(folded, context).throw()
-            placed = {node: jax.device_put(folded.pop(node), self._device) for node in self.nodes}
-            remembered = self._remembered = weights, placed
-        env.update(remembered[1])
+            NumpyProgram(self._once, self.nodes, context).run(folded, context)
+            values = {node: jax.tree.map(_packed, folded.pop(node)) for node in self.nodes}
+            last = self._last = _Folded(weights, values)
+        if device is not ANYWHERE and not last.is_placed:
+            for node in self.nodes:
+                last.values[node] = jax.device_put(last.values[node], device)
+            last.is_placed = True
+        env.update(last.values)
+
+
+def _packed(array: np.ndarray) -> np.ndarray:
+    """A transpose is only a view until its elements are moved."""
+    return np.asarray(array, order="C")
 
 
 def _can_fold(op: OpNode) -> bool:

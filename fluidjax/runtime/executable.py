@@ -1,7 +1,7 @@
 """Executable: a computation made ready for one device. Whatever runs a program goes through it."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -13,17 +13,20 @@ from fluidjax.bridge.interpreter import Context, Environment, is_random
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, spoiled, traced_step, zero_padded
+from fluidjax.cache import count_compilation, shared_property
 from fluidjax.errors import FeedError
 from fluidjax.ir import Program, VarNode
-from fluidjax.runtime.cache import count_compilation, shared_property
+from fluidjax.ir.graph import free_variables
+from fluidjax.numpy_tier import xla
 from fluidjax.runtime.constants import Constants
 from fluidjax.runtime.feeds import check_untruncated, feed_specs
 from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import HeldSignals, host_copy
-from fluidjax.runtime.plan import Donations, Launch, Plan, Runnable
+from fluidjax.runtime.plan import Donations, Plan, Runnable, Transaction
+from fluidjax.runtime.scope import ANYWHERE
 from fluidjax.runtime.segments import Backend
-from fluidjax.values.buckets import Buckets
+from fluidjax.runtime.tiers import History
 from fluidjax.values.tagged import untag
 
 _NO_KEYS = KeySource.of(0)
@@ -43,7 +46,7 @@ class Executable:
 
     Args:
         strict: Whether every feed is held to its declared rank and kind of number.
-        buckets: The sizes that ragged inputs have been padded to.
+        history: That of the runs so far, if they were another executable's.
     """
 
     def __init__(
@@ -53,12 +56,12 @@ class Executable:
         options: Options,
         *,
         strict: bool = False,
-        buckets: Buckets | None = None,
+        history: History | None = None,
     ) -> None:
         self.computation, self.device, self.options = computation, device, options
-        self.feed_specs, self.buckets = feed_specs(computation, strict), buckets or Buckets()
+        self.feed_specs, self.history = feed_specs(computation, strict), history or History()
         self._is_random = any(map(is_random, computation.ops))
-        self._traces = True
+        self._traces, self._ran_xla = True, False
 
     def convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds that are used, checked and in the declared types."""
@@ -77,7 +80,7 @@ class Executable:
     @shared_property
     def _constants(self) -> Constants:
         weights = self._weights if self.options.optimize else ()
-        return Constants(self.optimized, weights, self.device, self.options)
+        return Constants(self.optimized, weights)
 
     @property
     def _donations(self) -> Donations:
@@ -91,7 +94,7 @@ class Executable:
     def _plan(self) -> Plan:
         computation, ops = self.optimized, self._constants.rest
         stable = {*computation.state.values(), *self._constants.nodes}
-        backend = Backend(self.device, self.options, stable, self.buckets)
+        backend = Backend(self.device, self.options, stable, self.history)
         # XLA takes far longer over a startup program as a whole than over its few kinds of op.
         initialises = computation.updates and not any(any(op.reads()) for op in ops)
         one_by_one = dict.fromkeys(ops if initialises else (), "it runs once")
@@ -112,57 +115,31 @@ class Executable:
             feed = host_copy(feed)  # Nothing waits for the step, which may outlast this call.
         with state.lock(), jax.enable_x64(True), HeldSignals() as signals:
             keys = state.next_keys(computation.program) if self._is_random else _NO_KEYS
-            env, context = self._bind_feed(feed), computation.context(keys)
-            self._bind_state(env, state, context)
-            pending, last = dict(computation.updates), None
-
-            def launch(runnable: Runnable, env: Environment, context: Context) -> Outcome:
-                nonlocal last
-                if runnable.segment.waits:
-                    outcome = _unlocked(state, runnable.run, env, context)
-                    self._bind_state(env, state, context)
-                    return outcome
-                if runnable.donated:
-                    signals.hold()
-                outcome, last = runnable.run(env, context), runnable
-                for old in runnable.donated:
-                    if (new := env[pending.pop(old.name)]) is not None:
-                        self._write(state, old.name, new)
-                return outcome
-
-            outcome = self._execute(env, context, launch)
+            env = {node: feed[name] for name, node in computation.feeds.items()}
+            run = _Run(self, state, env, computation.context(keys), signals)
+            outcome = self._execute(env, run.context, run)
             fetches = computation.fetch(env)
-            if pending:
-                outcome.throw()
-                signals.hold()
-                for name, node in pending.items():
-                    if env.get(node) is not None:
-                        self._write(state, name, self._own(node, env[node]))
+            run.commit(outcome)
             fetches = list(map(self._release, computation.fetches, fetches))
         outcome.throw()
-        if fetches and last is not None and last.segment.outputs:
-            _wait(env[last.segment.outputs[0]])
+        if fetches:
+            _wait(run.last_result)
         return fetches
 
-    def _bind_feed(self, feed: Mapping[str, Any]) -> Environment:
-        return {node: feed[name] for name, node in self.optimized.feeds.items()}
+    @shared_property
+    def _unfolded_state(self) -> list[tuple[str, VarNode]]:
+        read = {*free_variables(self._constants.rest), *self.optimized.targets}
+        return [(name, node) for name, node in self.optimized.state.items() if node in read]
 
-    def _bind_state(self, env: Environment, state: State, context: Context) -> None:
-        device = self.device
-        env.update(
-            [(node, state.read(name, device)) for name, node in self.optimized.state.items()]
-        )
-        self._constants.bind(env, context)
+    def _bind_state(self, env: Environment, state: State, context: Context, device: Any) -> None:
+        env.update([(node, state.read(name, device)) for name, node in self._unfolded_state])
+        self._constants.bind(env, state.read, device, context)
 
-    def _execute(self, env: Environment, context: Context, launch: Launch) -> Outcome:
-        return self._plan.run(env, context, launch)
+    def _execute(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
+        return self._plan.run(env, context, transaction)
 
     def _write(self, state: State, name: str, value: Any) -> None:
         state.write(name, value, self.device)
-
-    def _own(self, node: VarNode, value: Any) -> Any:
-        """An update for the state to keep. XLA's results are fresh, but others may be aliases."""
-        return host_copy(value if node.producer else jax.device_get(value))
 
     def _release(self, node: VarNode, value: Any) -> Any:
         """A fetch that may outlive the lock, after which a step may overwrite the state."""
@@ -176,6 +153,7 @@ class Executable:
         A failed check raises if its outcome is known. If that is traced, the fetches are spoiled
         and the updates are the old values.
         """
+        xla.require_usable("a JAX function")
         needed = self.computation.state
         if lacking := [name for name, n in needed.items() if n.persistable and name not in state]:
             raise FeedError(
@@ -215,14 +193,75 @@ class Executable:
         return [spoiled(zero_padded(untag(x)), outcome) for x in fetches], updates, outcome
 
 
-def _unlocked(state: State, run: Callable[..., Outcome], *arguments: Any) -> Outcome:
-    """A reader's thread may have to run a program on this scope before it has a batch to give."""
-    lock = state.lock()
-    lock.__exit__(None, None, None)
-    try:
-        return run(*arguments)
-    finally:
-        state.lock().__enter__()
+class _Run(Transaction):
+    """One run's hold on its state.
+
+    Attributes:
+        last_result: A value that is ready once all that the run has started has finished.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        state: State,
+        env: Environment,
+        context: Context,
+        signals: HeldSignals,
+    ) -> None:
+        self._executable, self._state, self._env, self._signals = executable, state, env, signals
+        self.context, self.last_result = context, None
+        self._pending, self._ran_xla = dict(executable.optimized.updates), False
+        # NumPy reads arrays wherever they are, so the state moves only for compiled code.
+        self._bind(executable.device if executable._ran_xla and xla.is_usable() else ANYWHERE)
+
+    def _bind(self, device: Any) -> None:
+        self._device = device
+        self._executable._bind_state(self._env, self._state, self.context, device)
+
+    def before_xla(self) -> None:
+        self._ran_xla = True
+        if self._device is ANYWHERE:
+            self._bind(self._executable.device)
+
+    def before_overwriting(self) -> None:
+        self._signals.hold()
+
+    def launch(self, runnable: Runnable, env: Environment, context: Context) -> Outcome:
+        if runnable.segment.waits and env is self._env:
+            # A reader's thread may have to run a program on this scope before it has a batch.
+            self._state.lock().__exit__(None, None, None)
+            try:
+                return runnable.run(env, context, self)
+            finally:
+                self._state.lock().__enter__()
+                self._bind(self._device)
+        outcome = runnable.run(env, context, self)
+        if runnable.donated:
+            self._store([old.name for old in runnable.donated])
+        self.last_result = next(map(env.get, runnable.segment.outputs), None)
+        return outcome
+
+    def commit(self, outcome: Outcome) -> None:
+        """Store the updates that did not take the place of their old values."""
+        self._executable._ran_xla = self._ran_xla
+        if self._pending:
+            outcome.throw()
+            self._store(list(self._pending))
+
+    def _store(self, names: Sequence[str]) -> None:
+        self._signals.hold()
+        for name in names:
+            node = self._pending.pop(name)
+            if (value := self._env.get(node)) is None:
+                continue
+            # XLA's results are nobody else's, and nor are those of NumPy's that are writeable.
+            if not node.producer:
+                value = host_copy(jax.device_get(value))
+            elif not (
+                value.flags.writeable if type(value) is np.ndarray else isinstance(value, jax.Array)
+            ):
+                value = host_copy(value)
+            self._executable._write(self._state, name, value)
 
 
 def _wait(value: Any) -> None:

@@ -1,15 +1,16 @@
 """Executor: runs programs on a scope, as Fluid's does."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
+from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, Program
 from fluidjax.ops.versions import PADDLE_2
-from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.feeds import report_unknown_feeds
 from fluidjax.runtime.options import Options
@@ -18,6 +19,8 @@ from fluidjax.runtime.scope import Scope, global_scope
 from fluidjax.runtime.tensor import LoDTensor, to_user
 
 _PROGRAMS_KEPT = 32
+
+_Prepared: TypeAlias = tuple[Computation, weakref.WeakKeyDictionary[Scope, Executable]]
 
 
 class Executor:
@@ -31,7 +34,7 @@ class Executor:
     def __init__(self, place: Any = None, *, precision: str | None = None) -> None:
         self.place = place
         self._device, self._options = device_of(place), Options.resolve(precision)
-        self._prepared: Cache[Executable] = Cache(_PROGRAMS_KEPT)
+        self._prepared: Cache[_Prepared] = Cache(_PROGRAMS_KEPT)
 
     def run(
         self,
@@ -50,20 +53,32 @@ class Executor:
         if not isinstance(feed, Mapping):
             raise FeedError(f"feed must map names to values, but is a {type(feed).__name__}")
         key = (program, program.revision, program.random_seed, tuple(feed), fetch_names(fetch_list))
-        executable = self._prepared.get(key, lambda: self._prepare(program, *key[3:]))
-        fetches = executable.run(scope or global_scope(), executable.convert(feed))
+        computation, executables = self._prepared.get(key, lambda: self._prepare(program, *key[3:]))
+        scope = scope or global_scope()
+        # Each scope has its own history, so that a run in a new one repeats bit for bit.
+        if (executable := executables.get(scope.root)) is None:
+            executable = executables[scope.root] = Executable(
+                computation, self._device, self._options
+            )
+        fetches = executable.run(scope, executable.convert(feed))
+        if not feed and not computation.reads_variables:
+            self._restart(scope, computation.updates.keys())
         results = [to_user(value, return_numpy) for value in fetches]
         if executable.computation.graph.paddle_version < PADDLE_2:
             return list(map(_forget_shape_if_empty, results))
         return results
 
-    def _prepare(
-        self, program: Program, feeds: Sequence[str], fetches: Sequence[str]
-    ) -> Executable:
+    def _restart(self, scope: Scope, initialised: Set[str]) -> None:
+        """After its startup program, a program starts afresh."""
+        for computation, executables in self._prepared.values():
+            if computation.reads_variables and computation.reads_variables <= initialised:
+                executables.pop(scope.root, None)
+
+    def _prepare(self, program: Program, feeds: Sequence[str], fetches: Sequence[str]) -> _Prepared:
         graph = Graph(program.global_block())
         computation = Computation.of_step(graph, feeds, fetches or program.fetch_names)
         report_unknown_feeds(computation, feeds)
-        return Executable(computation, self._device, self._options)
+        return computation, weakref.WeakKeyDictionary()
 
     def close(self) -> None:
         """Forget all that was compiled."""

@@ -29,6 +29,7 @@ from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import give_up, read_only_copy
 from fluidjax.runtime.places import device_of
+from fluidjax.runtime.scope import ANYWHERE
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.tensor import to_user
 
@@ -231,7 +232,11 @@ class _Weights:
             if name not in params:
                 return None
             value = params[name] = read_only_copy(params[name])
-            placed = self._placed[name] = value, jax.device_put(value, device)
+            placed = self._placed[name] = value, None
+        if device is ANYWHERE:
+            return placed[0]
+        if placed[1] is None:
+            placed = self._placed[name] = placed[0], jax.device_put(placed[0], device)
         return placed[1]
 
     def write(self, name: str, value: Any, device: Any) -> None:

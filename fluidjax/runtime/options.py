@@ -11,6 +11,7 @@ import jax
 from fluidjax.errors import FluidError
 
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
+Tier = Literal["auto", "numpy", "xla"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,23 +21,27 @@ class Options:
     Attributes:
         precision: What matrix products and convolutions compute in.
         optimize: Whether the passes that only serve speed run.
+        tier: What runs the ops. With "auto", NumPy does until a shape repays its compilation.
     """
 
     precision: Precision = "float32"
     optimize: bool = True
+    tier: Tier = "auto"
 
     def __post_init__(self) -> None:
-        if self.precision not in typing.get_args(Precision):
-            choices = ", ".join(typing.get_args(Precision))
-            raise FluidError(f"the precision {self.precision!r} is not one of {choices}")
+        for name, kind in ("precision", Precision), ("tier", Tier):
+            if (value := getattr(self, name)) not in (choices := typing.get_args(kind)):
+                raise FluidError(f"the {name} {value!r} is not one of {', '.join(choices)}")
 
     @classmethod
-    def resolve(cls, precision: str | None = None, optimize: bool | None = None) -> "Options":
+    def resolve(cls, precision: str | None = None, **chosen: Any) -> "Options":
         """What is not given comes from the environment, so that old scripts can choose too."""
-        chosen: Any = precision or os.environ.get("FLUIDJAX_PRECISION", "float32")
-        return cls(
-            chosen, os.environ.get("FLUIDJAX_OPTIMIZE") != "0" if optimize is None else optimize
-        )
+        settings: dict[str, Any] = {
+            "precision": precision or os.environ.get("FLUIDJAX_PRECISION", "float32"),
+            "optimize": os.environ.get("FLUIDJAX_OPTIMIZE") != "0",
+            "tier": os.environ.get("FLUIDJAX_TIER") or "auto",
+        }
+        return cls(**settings | chosen)
 
     def tracing(self) -> contextlib.AbstractContextManager[Any]:
         """The JAX settings under which ops are traced. A GPU would otherwise choose TF32."""

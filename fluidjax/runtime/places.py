@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from fluidjax.errors import FluidError
+from fluidjax.numpy_tier import xla
 
 CUDA_ON_CPU = "FLUIDJAX_CUDA_ON_CPU"
 
@@ -18,6 +19,7 @@ before_start: list[Callable[[], object]] = []
 def local_devices(platform: str | None = None) -> list[Any]:
     while before_start:
         before_start.pop(0)()
+    xla.note_start()
     return list(jax.local_devices(backend=platform))
 
 

@@ -20,11 +20,21 @@ class Runnable(Protocol):
     segment: Segment
     donated: Donations
 
-    def run(self, env: Environment, context: Context) -> Outcome:
+    def run(self, env: Environment, context: Context, transaction: "Transaction") -> Outcome:
         """Add the outputs to `env`. After a failed check, those of `donated` are the old values."""
 
 
-Launch: TypeAlias = Callable[[Runnable, Environment, Context], Outcome]
+class Transaction:
+    """What the segments of a run tell the owner of its state. This one has no state to mind."""
+
+    def launch(self, runnable: Runnable, env: Environment, context: Context) -> Outcome:
+        return runnable.run(env, context, self)
+
+    def before_xla(self) -> None:
+        """Compiled code is about to read the state."""
+
+    def before_overwriting(self) -> None:
+        """The state's buffers are about to change."""
 
 
 class Plan:
@@ -59,15 +69,13 @@ class Plan:
             self._make_runnable(s, self._donated if s is segments[-1] else {}) for s in segments
         ]
 
-    def run(
-        self, env: Environment, context: Context, launch: Launch = lambda r, *args: r.run(*args)
-    ) -> Outcome:
+    def run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
         """Add the targets to `env`. The last segment may still be running: throw its outcome."""
         runnables, index, outcome = self.runnables, 0, Outcome()
         while index < len(runnables):
             outcome.throw()
             try:
-                outcome = launch(runnables[index], env, context)
+                outcome = transaction.launch(runnables[index], env, context)
                 index += 1
             except Cut as cut:
                 if runnables[index].segment.on_host or not self._can_cut(cut.op):

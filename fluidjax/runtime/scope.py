@@ -14,9 +14,11 @@ import numpy as np
 
 from fluidjax.bridge.random import KeySource
 from fluidjax.ir import Program
-from fluidjax.runtime.ownership import FairLock
+from fluidjax.runtime.ownership import FairLock, snapshot_of
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import SparseRows
+
+ANYWHERE = object()
 
 
 class ScopeVariable:
@@ -61,6 +63,10 @@ class Scope:
             scope.write(name, value)
         return scope
 
+    @property
+    def root(self) -> Scope:
+        return self if self._parent is None else self._parent.root
+
     def var(self, name: str) -> ScopeVariable:
         """This scope's variable of that name, made if need be."""
         return self._variables.get(name) or self._variables.setdefault(
@@ -85,11 +91,16 @@ class Scope:
         """Nothing to do: a child scope lives only as long as its user keeps it."""
 
     def read(self, name: str, device: Any = None) -> Any:
-        """The value of a variable, or None. An array moves to `device`, and stays there."""
+        """The value of a variable, or None. An array moves to `device`, and stays there.
+
+        With `ANYWHERE`, it is a NumPy or a JAX array, whichever is at hand.
+        """
         variable = self.find_var(name)
         if variable is None:
             return None
         tensor = variable.tensor
+        if device is ANYWHERE and type(tensor.data) is np.ndarray and not tensor.offsets:
+            return tensor.data
         if tensor.device is device and device is not None:
             return tensor.data
         if isinstance(tensor.data, SelectedRows):
@@ -97,6 +108,9 @@ class Scope:
         if device is None or tensor.offsets or not hasattr(tensor.data, "__array__"):
             return tensor.load(name)
         data = tensor.data if isinstance(tensor.data, jax.Array) else np.asarray(tensor.data)
+        if device is ANYWHERE:
+            tensor.data = data
+            return data
         with jax.enable_x64(True):
             tensor.data, tensor.device = jax.device_put(data, device), device
         return tensor.data
@@ -104,7 +118,7 @@ class Scope:
     def snapshot(self, names: Iterable[str]) -> dict[str, Any]:
         """The values as they are between two steps, on the host, where no step can change them."""
         with self.lock():
-            return {name: jax.device_get(self.read(name)) for name in names}
+            return {name: snapshot_of(self.read(name)) for name in names}
 
     def write(self, name: str, value: Any, device: Any = None) -> None:
         """Hand a value over to a variable, here unless a parent has it.

@@ -1,10 +1,12 @@
-"""Running one segment: compiled by XLA and cached, or op by op on the host."""
+"""Running one segment: in NumPy, or compiled by XLA."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
 import warnings
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -12,19 +14,24 @@ import numpy as np
 
 from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import Context, Environment, definition_of, evaluate, is_random
+from fluidjax.bridge.numpy_program import NumpyProgram
 from fluidjax.bridge.partition import Segment, values_to_pin
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, traced_step
 from fluidjax.ir import OpNode, VarNode
-from fluidjax.runtime.cache import Cache, count_compilation
-from fluidjax.runtime.compiler import jit_with_cpu_options
+from fluidjax.numpy_tier import xla
+from fluidjax.numpy_tier.eager import to_numpy
+from fluidjax.numpy_tier.rules.control import iterations
+from fluidjax.runtime import code_cache
+from fluidjax.runtime.compilations import Compilation
+from fluidjax.runtime.compiler import options_for
 from fluidjax.runtime.options import Options
+from fluidjax.runtime.ownership import InPlace
 from fluidjax.runtime.places import sharding_on
-from fluidjax.runtime.plan import Donations, Plan, Runnable
+from fluidjax.runtime.plan import Donations, Plan, Runnable, Transaction
+from fluidjax.runtime.tiers import SAME_BUCKET, SAME_SHAPE, Count, History
 from fluidjax.values import Ragged
-from fluidjax.values.buckets import Buckets
 
-_SHAPES_KEPT = 32
 _COMPILATIONS_BEFORE_WARNING = 16
 
 
@@ -35,7 +42,6 @@ class RecompileWarner:
         self._warned = False
 
     def note(self, count: int, op: OpNode, cause: str) -> None:
-        count_compilation()
         if count > _COMPILATIONS_BEFORE_WARNING and not self._warned:
             self._warned = True
             warnings.warn(f"{op} has been compiled {count} times, because {cause}", stacklevel=2)
@@ -46,14 +52,19 @@ class Backend:
     """Where and how the segments of a program run.
 
     Attributes:
-        stable: Inputs such as weights, whose shapes are left for `jax.jit` to watch.
+        stable: Inputs such as weights, whose shapes are not looked at unless a call fails.
     """
 
     device: Any
     options: Options
     stable: Collection[VarNode] = ()
-    buckets: Buckets = dataclasses.field(default_factory=Buckets)
+    history: History = dataclasses.field(default_factory=History)
     warner: RecompileWarner = dataclasses.field(default_factory=RecompileWarner)
+
+    @functools.cached_property
+    def compiles_at_once(self) -> bool:
+        """On a GPU, a step in NumPy could take longer than its compilation."""
+        return self.options.tier == "xla" or self.device.platform != "cpu"
 
     def runnable(self, segment: Segment, donated: Donations) -> Runnable:
         return HostSegment(segment, self) if segment.on_host else XlaSegment(segment, self, donated)
@@ -104,42 +115,29 @@ def _to_host(value: Any) -> Any:
 
 
 class HostSegment:
-    """Runs its ops one by one, on exact values. A sub-block is a plan of its own."""
+    """Runs its ops in NumPy, on real values. A sub-block is a plan of its own."""
 
     def __init__(self, segment: Segment, backend: Backend) -> None:
         self.segment, self._backend = segment, backend
         self.donated: Donations = {}
-        # JAX ops that run on the host are still compiled, piece by piece, for each new shape.
-        plain = (op for op in segment.ops if not op.block)
-        self._eager = [
-            op for op in plain if not (definition_of(op).host or definition_of(op).folds)
-        ]
-        self._seen: Cache[None] = Cache(_SHAPES_KEPT)
-        self._count = 0
+        self._program: NumpyProgram | None = None
         self._blocks: dict[tuple[VarNode, ...], Plan] = {}
 
-    def run(self, env: Environment, context: Context) -> Outcome:
-        stable = self._backend.stable
-        local = {
-            n: env.get(n) if n in stable else _to_host(env.get(n)) for n in self.segment.inputs
-        }
-        context = dataclasses.replace(context, on_host=True, run_block=self._run_block)
-        with jax.default_device(self._backend.device), self._backend.options.tracing():
-            evaluate(self.segment.ops, local, context)
-        env.update({node: _to_host(local.get(node)) for node in self.segment.outputs})
-        if self._eager:
-            touched = (node for op in self._eager for node in (*op.reads(), *op.writes()))
-            shapes = tuple(_signature(local.get(n)) for n in touched if not n.is_array)
-            self._seen.get(shapes, self._note)
+    def run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
+        self._program = self._program or NumpyProgram(
+            self.segment.ops, self.segment.outputs, context
+        )
+        run_block = functools.partial(self._run_block, transaction)
+        self._program.run(env, dataclasses.replace(context, run_block=run_block))
         return Outcome()
 
-    def _note(self) -> None:
-        self._count += 1
-        cause = "it runs at the exact size of inputs whose size varies"
-        self._backend.warner.note(self._count, self._eager[0], cause)
-
     def _run_block(
-        self, ops: Sequence[OpNode], targets: Sequence[VarNode], env: Environment, context: Context
+        self,
+        transaction: Transaction,
+        ops: Sequence[OpNode],
+        targets: Sequence[VarNode],
+        env: Environment,
+        context: Context,
     ) -> None:
         if (key := tuple(targets)) not in self._blocks:
             weights = {n for op in ops for n in op.reads() if n.persistable and not n.producer}
@@ -147,11 +145,17 @@ class HostSegment:
             growing = (op for op in ops if any(node.is_array for node in op.reads()))
             on_host = dict.fromkeys(growing, "its tensor array grows")
             self._blocks.setdefault(key, Plan(ops, targets, backend.runnable, on_host=on_host))
-        self._blocks[key].run(env, dataclasses.replace(context, on_host=False)).throw()
+        env |= {node: to_numpy(x) for node, x in env.items() if isinstance(x, jax.core.Tracer)}
+        context = dataclasses.replace(context, on_host=False, run_block=None)
+        with jax.core.eval_context():
+            self._blocks[key].run(env, context, transaction).throw()
 
 
 class XlaSegment:
-    """Compiles a segment once for each shape of its inputs, value of its pins and bucket."""
+    """Compiles a segment for each shape of its inputs, value of its pins and bucket that repays it.
+
+    NumPy answers until then.
+    """
 
     def __init__(self, segment: Segment, backend: Backend, donated: Donations) -> None:
         self.segment, self._backend = segment, backend
@@ -161,79 +165,137 @@ class XlaSegment:
         self._kept = [node for node in free if node in backend.stable]
         self._varying = [node for node in free if node not in backend.stable]
         self._random = any(map(is_random, segment.ops))
-        self._cache: Cache[Callable[..., Any]] = Cache(_SHAPES_KEPT)
-        self._count = 0
+        self._from_host = [
+            n for n in self._varying if n.producer and definition_of(n.producer).host
+        ]
+        parts = (
+            *(op.type for op in segment.ops),
+            *(n.name for n in (*segment.pinned, *segment.outputs)),
+        )
+        self._name = _digest(" ".join(parts))
+        self._program: NumpyProgram | None = None
+        self._compilations = 0
         self._last_key: tuple[Hashable, ...] = ()
-        # Dense results of host ops, such as boxes, are padded once their rows are seen to vary.
-        self._rows: dict[VarNode, int | None] = {
-            n: None for n in self._varying if n.producer and definition_of(n.producer).host
-        }
-        self._padded_rows: set[VarNode] = set()
 
-    def run(self, env: Environment, context: Context) -> Outcome:
+    def run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
+        history = self._backend.history
         try:
-            return self._run(env, context)
+            return self._run(env, context, transaction)
         except Cut:
-            if not self._padded_rows:
+            if not history.stop_padding([node.name for node in self._from_host]):
+                history.cut.add(self._name)
                 raise
-            # Compiling for each number of rows beats leaving XLA.
-            self._rows, self._padded_rows = {}, set()
-            return self._run(env, context)
+        # Compiling for each number of rows beats leaving XLA.
+        return self.run(env, context, transaction)
 
-    def _run(self, env: Environment, context: Context) -> Outcome:
-        given = {node: env.get(node) for node in self._varying}
-        for node in self._rows:
-            given[node] = self._ragged_if_rows_vary(node, given[node])
-        varying = list(self._backend.buckets.pad(given).values())
+    def _run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
+        backend, given = self._backend, {node: env.get(node) for node in self._varying}
+        for node in self._from_host:
+            x = given[node]
+            if (
+                isinstance(x, np.ndarray)
+                and x.ndim
+                and backend.history.rows_vary(node.name, len(x))
+            ):
+                given[node] = Ragged(x, (), ())  # type: ignore[arg-type]
+        padded = backend.history.buckets.pad(given)
+        varying = list(padded.values())
         pinned = [_to_host(env.get(node)) for node in self.segment.pinned]
         key = (*map(_signature, varying), *map(_contents, pinned))
-        compiled = self._cache.get(key, lambda: self._compile(key, pinned, context))
+        count = Count()
+        if backend.options.tier != "numpy" and xla.is_usable():
+            patience = SAME_BUCKET if Ragged in map(type, varying) else SAME_SHAPE
+            count = backend.history.count(
+                self._name, _digest(key), patience, backend.compiles_at_once
+            )
         keys = context.keys
         seeds = np.array([keys.seed, *keys.path], np.uint32) if self._random else None
-        donated, kept = list(map(env.get, self.donated)), list(map(env.get, self._kept))
-        outputs, outcome = compiled(donated, kept, varying, seeds)
+
+        def arguments() -> tuple[Any, ...]:
+            return list(map(env.get, self.donated)), list(map(env.get, self._kept)), varying, seeds
+
+        def compile() -> Compilation:
+            count.compilation = self._compile(key, arguments(), pinned, context)
+            return count.compilation
+
+        if not 0 < count.due <= count.calls:
+            if count.due and not count.compilation:
+                compile().start()
+            # Sequences keep their padding, so that an op whose trace needs their size has few.
+            sequences = {n: x for n, x in padded.items() if isinstance(env.get(n), Ragged)}
+            return self._run_in_numpy(env, sequences, context, transaction, count)
+        transaction.before_xla()
+        try:
+            outputs, outcome = _call(count.compilation or compile(), arguments(), transaction)
+        except _StateChanged:
+            outputs, outcome = _call(compile(), arguments(), transaction)
+        except Exception:
+            count.compilation = None
+            raise
         env.update(zip(self._outputs, outputs, strict=True))
         return outcome  # type: ignore[no-any-return]
 
-    def _ragged_if_rows_vary(self, node: VarNode, value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or not value.ndim:
-            return value
-        if self._rows[node] not in (None, len(value)):
-            self._padded_rows.add(node)
-        self._rows[node] = len(value)
-        return Ragged(value, (), ()) if node in self._padded_rows else value  # type: ignore[arg-type]
+    def _run_in_numpy(
+        self,
+        env: Environment,
+        padded: Environment,
+        context: Context,
+        transaction: Transaction,
+        count: Count,
+    ) -> Outcome:
+        ops, in_place = self.segment.ops, InPlace(transaction.before_overwriting)
+        self._program = self._program or NumpyProgram(ops, self._outputs, context, self.donated)
+        local, loops = env | padded, iterations.get()
+        try:
+            made = self._program.run(
+                local, context, lambda n, places: in_place.lend(env[n], places)
+            )
+        except BaseException:
+            in_place.undo()
+            raise
+        count.add(len(ops), made, iterations.get() - loops)
+        env.update((node, local[node]) for node in self._outputs)
+        env.update((new, in_place.updated(env[old], env[new])) for old, new in self.donated.items())
+        return Outcome()
 
     def _compile(
-        self, key: tuple[Hashable, ...], pinned: Sequence[Any], context: Context
-    ) -> Callable[..., Any]:
-        segment, backend = self.segment, self._backend
+        self, key: tuple[Hashable, ...], arguments: Any, pinned: Sequence[Any], context: Context
+    ) -> Compilation:
+        segment, backend, sharding = self.segment, self._backend, sharding_on(self._backend.device)
         inputs = [*self.donated, *self._kept, *self._varying, *segment.pinned]
         pinned = jax.tree.map(np.array, pinned)
+        specs = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments
+        )
+        version, program_seed = context.paddle_version, context.program_seed
 
         def step(donated: list[Any], kept: list[Any], varying: list[Any], seeds: Any) -> Any:
             env = dict(zip(inputs, [*donated, *kept, *varying, *pinned], strict=True))
             seed, *path = (0,) if seeds is None else seeds
-            traced = Context(
-                context.paddle_version, context.program_seed, KeySource(seed, (*path,))
-            )
+            traced = Context(version, program_seed, KeySource(seed, tuple(path)))
             try:
-                with backend.options.tracing():
-                    result = trace_segment(segment.ops, self._outputs, self.donated, env, traced)
+                return trace_segment(segment.ops, self._outputs, self.donated, env, traced)
             except Cut as cut:
                 raise Cut(cut.op, cut.reason, values_to_pin(cut.wanted, segment.ops, env)) from None
-            self._note(key)
-            return result
 
-        return jit_with_cpu_options(
-            step,
-            backend.device.platform,
-            training=any(op.forward for op in segment.ops),
-            donate_argnums=0,
-            out_shardings=sharding_on(backend.device),
-        )
+        def build() -> Any:
+            # With `keep_unused`, the lowered text says all that a call depends on.
+            jitted = jax.jit(step, donate_argnums=0, out_shardings=sharding, keep_unused=True)
+            with jax.enable_x64(True), backend.options.tracing():
+                traced = jitted.trace(*specs)
+                training, on_cpu = (
+                    any(op.forward for op in segment.ops),
+                    backend.device.platform == "cpu",
+                )
+                options = options_for(traced.jaxpr.jaxpr, training) if on_cpu else {}
+                return code_cache.compiled(traced.lower(), options, backend.device)
+
+        if backend.compiles_at_once:
+            self._note(key)
+        return Compilation(build)
 
     def _note(self, key: tuple[Hashable, ...]) -> None:
-        self._count += 1
+        self._compilations += 1
         keyed = zip([*self._varying, *self.segment.pinned], key, self._last_key, strict=False)
         culprit = next((node for node, now, before in keyed if now != before), None)
         self._last_key = key
@@ -242,4 +304,23 @@ class XlaSegment:
         )
         what = "value" if culprit in self.segment.pinned else "shape"
         subject = repr(culprit.name) if culprit else "its inputs"
-        self._backend.warner.note(self._count, op, f"the {what} of {subject} keeps changing")
+        self._backend.warner.note(self._compilations, op, f"the {what} of {subject} keeps changing")
+
+
+class _StateChanged(Exception):
+    """Some variable no longer has the shape or the dtype that the code was compiled for."""
+
+
+def _call(compilation: Compilation, arguments: Sequence[Any], transaction: Transaction) -> Any:
+    compiled = compilation.result()
+    if arguments[0]:
+        transaction.before_overwriting()
+    try:
+        return compiled(*arguments)
+    except TypeError as error:
+        raise _StateChanged from error
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest(key: Hashable) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]

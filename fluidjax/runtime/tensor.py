@@ -98,10 +98,12 @@ class LoDTensor:
         with self.lock():
             return np.array(self.data, dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LoDTensor.holding, (
-            self.load("") if self.data is None or self.offsets else np.array(self),
-        )
+    def __getstate__(self) -> tuple[Any, Any]:
+        return np.array(self) if hasattr(self.data, "__array__") else self.data, self.lod()
+
+    def __setstate__(self, state: tuple[Any, Any]) -> None:
+        self.data, self.lock = state[0], contextlib.nullcontext
+        self.set_lod(state[1])
 
     def __repr__(self) -> str:
         return f"LoDTensor(lod={self.lod()}, data={self.data!r})"

@@ -12,6 +12,7 @@ import numpy as np
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import like_carry
+from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats.checkpoints import read_checkpoint
 from fluidjax.formats.files import listing
@@ -19,7 +20,6 @@ from fluidjax.formats.variables import check_matched, check_variables, needed_na
 from fluidjax.ir import Graph, Program
 from fluidjax.ir.passes.modes import for_inference
 from fluidjax.ir.program import GRAD
-from fluidjax.runtime.cache import Cache
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.feeds import check_untruncated, report_unknown_feeds
@@ -165,7 +165,7 @@ class TrainStep:
         executable = self._executables.get(feeds, lambda: self._prepare(feeds))
         feed, keys = executable.convert(batch), KeySource.of(state.seed, state.step)
         ragged = (name for name, x in feed.items() if isinstance(x, Ragged) and not is_traced(x))
-        feed |= executable.buckets.pad({name: unpadded(feed[name]) for name in ragged})
+        feed |= executable.history.buckets.pad({name: unpadded(feed[name]) for name in ragged})
         fetches, updates, outcome = executable.apply(state.variables, feed, keys)
         variables = {n: like_carry(updates.get(n, old), old) for n, old in state.variables.items()}
         return TrainState(variables, state.seed, state.step + jnp.uint32(outcome.passed)), fetches

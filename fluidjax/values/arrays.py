@@ -22,7 +22,13 @@ def namespace(*values: Any) -> Namespace:
 
 
 def is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    leaves = jax.tree.leaves(value)
+    return any(isinstance(x, jax.core.Tracer) and not hasattr(type(x), "is_known") for x in leaves)
+
+
+def is_comparable(size: Any) -> bool:
+    """Whether a size has a value while tracing, which a dimension of `jax.export` has not."""
+    return not jax.export.is_symbolic_dim(size)
 
 
 def is_inexact(value: Any) -> bool:

@@ -113,7 +113,9 @@ class ModelReport:
         else:
             graph = Graph(self._program.global_block())
             computation = Computation.of_step(graph, self.feeds, self.fetches)
-        executable = Executable(computation, device_of(None), Options.resolve(), strict=True)
+        executable = Executable(
+            computation, device_of(None), Options.resolve(tier="xla"), strict=True
+        )
         provisional = None
         if not run or self._found.problem:
             provisional = "there are no parameters to run with" if run else "nothing was run"

@@ -9,7 +9,7 @@ import pytest
 
 import fluidjax
 from fluidjax import Ragged
-from fluidjax.runtime.cache import Cache
+from fluidjax.cache import Cache
 from fluidjax.runtime.executor import Executor
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import LoDTensor

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from fluidjax.errors import UnsupportedError
+from fluidjax.numpy_tier import eager
 from fluidjax.ops import registry
 from fluidjax.ops.registry import OpDef
 from fluidjax.ops.traits import Traits
@@ -20,6 +21,7 @@ from fluidjax_converters.jax_source.text import WIDTH
 _LIBRARIES = {"jax", "numpy", "safetensors"}
 _WRAPPED_CALL = re.compile(r"^(?!def )(\S.*\()\n    ([^#\n]*[^,\n])\n\)$", re.MULTILINE)
 _STAND_INS = {
+    Symbol(eager.__name__, "evaluate_now"): Symbol(lifting.__name__, "evaluate_now"),
     Symbol(registry.__name__, "add_definition"): Symbol(lifting.__name__, "lift"),
     Symbol(Traits.__module__, "Traits"): Symbol("types", "SimpleNamespace"),
 }

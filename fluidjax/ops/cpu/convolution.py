@@ -46,6 +46,7 @@ def conv2d_channels_last(
     groups: int = 1,
     fuse_relu_before_depthwise_conv: bool = False,
     filter_format: Literal["HWIO", "OIHW"] = "HWIO",
+    for_xla: bool = True,
 ) -> Array:
     stored, kernel = kernel, jnp.einsum(f"{filter_format}->HWIO", kernel)
     if fuse_relu_before_depthwise_conv:
@@ -64,7 +65,7 @@ def conv2d_channels_last(
         (pixels,) = _taps(x, (1, 1), strides, padding, dilations)
         matrix = stored.reshape(outputs, inputs).T if filter_format == "OIHW" else kernel[0, 0]
         return (pixels.reshape(-1, inputs) @ matrix).reshape(*pixels.shape[:3], outputs)
-    if inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS:
+    if for_xla and inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS:
         taps = _taps(x, (height, width), strides, padding, dilations)
         products: Iterator[Array] = map(operator.mul, taps, kernel.reshape(-1, outputs))
         return functools.reduce(operator.add, products)

@@ -24,6 +24,7 @@ from fluidjax.ops.sequence.segments import (
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, known_size, needs_shapes
 from fluidjax.ops.traits import Product
 from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_comparable
 from fluidjax.values.ragged import values_of
 
 
@@ -100,7 +101,7 @@ def _patches(
     padded = jnp.pad(x, [(0, 0), (0, 0), *zip(paddings[:2], paddings[2:], strict=True)])
     cells = []
     for size, kernel, stride in zip(padded.shape[2:], kernels, strides, strict=True):
-        if isinstance(size, int) and size < kernel:
+        if is_comparable(size) and size < kernel:
             raise ValueError(f"the kernel {list(kernels)} is larger than a padded image")
         cells.append(
             stride * jnp.arange((size - kernel) // stride + 1)[:, None] + jnp.arange(kernel)

@@ -24,8 +24,7 @@ class Stepper:
     """Runs a task's program on batches, each split among `devices` and the job's processes.
 
     Attributes:
-        buckets: What ragged batches have been padded to. Rounding depends on it, so a checkpoint
-            records it.
+        history: What rounding depends on, for a checkpoint to record.
     """
 
     def __init__(
@@ -41,10 +40,10 @@ class Stepper:
         self._executable = Executable(computation, devices[0], options, strict=True)
         if task.label in self._executable.feed_specs:
             self._executable.feed_specs[task.label].check_dims = True
-        self.buckets, self._parallel = self._executable.buckets, None
+        self.history, self._parallel = self._executable.history, None
         if len(devices) * processes.job().size > 1:
             self._parallel = parallel = DataParallel(task.program, lambda: devices, task.loss)
-            parallel.options, parallel.scope, parallel.buckets = options, self._scope, self.buckets
+            parallel.options, parallel.scope, parallel.history = options, self._scope, self.history
 
     @property
     def variables(self) -> dict[str, Any]:

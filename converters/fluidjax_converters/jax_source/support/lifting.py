@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from fluidjax.bridge.attributes import override_value
@@ -29,6 +30,12 @@ class Tensors:
 def lift(definition: OpDef) -> None:
     """Add an op to `lifted`, with the rules by which rows and LoD pass through it."""
     setattr(lifted, parameter_name(definition.type), functools.partial(_run, definition))
+
+
+def evaluate_now(function: Callable[[], Any]) -> Any:
+    """The result of a function of known values, even in the middle of a trace."""
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(np.asarray, function())
 
 
 def _run(definition: OpDef, /, *inputs: Any, **attributes: Any) -> Any:

@@ -39,6 +39,10 @@ class Cache(Generic[Value]):
                     _forget_library_traces()
             return value
 
+    def values(self) -> list[Value]:
+        with self._lock:
+            return list(self._entries.values())
+
 
 class shared_property(functools.cached_property[Value]):
     """A `cached_property` of which threads all get the same value."""

@@ -1,0 +1,14 @@
+"""What each JAX primitive computes, in NumPy. tests/numpy_tier holds each rule to `jax.lax`."""
+
+from fluidjax.numpy_tier.rules import (  # noqa: F401
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    products,
+    random,
+    reductions,
+    shapes,
+    special,
+    windows,
+)

@@ -1,0 +1,143 @@
+"""When a shape moves from NumPy to XLA.
+
+The tiers differ in the last bits, so the move is decided by counting calls and work, and never by
+the clock. Compiling starts earlier, in the background; if it has not finished by then, we wait.
+"""
+
+import collections
+import dataclasses
+import math
+import threading
+from typing import Any, NamedTuple
+
+from fluidjax.runtime.compilations import Compilation
+from fluidjax.values.buckets import Bucket, Buckets
+
+# Estimates in microseconds: what NumPy loses to XLA, and what XLA takes to compile.
+_PER_OP, _PER_ITERATION, _ELEMENTS_PER_MICROSECOND = 15, 100, 500
+_TO_COMPILE, _TO_COMPILE_AN_OP, _TO_COMPILE_LOOPS = 100_000, 10_000, 1_000_000
+# Compiling starts once NumPy has lost this fraction of its cost.
+_HEAD_START = 0.25
+# A segment's first few shapes need not wait for that: most programs have no more.
+_FIRST_SHAPES = 8
+_COMPILED_KEPT, _SHAPES_KEPT = 128, 4096
+_PADDED, _NEVER_PADDED = -1, -2
+
+
+class Patience(NamedTuple):
+    """The calls after which one of the first shapes starts compiling, and the most that follow."""
+
+    before: int
+    after: int
+
+
+# Batches that merely share a bucket are no sign that the job is long.
+SAME_SHAPE, SAME_BUCKET = Patience(8, 24), Patience(200, 60)
+
+
+@dataclasses.dataclass(slots=True)
+class Count:
+    """What one shape of one segment has run.
+
+    Attributes:
+        due: The call from which XLA runs it. 0 until compiling has been decided on.
+        last_used: The number of its last call, among those of all shapes.
+    """
+
+    calls: int = 0
+    loss: int = 0
+    cost: int = 0
+    due: int = 0
+    last_used: int = 0
+    compilation: Compilation | None = None
+
+    def add(self, ops: int, elements: int, iterations: int) -> None:
+        """Note what one call in NumPy did."""
+        self.loss += ops * _PER_OP + iterations * _PER_ITERATION
+        self.loss += elements // _ELEMENTS_PER_MICROSECOND
+        self.cost = _TO_COMPILE + ops * _TO_COMPILE_AN_OP + bool(iterations) * _TO_COMPILE_LOOPS
+
+
+class History:
+    """All that the last bits of an executable's results depend on, so a checkpoint records it.
+
+    Attributes:
+        cut: The segments that XLA could not compile whole.
+    """
+
+    def __init__(self) -> None:
+        self.buckets, self.cut, self._calls = Buckets(), set[str](), 0
+        self._cold: collections.OrderedDict[tuple[str, str], Count] = collections.OrderedDict()
+        self._hot: collections.OrderedDict[tuple[str, str], Count] = collections.OrderedDict()
+        self._rows: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def count(self, segment: str, shape: str, patience: Patience, at_once: bool) -> Count:
+        """Count a call, and decide whether to compile."""
+        key = segment, shape
+        with self._lock:
+            self._calls += 1
+            if count := self._hot.get(key):
+                self._hot.move_to_end(key)
+            else:
+                count = self._cold.pop(key, None) or Count()
+                if at_once or segment in self.cut:
+                    count.due = 1
+                elif count.calls and self._has_room():
+                    count.due = self._due(count, segment, patience)
+                kept, limit = (
+                    (self._hot, _COMPILED_KEPT) if count.due else (self._cold, _SHAPES_KEPT)
+                )
+                kept[key] = count
+                if len(kept) > limit:
+                    kept.popitem(last=False)
+            count.calls, count.last_used = count.calls + 1, self._calls
+            return count
+
+    def _has_room(self) -> bool:
+        """Shapes in use are not pushed out, or more than fit would be compiled for ever."""
+        if len(self._hot) < _COMPILED_KEPT:
+            return True
+        return self._calls - next(iter(self._hot.values())).last_used > _SHAPES_KEPT
+
+    def _due(self, count: Count, segment: str, patience: Patience) -> int:
+        repaid = count.loss >= _HEAD_START * count.cost > 0
+        if not (repaid or count.calls >= patience.before) or not count.loss:
+            return 0
+        is_among_first = sum(key[0] == segment for key in self._hot) < _FIRST_SHAPES
+        # NumPy carries on for about as long as the compilation should take.
+        more = math.ceil(count.cost * count.calls / count.loss)
+        if is_among_first:
+            return count.calls + 1 + min(more, patience.after)
+        return count.calls + 1 + more if repaid else 0
+
+    def rows_vary(self, name: str, rows: int) -> bool:
+        """Whether to pad a dense result of a host op, such as boxes: once its rows have varied."""
+        if self._rows.setdefault(name, rows) not in (rows, _NEVER_PADDED):
+            self._rows[name] = _PADDED
+        return self._rows[name] == _PADDED
+
+    def stop_padding(self, names: list[str]) -> bool:
+        """Never pad those rows again. Returns whether any was being padded."""
+        were_padded = _PADDED in map(self._rows.get, names)
+        self._rows |= dict.fromkeys(names if were_padded else (), _NEVER_PADDED)
+        return were_padded
+
+    def to_json(self) -> dict[str, Any]:
+        counts = (*self._cold.items(), *self._hot.items())
+        return {
+            "buckets": [(bucket.sizes, bucket.bounds) for bucket in self.buckets],
+            "counts": [[*key, c.calls, c.loss, c.cost, c.due, c.last_used] for key, c in counts],
+            "cut": sorted(self.cut),
+            "rows": dict(self._rows),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for parts in saved["buckets"]:
+            self.buckets.add(Bucket(*(tuple(map(tuple, part)) for part in parts)))
+        for segment, shape, *numbers in saved["counts"]:
+            count = Count(*map(int, numbers))  # type: ignore[arg-type]
+            (self._hot if count.due else self._cold)[str(segment), str(shape)] = count
+            self._calls = max(self._calls, count.last_used)
+        self.cut.update(saved["cut"])
+        self._rows.update(saved["rows"])
