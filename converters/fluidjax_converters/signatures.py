@@ -35,7 +35,7 @@ class Signature:
         def spec(dims: Sequence[str], dtype: Any) -> Any:
             shape = jax.export.symbolic_shape(", ".join(dims), scope=scope)
             dtype = jax.dtypes.canonicalize_dtype(dtype)
-            return jax.ShapeDtypeStruct(shape, dtype)  # type: ignore[no-untyped-call]
+            return jax.ShapeDtypeStruct(shape, dtype)
 
         specs = {}
         for name, dims in self.dims.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
@@ -121,7 +122,7 @@ class NumpyOp:
             list(map(np.uint32, (keys.seed, self._op.index, *keys.path))) if self._draws else None
         )
         argument = given, list(self._sizes.values()), seeds
-        result = self._kernels.run(lambda argument: self._trace(*argument, context), argument)
+        result = self._kernels.run(functools.partial(self._trace, context), argument)
         if isinstance(result, Exception):
             if isinstance(result, Cut) and self._op.block is not None:
                 wanted = {i for i, node in enumerate(self._op.reads()) if node in result.wanted}
@@ -138,13 +139,9 @@ class NumpyOp:
             raise OpError(f"{self._op if self._op.block is None else ''}{error}") from None
         return outputs, pullback and (lambda given: pullback(*_fitted(given, primals)))
 
-    def _trace(
-        self, values: list[Any], sizes: list[Any], seeds: list[Any] | None, context: Context
-    ) -> tuple[Any, Pullback | None]:
-        op, traced = (
-            copy.copy(self._op),
-            Context(context.paddle_version, context.program_seed, for_xla=False),
-        )
+    def _trace(self, context: Context, argument: Any) -> tuple[Any, Pullback | None]:
+        op, (values, sizes, seeds) = copy.copy(self._op), argument
+        traced = Context(context.paddle_version, context.program_seed, for_xla=False)
         op.attrs = op.attrs | {name: x.tolist() for name, x in zip(self._sizes, sizes, strict=True)}
         if seeds is not None:
             op.index = seeds[1]

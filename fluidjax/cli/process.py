@@ -69,4 +69,4 @@ def _drop_damaged_entries(folder: Path) -> None:
 
 
 def _configure(name: str, value: object) -> None:
-    jax.config.update(name, value)  # type: ignore[no-untyped-call]
+    jax.config.update(name, value)

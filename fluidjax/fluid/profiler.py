@@ -46,7 +46,7 @@ def _finish() -> bytes | None:
     if folder is None:
         return None
     with folder:
-        jax.profiler.stop_trace()  # type: ignore[no-untyped-call]
+        jax.profiler.stop_trace()
         return gzip.decompress(next(Path(folder.name).rglob("*.trace.json.gz")).read_bytes())
 
 

@@ -15,6 +15,8 @@ from fluidjax.numpy_tier.equations import Equation, Equations, Value
 from fluidjax.numpy_tier.rules.table import Aliasing, frozen
 from fluidjax.numpy_tier.sizes import Size, same_shape
 
+_BRACKETS: dict[type, str] = {dict: "{{{}}}", list: "[{}]", tuple: "({})"}
+
 
 class Module:
     """Some functions in the making, and the objects that they name."""
@@ -66,7 +68,7 @@ class Module:
         if isinstance(x, dict):
             texts = [f"{self.hold(key)}: {text}" for key, text in zip(x, texts, strict=True)]
         listed = "".join(f"{text}, " for text in texts)
-        brackets = {dict: "{{{}}}", list: "[{}]", tuple: "({})"}.get(type(x))
+        brackets = _BRACKETS.get(type(x))
         return brackets.format(listed) if brackets else f"{self.hold(type(x))}({listed})"
 
     def function(self, jaxpr: Any, name: str, reads_only: bool = False) -> list[str]:

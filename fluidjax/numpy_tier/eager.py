@@ -29,7 +29,7 @@ class NumpyTracer(jax.core.Tracer):  # type: ignore[type-arg]
     def to_concrete_value(self) -> Any:
         return self.value
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: Any = None, context: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(self.value, dtype, copy=copy)
 
     def __float__(self) -> float:

@@ -13,13 +13,16 @@ from jax.extend import core
 
 import fluidjax.numpy_tier.rules  # noqa: F401
 from fluidjax.numpy_tier.rules.shapes import with_new_axes
-from fluidjax.numpy_tier.rules.table import RULES, Aliasing, Rule, frozen, physical
+from fluidjax.numpy_tier.rules.table import RULES, Aliasing, Rule, frozen, is_key, physical
 from fluidjax.numpy_tier.sizes import same_shape
 from fluidjax.numpy_tier.xla import through_xla
 
 # Primitives that run the jaxpr in one of these parameters, and those that return their operands.
-_CALLS = "jit pjit closed_call core_call eval_jaxpr custom_jvp_call custom_vjp_call checkpoint remat remat2"
-CALLS, _CALLED = frozenset(_CALLS.split()), ("jaxpr", "call_jaxpr", "fun_jaxpr")
+CALLS = frozenset(
+    """jit pjit closed_call core_call eval_jaxpr custom_jvp_call custom_vjp_call
+    checkpoint remat remat2""".split()
+)
+_CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
 IDENTITIES = frozenset(
     "copy device_put name optimization_barrier stage stop_gradient random_clone".split()
 )
@@ -58,7 +61,7 @@ def as_numpy(x: Any, aval: Any) -> np.ndarray:
     """A constant, as the rules take it."""
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, bool)
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key) and isinstance(x, jax.Array):
+    if is_key(aval.dtype) and isinstance(x, jax.Array):
         with jax.core.eval_context():
             x = RULES["random_wrap"].function(np.asarray(jax.random.key_data(x)))
     return np.asarray(x).astype(physical(aval.dtype), copy=False)

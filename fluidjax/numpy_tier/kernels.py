@@ -1,4 +1,4 @@
-"""A JAX function as a kernel: traced once with its sizes left open, then run in NumPy at any size."""
+"""A JAX function as a kernel: traced once with open sizes, then run in NumPy at any size."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _fields(kind: type) -> tuple[str, ...] | None:
 
 def flatten(x: Any, leaves: list[Any]) -> Hashable:
     """What a kernel depends on, besides sizes. Arrays and integers go to `leaves`."""
-    kind = type(x)
+    kind: Any = type(x)
     if kind is np.ndarray:
         leaves.append(x)
         return x.dtype, x.ndim
@@ -83,8 +83,9 @@ def _unflatten(x: Any, leaves: Iterator[Any]) -> Any:
         return jax.tree.map(np.array, x.value)
     if type(x) in (list, tuple):
         return type(x)([_unflatten(item, leaves) for item in x])
-    if (fields := _fields(type(x))) is not None:
-        return type(x)(*[_unflatten(getattr(x, name), leaves) for name in fields])
+    kind: Any = type(x)
+    if (fields := _fields(kind)) is not None:
+        return kind(*[_unflatten(getattr(x, name), leaves) for name in fields])
     return x
 
 
@@ -143,7 +144,7 @@ class Kernels:
 def make_kernel(
     function: Callable[[Any], tuple[Any, Pullback | None]], argument: Any, *, open_sizes: bool
 ) -> Kernel:
-    """Trace `function` on values like `argument`. The kernel returns its result and its pullback."""
+    """Trace `function` on values like `argument`. The kernel returns its result and pullback."""
     flatten(argument, leaves := list[Any]())
     guards, module = Guards(), Module()
 

@@ -67,9 +67,9 @@ def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[Size, Any], A
             # NumPy arithmetic stays in NumPy, as it would with an int.
             mine = self.dimension_as_value() if isinstance(other, jax.Array) else self.fixed()
             return _OPERATORS[symbol](*((other, mine) if reflected else (mine, other)))
-        if type(other) is int and _IDENTITIES.get(symbol) == other:
-            if not reflected or symbol in "+*":
-                return self
+        is_identity = type(other) is int and _IDENTITIES.get(symbol) == other
+        if is_identity and (not reflected or symbol in "+*"):
+            return self
         left, right = (other, self) if reflected else (self, other)
         value = _OPERATORS[symbol](value_of(left), value_of(right))
         return self.guards.define(f"{_spelt(left)} {symbol} {_spelt(right)}", value)
@@ -112,7 +112,7 @@ class Size:
     __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
     __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", True)
     __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
-    __eq__ = _comparison("==")  # type: ignore[assignment]
+    __eq__ = _comparison("==")
     __lt__, __gt__ = _comparison("<"), _comparison("<", True)
     __le__, __ge__ = _comparison("<="), _comparison("<=", True)
 

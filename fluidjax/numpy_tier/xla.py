@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from fluidjax.errors import UnsupportedError
-from fluidjax.numpy_tier.rules.table import RULES, frozen
+from fluidjax.numpy_tier.rules.table import RULES, frozen, is_key
 
 _started = _forked = False
 
@@ -34,7 +34,7 @@ def require_usable(purpose: str) -> None:
 
 def _before_fork() -> None:
     if _started and not _forked:
-        jax.block_until_ready([x for x in jax.live_arrays() if not x.is_deleted()])  # type: ignore[no-untyped-call]
+        jax.block_until_ready([x for x in jax.live_arrays() if not x.is_deleted()])
 
 
 def _after_fork() -> None:
@@ -52,14 +52,15 @@ def through_xla(
     """Run a primitive that has no rule, such as a decomposition. It is compiled for each shape."""
     require_usable(f"the primitive {primitive.name}")
 
-    def is_key(x: Any) -> bool:
-        return bool(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key))
-
     def enter(x: Any, aval: Any) -> Any:
-        return jax.random.wrap_key_data(RULES["random_unwrap"].function(x)) if is_key(aval) else x
+        return (
+            jax.random.wrap_key_data(RULES["random_unwrap"].function(x))
+            if is_key(aval.dtype)
+            else x
+        )
 
     def leave(y: Any) -> Any:
-        if is_key(y):
+        if is_key(y.dtype):
             return RULES["random_wrap"].function(np.asarray(jax.random.key_data(y)))
         return frozen(y).copy()
 

@@ -50,7 +50,7 @@ def _channel_mean(x: Array, mask: Array | None, axis: int, axis_name: str) -> Ar
     count = jnp.asarray(rows * math.prod(x.shape[index] for index in others[1:]), x.dtype)
     total = (x if mask is None else jnp.where(per_row(mask, x), x, 0)).sum(others, keepdims=True)
     if axis_name:
-        total, count = lax.psum((total, count), axis_name)  # type: ignore[no-untyped-call]
+        total, count = lax.psum((total, count), axis_name)
     return total / jnp.maximum(count, 1)
 
 

@@ -149,7 +149,7 @@ def commit(new: Array, old: Array) -> Array:
     """
     collector = _collector.get()
     kept = new if collector is None else collector.keep_if_failed(new, old)
-    committed: Array = lax.optimization_barrier(kept)  # type: ignore[no-untyped-call]
+    committed: Array = lax.optimization_barrier(kept)
     if collector is not None:
         collector.note_guarded(committed, old)
     return committed

@@ -49,12 +49,12 @@ def c_allreduce_sum(x: SparseRows | Array, *, axis_name: str = "") -> SparseRows
 
 @collective("c_allreduce_max")
 def c_allreduce_max(x: Array, *, axis_name: str = "") -> Array:
-    return lax.pmax(x, axis_name) if axis_name else x  # type: ignore[no-untyped-call]
+    return lax.pmax(x, axis_name) if axis_name else x
 
 
 @collective("c_allreduce_min")
 def c_allreduce_min(x: Array, *, axis_name: str = "") -> Array:
-    return lax.pmin(x, axis_name) if axis_name else x  # type: ignore[no-untyped-call]
+    return lax.pmin(x, axis_name) if axis_name else x
 
 
 @collective("c_allreduce_prod")
@@ -89,7 +89,7 @@ def c_reducescatter(x: Array, *, nranks: int = 1, axis_name: str = "") -> Array:
     _require_ranks(nranks, axis_name)
     if len(x) % nranks:
         raise ValueError(f"{len(x)} rows cannot be scattered over {nranks} devices")
-    return lax.psum_scatter(x, axis_name, tiled=True) if axis_name else x  # type: ignore[no-untyped-call]
+    return lax.psum_scatter(x, axis_name, tiled=True) if axis_name else x
 
 
 @op("c_comm_init", inputs="", outputs="", effects=True, ignores="X rank ring_id device_id")

@@ -26,7 +26,7 @@ def request_cpu_devices(count: int = 1) -> None:
         return
     if count > max(jax.config.values["jax_num_cpu_devices"], 1):
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count)  # type: ignore[no-untyped-call]
+            jax.config.update("jax_num_cpu_devices", count)
 
 
 def cpu_devices(count: int) -> list[Any]:

@@ -102,9 +102,9 @@ def _connect(wanted: Job) -> None:
         raise FluidError(f"a trainer's endpoint is HOST:PORT, not {coordinator!r}")
     request_cpu_devices()
     # On JAX 0.12, a job hangs in its collectives if its processes share compiled code on disk.
-    jax.config.update("jax_enable_compilation_cache", False)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_enable_compilation_cache", False)
     # That service would swallow SIGTERM.
-    jax.config.update("jax_enable_preemption_service", False)  # type: ignore[no-untyped-call]
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         if not jax.distributed.is_initialized():
             jax.distributed.initialize(

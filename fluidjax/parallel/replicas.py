@@ -39,7 +39,7 @@ class Replicas:
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
-        return NamedSharding(Mesh(np.array(self.local), (AXIS,)), PartitionSpec(AXIS))  # type: ignore[no-untyped-call]
+        return NamedSharding(Mesh(np.array(self.local), (AXIS,)), PartitionSpec(AXIS))
 
     def pmap(self, function: Callable[..., Any], **options: Any) -> Any:
         return jax.pmap(function, AXIS, devices=self.everyone, **options)

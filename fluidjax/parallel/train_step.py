@@ -81,7 +81,7 @@ class DataParallelStep(TrainStep):
         self, *sources: Source, seed: int | None = None, skip: Sequence[str] = ()
     ) -> TrainState:
         """As for a `TrainStep`, with a copy on each device."""
-        everywhere = NamedSharding(self._replicas.sharding.mesh, PartitionSpec())  # type: ignore[no-untyped-call]
+        everywhere = NamedSharding(self._replicas.sharding.mesh, PartitionSpec())
         state: TrainState = jax.device_put(super().init(*sources, seed=seed, skip=skip), everywhere)
         return state
 

@@ -54,7 +54,8 @@ def compiled(lowered: Any, options: Mapping[str, Any], device: Any) -> Any:
 def _processor() -> str:
     from llvmlite import binding
 
-    return f"{platform.machine()} {binding.get_host_cpu_name()} {binding.get_host_cpu_features().flatten()}"
+    features = binding.get_host_cpu_features().flatten()
+    return f"{platform.machine()} {binding.get_host_cpu_name()} {features}"
 
 
 def _read(file: Path, lowered: Any, device: Any) -> Any:

@@ -13,7 +13,7 @@ _running: set["Compilation"] = set()
 
 
 class Compilation:
-    """The result of `build`, which starts once no other is being built, or as soon as it is needed."""
+    """The result of `build`, which starts once no other is running, or when it is needed."""
 
     def __init__(self, build: Callable[[], Any]) -> None:
         self._build: Callable[[], Any] | None = build

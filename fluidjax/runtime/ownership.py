@@ -104,7 +104,7 @@ class InPlace:
     def lend(self, table: Any, places: np.ndarray) -> np.ndarray | None:
         """The table for writing at some flat positions, unless someone else can see it."""
         array = np.asarray(table)
-        if isinstance(table, jax.Array) and table.device.platform == "cpu":
+        if isinstance(table, jax.Array) and {d.platform for d in table.devices()} == {"cpu"}:
             # JAX's arrays are immutable only by agreement, and this one is the scope's alone.
             interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
             array = np.asarray(types.SimpleNamespace(__array_interface__=interface, base=array))

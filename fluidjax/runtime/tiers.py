@@ -133,11 +133,12 @@ class History:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
+        """Go on from `to_json`'s. A checkpoint of fluidjax 0.1 has only the buckets."""
         for parts in saved["buckets"]:
             self.buckets.add(Bucket(*(tuple(map(tuple, part)) for part in parts)))
-        for segment, shape, *numbers in saved["counts"]:
+        for segment, shape, *numbers in saved.get("counts", ()):
             count = Count(*map(int, numbers))  # type: ignore[arg-type]
             (self._hot if count.due else self._cold)[str(segment), str(shape)] = count
             self._calls = max(self._calls, count.last_used)
-        self.cut.update(saved["cut"])
-        self._rows.update(saved["rows"])
+        self.cut.update(saved.get("cut", ()))
+        self._rows.update(saved.get("rows", ()))

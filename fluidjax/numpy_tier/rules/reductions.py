@@ -38,7 +38,7 @@ def _sum_middle(x: Array) -> Array:
 
 def extremes(dtype: Any) -> tuple[Any, Any]:
     """The lowest value of a dtype, and the highest."""
-    if dtype == bool:
+    if dtype == np.bool_:
         return False, True
     limits = np.iinfo(dtype) if dtype.kind in "iu" else None
     return (limits.min, limits.max) if limits else (-np.inf, np.inf)

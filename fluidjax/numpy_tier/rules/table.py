@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 Array: TypeAlias = Any  # or, without dimensions, a NumPy scalar
@@ -54,9 +55,13 @@ def rule(names: str, aliasing: Aliasing = Aliasing.NONE) -> Callable[[Function],
     return register
 
 
+def is_key(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
+
+
 def physical(dtype: Any) -> np.dtype[Any]:
     """The dtype that holds values of this one. A random key is its two words, side by side."""
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+    if is_key(dtype):
         return np.dtype(np.uint64)
     return np.dtype(bool if dtype == jax.dtypes.float0 else dtype)
 

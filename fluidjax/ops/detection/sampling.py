@@ -49,7 +49,7 @@ def interpolate(table: Array, taps: list[tuple[Array, Array]]) -> Array:
 
 def quotient(x: Array, divisor: float) -> Array:
     """A true division. XLA would multiply by the reciprocal, and so move a floor or a ceiling."""
-    opaque: Array = lax.optimization_barrier(jnp.full_like(x, divisor))  # type: ignore[no-untyped-call]
+    opaque: Array = lax.optimization_barrier(jnp.full_like(x, divisor))
     return x / opaque
 
 

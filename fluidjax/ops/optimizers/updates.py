@@ -32,7 +32,7 @@ def apply_rule(
     old = [jnp.take(table, grad.rows, 0, mode="clip") for table in tables]
     new = rule(grad.values.astype(tables[0].dtype), *old)
     # XLA copies a table unless all reading of it is over before any writing starts.
-    new = lax.optimization_barrier(new)  # type: ignore[no-untyped-call]
+    new = lax.optimization_barrier(new)
     return tuple(update_rows(t, grad.rows, rows) for t, rows in zip(tables, new, strict=True))
 
 

@@ -18,7 +18,6 @@ from fluidjax.formats.variables import needed_names, saved_variables
 from fluidjax.ir import Program
 from fluidjax.runtime.state import TrainState, write_state
 from fluidjax.spelling import option
-from fluidjax.values.buckets import Bucket
 
 if sys.platform != "win32":
     import fcntl
@@ -36,13 +35,11 @@ class Progress:
         step: How many steps have been taken.
         epoch: How many passes over the data came before the present one.
         position: Where the next batch of this pass starts, as the data describes it.
-        buckets: Those of the `Stepper`.
     """
 
     step: int = 0
     epoch: int = 0
     position: Any = None
-    buckets: list[Bucket] = dataclasses.field(default_factory=list)
 
 
 def check_whole(checkpoint: Path, program: Program) -> None:
@@ -108,10 +105,10 @@ class RunFolder:
                 raise FluidError(f"another run is training in {self.path}") from None
         return file
 
-    def start(self) -> tuple[Path | None, Progress]:
-        """The checkpoint to carry on from, if there is one."""
+    def start(self, history: History) -> tuple[Path | None, Progress]:
+        """The checkpoint to carry on from, if there is one. `history` gets that of its steps."""
         last = self.checkpoints()[-1:]
-        return (last[0], self._read(last[0] / _RUN)) if last else (None, Progress())
+        return (last[0], self._read(last[0] / _RUN, history)) if last else (None, Progress())
 
     def _log_is_foreign(self) -> bool:
         """A run that stopped before its first checkpoint leaves a log that may be replaced."""
@@ -120,15 +117,15 @@ class RunFolder:
         with opened(self.log) as file:
             return not _LOG_START.startswith(file.read(len(_LOG_START)))
 
-    def _read(self, file: Path) -> Progress:
+    def _read(self, file: Path, history: History) -> Progress:
         try:
             run = json.loads(file.read_bytes())
             if run["version"] != _VERSION:
                 raise FormatError(f"{file} has version {run['version']}; upgrade fluidjax")
             settings, self._log_bytes = dict(run["settings"]), int(run["log_bytes"])
             self._unlogged = str(run.get("unlogged", ""))
-            buckets = [Bucket(*(tuple(map(tuple, part)) for part in b)) for b in run["buckets"]]
-            progress = Progress(int(run["step"]), int(run["epoch"]), run["position"], buckets)
+            history.restore(run)
+            progress = Progress(int(run["step"]), int(run["epoch"]), run["position"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise FormatError(f"{file} is damaged: {error!r}. {_FALL_BACK}") from None
         for name in settings | self._settings:
@@ -165,12 +162,14 @@ class RunFolder:
                 raise
         self._log_bytes, self._unlogged = self._log_bytes + len(line), ""
 
-    def save(self, program: Program, state: TrainState, progress: Progress) -> Path:
+    def save(
+        self, program: Program, state: TrainState, progress: Progress, history: History
+    ) -> Path:
         """Add a checkpoint, and only then remove old ones."""
         run = {
             "version": _VERSION,
             **vars(progress),
-            "buckets": [(bucket.sizes, bucket.bounds) for bucket in progress.buckets],
+            **history.to_json(),
             "settings": self._settings,
             "log_bytes": self._log_bytes,
             "unlogged": self._unlogged,

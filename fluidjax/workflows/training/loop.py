@@ -78,15 +78,13 @@ class Trainer:
     steps: int | None
 
     def start(self, learning_rate: float | None, skip: Sequence[str]) -> None:
-        self.checkpoint, self.progress = self.folder.start()
+        self.checkpoint, self.progress = self.folder.start(self.stepper.history)
         if self.checkpoint:
             check_whole(self.checkpoint, self.task.program)
         sources = [self.checkpoint] if self.checkpoint else list(self.task.sources)
         skip = () if self.checkpoint else skip
         rates = [] if learning_rate is None else [self.task.learning_rates(learning_rate)]
         self.stepper.set(self.task.variables([*sources, *rates], self.seed, skip))
-        for bucket in self.progress.buckets:
-            self.stepper.buckets.add(bucket)
         self._never_finite = set(_not_finite(self.stepper.variables))  # masks and running minima
         self._saved_step, self._saved_at = self.progress.step, time.monotonic()
         self._losses = collections.deque[float](maxlen=STEPS_AVERAGED)
@@ -145,7 +143,7 @@ class Trainer:
             causes = (f"The data holds such values in {name!r}" for name in _not_finite(batch))
             cause = next(causes, f"A lower {option('learning_rate')} may help")
             raise DivergedError(f"the loss is {loss} at step {step}. {cause}")
-        self.progress = Progress(step, epoch, position, list(self.stepper.buckets))
+        self.progress = Progress(step, epoch, position)
         return {
             "step": step,
             "epoch": epoch + 1,
@@ -169,7 +167,8 @@ class Trainer:
             raise DivergedError(f"{broken[0]!r} is not finite after step {step}")
         numbers: Any = np.array([self.seed, step], np.uint32)
         state = TrainState(variables, *numbers)
-        self.checkpoint = self.folder.save(self.task.program, state, self.progress)
+        program, history = self.task.program, self.stepper.history
+        self.checkpoint = self.folder.save(program, state, self.progress, history)
         self._saved_step, self._saved_at = step, time.monotonic()
 
     @contextlib.contextmanager
