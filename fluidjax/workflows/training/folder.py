@@ -17,6 +17,7 @@ from fluidjax.formats.strict_json import to_json
 from fluidjax.formats.variables import needed_names, saved_variables
 from fluidjax.ir import Program
 from fluidjax.runtime.state import TrainState, write_state
+from fluidjax.runtime.tiers import History
 from fluidjax.spelling import option
 
 if sys.platform != "win32":

@@ -11,6 +11,7 @@ from fluidjax.parallel import processes
 from fluidjax.parallel.devices import devices_of, request_cpu_devices
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.state import TrainState
+from fluidjax.runtime.tiers import History
 from fluidjax.spelling import option
 from fluidjax.workflows.training.data import Data, Pass
 from fluidjax.workflows.training.folder import Progress, RunFolder
@@ -55,8 +56,8 @@ class InStep:
 class SharedFolder(RunFolder):
     """The folder of a run with several processes. All read it, and only the first writes."""
 
-    def start(self) -> tuple[Path | None, Progress]:
-        checkpoint, progress = super().start()
+    def start(self, history: History) -> tuple[Path | None, Progress]:
+        checkpoint, progress = super().start(history)
         if len(set(steps := processes.gather(progress.step))) > 1:
             raise FluidError(
                 f"the processes would resume from the steps {steps}: all must see one {self.path}"
@@ -66,7 +67,9 @@ class SharedFolder(RunFolder):
     def _open_log(self) -> BinaryIO:
         return tempfile.TemporaryFile("a+b", 0) if processes.job().index else super()._open_log()
 
-    def save(self, program: Program, state: TrainState, progress: Progress) -> Path:
+    def save(
+        self, program: Program, state: TrainState, progress: Progress, history: History
+    ) -> Path:
         if processes.job().index:
             return self.checkpoint_at(progress.step)
-        return super().save(program, state, progress)
+        return super().save(program, state, progress, history)
