@@ -3,11 +3,11 @@
 import collections
 import functools
 import inspect
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
 from fluidjax.bridge import effects  # noqa: F401 (it registers ops)
 from fluidjax.bridge.attributes import INJECTED, allowed_values, static_attributes
+from fluidjax.bridge.unread import unread_reason
 from fluidjax.errors import UnsupportedError
 from fluidjax.ir import Block, Graph, Operator, OpNode, VarNode
 from fluidjax.ir.graph import ATTRIBUTE, overriding_inputs
@@ -21,23 +21,6 @@ from fluidjax.ops.registry import (
     settings,
     traits_of,
 )
-
-# Attributes that choose a kernel or serve Paddle's own tools, and never change a result.
-INERT = frozenset(
-    """
-    Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y Scale_data Shift_data
-    exhaustive_search force_cpu force_fp32_output fuse_with_relu is_test mkldnn_data_type name
-    op_callstack op_device op_namescope op_role op_role_var place_type skip_eager_deletion_vars
-    use_addto use_cudnn use_mkldnn use_quantizer with_quant_attr workspace_size_MB
-    x_data_format y_data_format scale_x scale_y scale_out out_threshold skip_quant
-    quantization_type weight_bits activation_bits bit_length weight_quant_axis support_int8
-    X_threshold Y_threshold Input_threshold Out0_threshold Output0_threshold Y0_threshold
-    @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ seed fix_seed sub_block struct_name
-    grad_merge_cond_name use_sync_bn
-    """.split()
-)
-
-_warned: set[tuple[str, str]] = set()
 
 
 def is_registered(type: str) -> bool:
@@ -162,22 +145,10 @@ def _attribute_reason(definition: OpDef, op: OpNode) -> str | None:
                 return f"{name} is {attributes[name]!r}, but must be one of {allowed}"
         elif parameter.default is parameter.empty and name not in INJECTED | overridden:
             return f"it lacks the attribute {name}"
-    _warn_of_unread(definition, op)
-    if definition.supports is None:
-        return None
+    if (reason := unread_reason(definition, op.attrs)) or definition.supports is None:
+        return reason
     given = settings(op.type, op.attrs) | attributes
     taken = inspect.signature(definition.supports).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in taken.values()):
         given = {name: value for name, value in given.items() if name in taken}
     return definition.supports(**given)
-
-
-def _warn_of_unread(definition: OpDef, op: OpNode) -> None:
-    for name in op.attrs.keys() - INERT - definition.ignores:
-        spelling = parameter_name(name)
-        unread = spelling not in definition.attributes and spelling not in definition.ignores
-        if unread and (op.type, name) not in _warned:
-            _warned.add((op.type, name))
-            warnings.warn(
-                f"{op.type} ignores its attribute {name}={op.attrs[name]!r}", stacklevel=2
-            )

@@ -60,6 +60,8 @@ def _limits(definition: OpDef) -> Iterator[str]:
         if allowed := allowed_values(definition, name):
             choices = ", ".join(json.dumps(value) for value in allowed)
             yield f"`{name.rstrip('_')}`: {choices}."
+    for name, value in definition.traits.assumes.items():
+        yield f"`{name}`: {json.dumps(value)}."
     if trust := definition.traits.trust:
         yield f"It {trust}, so a saved program needs `program.trust()`."
 

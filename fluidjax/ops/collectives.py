@@ -16,7 +16,9 @@ from fluidjax.ops.registry import op
 from fluidjax.values import SparseRows
 
 # XLA chooses its own streams and communicators.
-collective = functools.partial(op, ignores="ring_id use_calc_stream sync_mode use_model_parallel")
+collective = functools.partial(
+    op, ignores="ring_id use_calc_stream sync_mode", assumes={"use_model_parallel": False}
+)
 
 # `jax.lax` leaves these without annotations.
 psum: Callable[..., Any] = lax.psum
@@ -92,7 +94,9 @@ def c_reducescatter(x: Array, *, nranks: int = 1, axis_name: str = "") -> Array:
     return lax.psum_scatter(x, axis_name, tiled=True) if axis_name else x
 
 
-@op("c_comm_init", inputs="", outputs="", effects=True, ignores="X rank ring_id device_id")
+@op(
+    "c_comm_init", inputs="", outputs="", effects=True, ignores="X endpoints rank ring_id device_id"
+)
 def c_comm_init(*, nranks: int, axis_name: str = "") -> None:
     """Only checks the number of devices, by which the program has divided its gradients."""
     _require_ranks(nranks, axis_name)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,25 +27,11 @@ from fluidjax.ops.windows import (
 )
 from fluidjax.values.arrays import is_comparable
 
-# What oneDNN's passes fuse into a convolution. Fluid's own kernels disregard these.
-FUSIONS = "fuse_relu fuse_brelu fuse_activation fuse_residual_connection"
-LIBRARY_SETTINGS = f"{FUSIONS} fuse_brelu_threshold fuse_alpha fuse_beta"
-
-
-def _refuse_fusion(*, use_mkldnn: bool = False, **attributes: Any) -> str | None:
-    fused = [name for name in FUSIONS.split() if attributes.get(name)]
-    if fused and use_mkldnn:
-        return f"{fused[0]} is set by oneDNN's passes; use the model as it was before them"
-    return None
-
-
 convolution_op = functools.partial(
     op,
     inputs="Input Filter",
     outputs="Output",
     rows=ROW_WISE,
-    ignores=LIBRARY_SETTINGS,
-    supports=_refuse_fusion,
     # A grouped convolution is bound by memory, and has no product worth narrowing.
     product=Product("Input Filter", when=lambda groups, **_: groups <= 1),
 )
@@ -244,7 +229,6 @@ def conv3d_transpose(
     "conv2d_grad_grad conv3d_grad_grad depthwise_conv2d_grad_grad",
     inputs="Input Filter DOutput? DDInput? DDFilter? grad_out? grad_input@GRAD? grad_filter@GRAD?",
     outputs="DInput DFilter DDOutput Input@GRAD Filter@GRAD grad_out@GRAD",
-    ignores=LIBRARY_SETTINGS,
 )
 def conv_grad_grad(
     x: Array,

@@ -108,9 +108,14 @@ def fill_constant_batch_size_like(
     return with_batch_of(x, fill, shape, input_dim_idx, output_dim_idx)
 
 
-@op("fill_zeros_like fill_zeros_like2", rows=ROW_WISE, ignores="dtype", contents={"X": "shape"})
+@op("fill_zeros_like", rows=ROW_WISE, ignores="dtype", contents={"X": "shape"})
 def fill_zeros_like(x: Array) -> Array:
     return full(x.shape, 0, x.dtype)
+
+
+@op("fill_zeros_like2", rows=ROW_WISE, contents={"X": "shape"})
+def fill_zeros_like2(x: Array, *, dtype: int = FLOAT32) -> Array:
+    return fill_any_like(x, dtype=dtype)
 
 
 @op("fill_any_like fill_any", rows=ROW_WISE, contents={"X": "shape"})

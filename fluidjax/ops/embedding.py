@@ -16,7 +16,7 @@ from fluidjax.values.ragged import values_of
 NO_PADDING = -1
 # Where a parameter server would hold the table. On one machine they mean nothing.
 SERVER_SETTINGS = (
-    "is_distributed remote_prefetch trainer_id height_sections epmap table_names "
+    "is_distributed remote_prefetch trainer_id height_sections table_names "
     "entry entry_config table_class slot"
 )
 

@@ -18,7 +18,14 @@ def delete_var(xs: list[Any]) -> None:
     "coalesce_tensor",
     inputs="Input*",
     outputs="Output* FusedOutput",
-    ignores="dtype check_name",
+    ignores="dtype check_name persist_output",
+    assumes={
+        "use_align": True,
+        "align_size": -1,
+        "user_defined_size_of_dtype": -1,
+        "concated_shapes": [],
+        "concated_ranks": [],
+    },
     limits="The outputs are copies, so a later write to one does not show in the other.",
 )
 def coalesce_tensor(

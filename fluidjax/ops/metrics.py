@@ -78,8 +78,7 @@ def _slide(state: Array, batch: Array, steps: int) -> tuple[Array, Array]:
     "auc",
     inputs="Predict Label StatPos StatNeg InsTagWeight?",
     outputs="AUC StatPosOut StatNegOut",
-    ignores="curve",
-    limits="The curve is always ROC, as in Fluid.",
+    assumes={"curve": "ROC"},
 )
 def auc(
     predict: Ragged | Array,

@@ -1,12 +1,12 @@
 """Products of matrices and vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
-from fluidjax.ops.activations import relu
+from fluidjax.ops.activations import relu, sigmoid, tanh
 from fluidjax.ops.axes import as_matrix, versioned_rank
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
@@ -29,10 +29,15 @@ def fc(
     in_num_col_dims: int = 1,
     activation_type: Literal["", "relu"] = "",
     padding_weights: bool = False,
+    use_mkldnn: bool = False,
+    fuse_activation: Literal["", "relu", "sigmoid", "tanh"] = "",
 ) -> Array:
+    """Only oneDNN's kernel applies `fuse_activation`."""
     out = mul(x, w[:-4, :-4] if padding_weights else w, x_num_col_dims=in_num_col_dims)
     out = out if bias is None else out + bias.ravel()
-    return relu(out) if activation_type else out
+    out = relu(out) if activation_type else out
+    fusible = {"relu": relu, "sigmoid": sigmoid, "tanh": tanh}
+    return fusible[fuse_activation](out) if use_mkldnn and fuse_activation else out
 
 
 def _transposed(x: Array, transpose: bool) -> Array:
@@ -44,27 +49,7 @@ def _shares_y_between_rows(x: Array, y: Array, **attributes: Any) -> bool:
     return y.ndim <= 2 and x.ndim > (2 if transposed else 1)
 
 
-# Paddle 2.0 to 2.3 save these, empty unless a oneDNN pass has rewritten the program.
-_INPUT_FUSIONS = "fused_reshape_X fused_transpose_X fused_reshape_Y fused_transpose_Y"
-_ALL_FUSIONS = f"{_INPUT_FUSIONS} fused_reshape_Out fused_transpose_Out"
-
-
-def _refuse_fusions(names: str) -> Callable[..., str | None]:
-    def reason(**attributes: Any) -> str | None:
-        used = [name for name in names.split() if attributes.get(name.lower())]
-        return f"a oneDNN pass has set {' and '.join(used)}" if used else None
-
-    return reason
-
-
-@op(
-    "matmul",
-    inputs="X Y",
-    rows=RowWise(when=_shares_y_between_rows),
-    ignores=_INPUT_FUSIONS,
-    supports=_refuse_fusions(_INPUT_FUSIONS),
-    product=Product("X Y"),
-)
+@op("matmul", inputs="X Y", rows=RowWise(when=_shares_y_between_rows), product=Product("X Y"))
 def matmul(
     x: Array,
     y: Array,
@@ -97,14 +82,7 @@ def _by_heads(x: Array, y: Array, heads: int) -> Array:
     return jnp.concatenate(list(map(jnp.matmul, jnp.split(x, heads, -1), blocks)), -1)
 
 
-@op(
-    "matmul_v2",
-    inputs="X Y",
-    rows=RowWise(when=_shares_y_between_rows),
-    ignores=_ALL_FUSIONS,
-    supports=_refuse_fusions(_ALL_FUSIONS),
-    product=Product("X Y"),
-)
+@op("matmul_v2", inputs="X Y", rows=RowWise(when=_shares_y_between_rows), product=Product("X Y"))
 def matmul_v2(
     x: Array, y: Array, *, trans_x: bool = False, trans_y: bool = False, paddle_version: int = FLUID
 ) -> Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from fluidjax.ops.specs import OpSignature, OutputSpecs
 
@@ -56,6 +56,9 @@ Contents: TypeAlias = Indices | Literal["lengths", "image_size", "beams", "shape
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Traits:
     """Further keywords of `op`, which docs/adding-an-op.md explains."""
+
+    # Attributes that the function does not take, each with the one value for which it is right
+    assumes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     # Building a program
     shape: Callable[[OpSignature], OutputSpecs] | None = None  # where tracing cannot tell

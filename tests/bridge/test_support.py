@@ -44,13 +44,6 @@ def test_everything_unsupported_is_reported_at_once():
         Executor().run(source, {"x": X}, ["z"])
 
 
-def test_an_unread_attribute_warns_once(recwarn):
-    op = only_op("relu", "X=x", "Out=y", {"novelty": 1, "use_cudnn": True})
-    assert fluidjax.is_supported(op)
-    assert fluidjax.is_supported(op)
-    assert [str(warning.message) for warning in recwarn] == ["relu ignores its attribute novelty=1"]
-
-
 def test_an_old_int_stands_for_a_list():
     source = program(("reduce_sum", "X=x", "Out=y", {"dim": 1}))
     np.testing.assert_array_equal(Executor().run(source, {"x": X}, ["y"])[0], [3, 12])

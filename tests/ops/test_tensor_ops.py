@@ -207,9 +207,3 @@ def test_sum_adds_tensor_arrays_item_by_item(stacked):
     short, long = ListArray((TABLE,)), ListArray((TABLE, 3 * TABLE))
     total = run("sum", [[short.stacked(1) if stacked else short, None, long]], {})
     np.testing.assert_allclose([values_of(x) for x in total.unstacked()], [2 * TABLE, 3 * TABLE])
-
-
-def test_matmul_refuses_operands_that_onednn_would_rearrange():
-    supports = definitions()["matmul_v2"].supports
-    assert supports(fused_reshape_x=[]) is None
-    assert "fused_reshape_X" in supports(fused_reshape_x=[0, 0, 12, 64])

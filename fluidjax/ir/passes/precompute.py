@@ -35,7 +35,7 @@ def _original(node: VarNode | None) -> VarNode | None:
 
 
 def _frozen_batch_norm(
-    op: OpNode, constants: Collection[VarNode], used: Collection[VarNode]
+    op: OpNode, constants: Collection[VarNode], used: set[VarNode]
 ) -> Iterator[OpNode]:
     attrs, (y,) = op.attrs, op.outputs["Y"]
     weights = {slot: op.inputs.get(slot, []) for slot in ("Scale", "Bias", "Mean", "Variance")}
@@ -43,7 +43,8 @@ def _frozen_batch_norm(
     constant = all(
         xs and xs[0] and xs[0].is_float32 and xs[0] in constants for xs in weights.values()
     )
-    if not (y and frozen and constant) or any(n in used and n is not y for n in op.writes()):
+    plain = not attrs.get("fuse_with_relu") and used.isdisjoint(set(op.writes()) - {y})
+    if not (y and frozen and constant and plain):
         yield op
         return
     gain, shift = VarNode(f"{y.name}@gain"), VarNode(f"{y.name}@shift")

@@ -9,7 +9,6 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fluidjax.ops.convolution import LIBRARY_SETTINGS
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.windows import Padding, PaddingAlgorithm, dilated, require_fit, resolve_padding
@@ -32,7 +31,7 @@ def relayout(x: Array, *, axis: Sequence[int]) -> Array:
     inputs="Input Filter",
     outputs="Output",
     rows=ROW_WISE,
-    ignores=f"{LIBRARY_SETTINGS} data_format",
+    ignores="data_format",
     internal=True,
 )
 def conv2d_channels_last(

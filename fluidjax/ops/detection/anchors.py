@@ -40,7 +40,7 @@ def _image_extent(image: Array, dtype: Any) -> Array:
     return jnp.asarray([image.shape[3], image.shape[2]] * 2, dtype)
 
 
-@op("prior_box", inputs="Input Image", outputs="Boxes Variances", ignores="use_quantizer")
+@op("prior_box", inputs="Input Image", outputs="Boxes Variances")
 def prior_box(
     features: Array,
     image: Array,

@@ -61,7 +61,7 @@ def gru(
     "fusion_gru",
     inputs="X WeightX WeightH Bias? H0?",
     outputs="Hidden",
-    ignores="use_seq Scale_data Shift_data Scale_weights force_fp32_output",
+    ignores="use_seq",
     product=Product("WeightX WeightH"),
     gradient=True,
     attributes_of=gru,

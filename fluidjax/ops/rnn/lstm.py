@@ -137,7 +137,7 @@ def lstm_unit(x: Array, c: Array, *, forget_bias: float = 0.0) -> tuple[Array, A
     "fusion_lstm",
     inputs="X WeightX WeightH Bias H0? C0?",
     outputs="Hidden Cell",
-    ignores="use_seq Scale_data Shift_data Scale_weights force_fp32_output",
+    ignores="use_seq",
     product=Product("WeightX WeightH"),
     gradient=True,
     attributes_of=lstm,
