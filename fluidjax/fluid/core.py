@@ -8,7 +8,7 @@ from fluidjax.fluid import missing, predictor
 from fluidjax.fluid.framework.descs import BlockDesc, OpDesc, ProgramDesc, VarDesc
 from fluidjax.fluid.framework.environment import is_compiled_with_cuda
 from fluidjax.fluid.predictor import *  # noqa: F403
-from fluidjax.ir.attributes import AttrType
+from fluidjax.formats.attributes import AttrType
 from fluidjax.ir.program import EMPTY, GRAD
 from fluidjax.ir.roles import OpRole
 from fluidjax.ops.readers import EOFException

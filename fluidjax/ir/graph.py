@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 from fluidjax.errors import FluidError
 from fluidjax.formats import framework_pb2 as pb
+from fluidjax.formats.attributes import AttrType
 from fluidjax.formats.kinds import Kind
-from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.program import EMPTY, Block, Operator, Program, Variable, format_slots
 from fluidjax.ops.registry import OpDef, forward_type, parameter_name, traits_of
 

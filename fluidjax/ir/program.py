@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fluidjax.errors import FluidError
+from fluidjax.formats import attributes
 from fluidjax.formats import framework_pb2 as pb
 from fluidjax.formats.kinds import Kind
 from fluidjax.formats.models import SavedModel
 from fluidjax.formats.programs import parse_program
 from fluidjax.formats.variable_info import VariableInfo
-from fluidjax.ir import attributes
 from fluidjax.ops.versions import FLUID, PADDLE_2, ZERO_DIM
 from fluidjax.values.dtypes import DTYPES
 

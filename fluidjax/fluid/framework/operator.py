@@ -14,7 +14,7 @@ from fluidjax.fluid.framework.descs import OpDesc
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.text import to_text
 from fluidjax.formats import framework_pb2 as pb
-from fluidjax.ir.attributes import AttrType
+from fluidjax.formats.attributes import AttrType
 from fluidjax.ir.roles import OpRole, has_role
 from fluidjax.ir.schemas import SlotSchema, schemas
 

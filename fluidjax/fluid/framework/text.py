@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from fluidjax.fluid.framework.enums import VarType
-from fluidjax.ir.attributes import AttrType
+from fluidjax.formats.attributes import AttrType
 
 _NUMBERED = re.compile(r"^( *)(type|data_type): (\d+)$")
 

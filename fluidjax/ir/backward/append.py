@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 from fluidjax.errors import FluidError, UnsupportedError
+from fluidjax.formats.attributes import AttrType
 from fluidjax.formats.kinds import Kind
-from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.backward.builder import BackwardBuilder
 from fluidjax.ir.backward.grad_op_makers import backward_op
 from fluidjax.ir.program import EMPTY, Block, Operator, Variable

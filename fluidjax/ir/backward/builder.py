@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from fluidjax.errors import UnsupportedError
+from fluidjax.formats.attributes import AttrType
 from fluidjax.formats.kinds import Kind
-from fluidjax.ir.attributes import AttrType
 from fluidjax.ir.backward.grad_op_makers import Names, backward_op, gradient_ops, is_gradient
 from fluidjax.ir.program import EMPTY, GRAD, Block, Operator, Slots
 
