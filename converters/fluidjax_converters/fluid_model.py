@@ -26,7 +26,8 @@ def pruned(program: Program, feeds: Sequence[str] | None, fetches: Sequence[str]
 
 def export(program: Program, params: Mapping[str, Any], folder: Path, layout: Layout) -> None:
     path = folder / "model" if layout == "pdmodel" else folder
-    write_model(path, program.to_proto(), params, layout=layout, info=program.variable_info)
+    info, companions = program.variable_info, program.companions
+    write_model(path, program.to_proto(), params, layout=layout, info=info, companions=companions)
 
 
 def check_no_other_model(output: Path, draft: Path) -> None:

@@ -6,6 +6,9 @@ PROGRAM_BYTES = 2**31 - 1  # the most that protobuf can write
 BLOCK_NESTING = 64
 BLOCK_RUNS = 1_000_000  # blocks, each counted once for every way that ops lead to it
 
+COMPANION_BYTES = 4 * 2**20  # a file of labels or of preprocessing
+IMAGE_PIXELS = 80_000_000
+
 RANK = 32
 LOD_LEVELS = 32
 

@@ -13,6 +13,7 @@ from fluidjax.errors import FormatError
 from fluidjax.formats.archives import is_archive, unpacked
 from fluidjax.formats.atomic import atomic_folder
 from fluidjax.formats.checkpoints import check_no_rival, read_checkpoint, variable_files
+from fluidjax.formats.companions import read_companions
 from fluidjax.formats.discovery import find_combined, find_program
 from fluidjax.formats.files import (
     Content,
@@ -53,6 +54,7 @@ class SavedModel:
         layout: How the files were laid out, in words.
         source: The path of the program file, which may lead into an archive.
         info: Which variables are trained, if a file says so.
+        companions: The files of labels and preprocessing beside the program, by name.
     """
 
     desc: ProgramDesc = dataclasses.field(repr=False)
@@ -60,6 +62,7 @@ class SavedModel:
     layout: str
     source: str
     info: VariableInfo | None = None
+    companions: Mapping[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
 
 
 def read_model(
@@ -94,6 +97,7 @@ def write_model(
     model_filename: str | None = None,
     params_filename: str | None = None,
     info: VariableInfo | None = None,
+    companions: Mapping[str, bytes] | None = None,
 ) -> None:
     """Save `desc` and those of `params` that it declares, whole or not at all.
 
@@ -104,6 +108,7 @@ def write_model(
         model_filename: A name in place of `__model__`.
         params_filename: A name in place of `__params__`. It implies a combined file.
         info: Is saved under the name of the parameters' file and `.info`, where Paddle looks.
+        companions: Further files to write beside the program, by name.
     """
     folder = Path(os.path.expanduser(path))
     if layout == "pdmodel":
@@ -121,6 +126,9 @@ def write_model(
     check_variables(desc, values, f"the model to be saved as {path}")
     info_name = f"{params_filename or '__params__'}.info"
     with atomic_folder(folder) as draft:
+        for name, data in (companions or {}).items():
+            with create_file(draft, name, "file name") as file:
+                file.write(data)
         if info:
             info.frozen()  # Paddle would unpickle it, so hand on only what is harmless
             with create_file(draft, info_name, "file name") as file:
@@ -151,8 +159,8 @@ def _read(
     else:
         separate = model_filename is not None
         params, held = _find_params(desc, program, prefer_separate=separate, partial=partial)
-    info = _find_info(program, params_filename)
-    return SavedModel(desc, params, f"{program.name} and {held}", str(program), info)
+    info, companions = _find_info(program, params_filename), read_companions(program)
+    return SavedModel(desc, params, f"{program.name} and {held}", str(program), info, companions)
 
 
 def _find_info(program: Path, params_filename: str | None) -> VariableInfo | None:

@@ -268,6 +268,8 @@ class Program:
         self.revision = 0
         self.random_seed = 0
         self.variable_info: VariableInfo | None = None
+        # They describe the model as it was saved, so a copy, which may be edited, has none.
+        self.companions: Mapping[str, bytes] = {}
         self.blocks = [self.block_class(self, block) for block in copy.deepcopy(proto).blocks]
         self._header = copy.deepcopy(proto)
         del self._header.blocks[:]
@@ -280,7 +282,7 @@ class Program:
     def of(cls, saved: SavedModel) -> Self:
         """The program of a saved model, which remembers what of it is frozen."""
         program = cls(saved.desc)
-        program.variable_info = saved.info
+        program.variable_info, program.companions = saved.info, saved.companions
         return program
 
     def to_proto(self) -> pb.ProgramDesc:
