@@ -1,59 +1,53 @@
 """`fluidjax exec`: run an old script as it is."""
 
 import os
-import sys
-import types
-from pathlib import Path
-from typing import Annotated
+import re
+from typing import Annotated, TypeAlias
 
 import typer
 
-from fluidjax import install_as_paddle
 from fluidjax.runtime.places import CUDA_ON_CPU
 
 # Register the command with these, so that all that follows the script is left for it.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False}
 
-_HINTS = {
-    "only 0-dimensional arrays can be converted": (
-        "NumPy 2.4 stopped treating an array of one element as a number. Use .item(), or "
-        "install 'numpy<2.4'."
-    ),
-    "Missing parentheses in call to": "This is Python 2. Convert it first, with 2to3 or fissix.",
-}
+Script: TypeAlias = Annotated[str, typer.Argument(help="A script that imports paddle.")]
+Arguments: TypeAlias = Annotated[
+    list[str] | None, typer.Argument(help="The script's own arguments.")
+]
+IsModule: TypeAlias = Annotated[
+    bool, typer.Option("--module", "-m", help="SCRIPT names a module, as after `python -m`.")
+]
+
+
+def require_script(script: str, is_module: bool) -> None:
+    if not (is_module or os.path.isfile(script)):
+        raise typer.BadParameter(f"{script!r} is not a file", param_hint="SCRIPT")
 
 
 def exec_script(
-    script: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help="A script that imports paddle.")
-    ],
-    args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
+    script: Script,
+    args: Arguments = None,
+    is_module: IsModule = False,
     cuda_on_cpu: Annotated[
         bool, typer.Option("--cuda-on-cpu", help="Run on the CPU what asks for a CUDAPlace.")
     ] = False,
+    paddle_version: Annotated[
+        str | None,
+        typer.Option(metavar="2.4.2", help="The version to report to a script that checks it."),
+    ] = None,
 ) -> None:
     """Run a Fluid script unchanged, with fluidjax as its `paddle`."""
-    from fluidjax.fluid.toplevel import period
+    from fluidjax.fluid.framework.environment import CLAIMED_VERSION
 
+    require_script(script, is_module)
+    if paddle_version:
+        if not re.fullmatch(r"\d+\.\d+\.\d+", paddle_version):
+            raise typer.BadParameter("a version looks like 2.4.2", param_hint="--paddle-version")
+        os.environ[CLAIMED_VERSION] = paddle_version
     if cuda_on_cpu:
         os.environ[CUDA_ON_CPU] = "1"
-    install_as_paddle()
-    period.restore()
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    main.__file__ = os.path.abspath(script)
-    sys.argv = [str(script), *(args or ())]
-    sys.path.insert(0, str(script.resolve().parent))
-    try:
-        exec(compile(script.read_bytes(), main.__file__, "exec", dont_inherit=True), vars(main))
-    except (Exception, KeyboardInterrupt) as error:
-        _report(error)
-        raise SystemExit(130 if isinstance(error, KeyboardInterrupt) else 1) from None
 
+    from fluidjax.fluid.toplevel import scripts
 
-def _report(error: BaseException) -> None:
-    """Print the traceback as Python would have, from the script's own frame on."""
-    frames = error.__traceback__ and error.__traceback__.tb_next
-    for symptom, hint in _HINTS.items():
-        if symptom in str(error):
-            error.add_note(hint)
-    sys.excepthook(type(error), error.with_traceback(frames), frames)
+    scripts.run(script, args or (), is_module=is_module)

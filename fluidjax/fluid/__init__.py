@@ -27,7 +27,7 @@ from fluidjax.fluid import (
 )
 from fluidjax.fluid.backward import append_backward, gradients
 from fluidjax.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
-from fluidjax.fluid.core import LoDTensorArray, Tensor
+from fluidjax.fluid.core import LoDTensorArray, Tensor, _Scope, is_compiled_with_xpu
 from fluidjax.fluid.data import data
 from fluidjax.fluid.data_feed_desc import DataFeedDesc
 from fluidjax.fluid.data_feeder import DataFeeder
@@ -59,4 +59,5 @@ from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 
+core_avx = core
 __getattr__ = missing.explainer(__name__, "fluid")

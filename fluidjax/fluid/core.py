@@ -3,17 +3,21 @@
 import types
 from typing import Any
 
+from fluidjax.bridge.support import is_registered
 from fluidjax.errors import FluidError
-from fluidjax.fluid import missing, predictor
+from fluidjax.fluid import flags, missing, predictor
 from fluidjax.fluid.framework.descs import BlockDesc, OpDesc, ProgramDesc, VarDesc
+from fluidjax.fluid.framework.enums import numpy_dtype
 from fluidjax.fluid.framework.environment import is_compiled_with_cuda
+from fluidjax.fluid.framework.ir_graph import Graph
+from fluidjax.fluid.framework.op_protos import get_all_op_protos
 from fluidjax.fluid.predictor import *  # noqa: F403
 from fluidjax.formats.attributes import AttrType
 from fluidjax.ir.program import EMPTY, GRAD
 from fluidjax.ir.roles import OpRole
 from fluidjax.ops.readers import EOFException
 from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, cuda_place_count
-from fluidjax.runtime.scope import Scope
+from fluidjax.runtime.scope import Scope, ScopeVariable
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 
 __all__ = [
@@ -24,6 +28,7 @@ __all__ = [
     "CUDAPlace",
     "EOFException",
     "EnforceNotMet",
+    "Graph",
     "LoDTensor",
     "LoDTensorArray",
     "OpDesc",
@@ -34,6 +39,7 @@ __all__ = [
     "Tensor",
     "VarDesc",
     "empty_var_name",
+    "get_all_op_protos",
     "get_cuda_device_count",
     "grad_var_suffix",
     "is_compiled_with_cuda",
@@ -44,7 +50,8 @@ __getattr__ = missing.explainer(__name__, "fluid.core")
 
 EnforceNotMet = FluidError
 Tensor = LoDTensor
-_Scope = Scope
+_Scope, Variable = Scope, ScopeVariable
+AnalysisPredictor = NativePaddlePredictor = predictor.PaddlePredictor
 
 op_proto_and_checker_maker = types.SimpleNamespace(
     OpRole=OpRole,
@@ -93,3 +100,43 @@ def grad_var_suffix() -> str:
 
 def empty_var_name() -> str:
     return EMPTY
+
+
+kGradVarSuffix, kEmptyVarName = grad_var_suffix, empty_var_name
+
+
+def globals() -> flags.Flags:
+    """The flags, as a mapping that can be written to."""
+    return flags.FLAGS
+
+
+def size_of_dtype(dtype: Any) -> int:
+    return numpy_dtype(dtype).itemsize
+
+
+def op_support_gpu(op_type: str) -> bool:
+    return is_registered(op_type)
+
+
+def is_compiled_with_mkldnn() -> bool:
+    return False
+
+
+is_compiled_with_brpc = is_compiled_with_xpu = is_compiled_with_npu = is_compiled_with_mkldnn
+is_compiled_with_rocm = is_compiled_with_mlu = is_compiled_with_ipu = is_compiled_with_mkldnn
+
+
+def is_compiled_with_dist() -> bool:
+    return True
+
+
+def _is_program_version_supported(version: int) -> bool:
+    return True
+
+
+def save_op_compatible_info(program: ProgramDesc) -> None:
+    """Nothing to do: Fluid loads a program that lacks this table."""
+
+
+def set_num_threads(count: int) -> None:
+    """Nothing to do: XLA and NumPy size their own pools of threads."""

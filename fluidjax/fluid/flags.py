@@ -1,7 +1,7 @@
-"""Settings that tune Fluid's allocator and executors. XLA decides these, so none has an effect."""
+"""Fluid's flags. Only `FLAGS_check_nan_inf` has an effect: the rest tune what XLA decides here."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fluidjax.fluid.framework.errors import BuildError
@@ -9,33 +9,60 @@ from fluidjax.fluid.framework.operator import listed
 
 __all__ = ["get_flags", "memory_optimize", "release_memory", "set_flags"]
 
-_flags: dict[str, Any] = {
+_DEFAULTS = {
     "FLAGS_allocator_strategy": "auto_growth",
     "FLAGS_benchmark": False,
     "FLAGS_check_nan_inf": False,
     "FLAGS_cpu_deterministic": False,
+    "FLAGS_cudnn_deterministic": False,
     "FLAGS_eager_delete_tensor_gb": 0.0,
     "FLAGS_fraction_of_cpu_memory_to_use": 1.0,
+    "FLAGS_fraction_of_gpu_memory_to_use": 0.92,
     "FLAGS_memory_fraction_of_eager_deletion": 1.0,
     "FLAGS_paddle_num_threads": 1,
+    "FLAGS_use_mkldnn": False,
     "FLAGS_use_pinned_memory": True,
 }
 
 
+class Flags(Mapping[str, Any]):
+    """The flags live in the environment, where executors and a script's children read them."""
+
+    def __init__(self) -> None:
+        self._types = {name: type(value) for name, value in _DEFAULTS.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        if (text := os.environ.get(name)) is None:
+            return _DEFAULTS[name]
+        kind = self._types.get(name, str)
+        return text.lower() in ("1", "t", "true", "y", "yes") if kind is bool else kind(text)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._types.setdefault(name, type(value))
+        os.environ[name] = str(value)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._types)
+
+    def __len__(self) -> int:
+        return len(self._types)
+
+
+FLAGS = Flags()
+
+
 def set_flags(flags: Mapping[str, Any]) -> None:
-    """Remember some flags, for `get_flags`."""
     if strangers := [name for name in flags if not name.startswith("FLAGS_")]:
         raise BuildError(f"the names of flags start with FLAGS_, but {strangers[0]!r} does not")
-    if flags.get("FLAGS_check_nan_inf"):
-        warnings.warn("FLAGS_check_nan_inf has no effect: nothing looks for NaN", stacklevel=2)
-    _flags.update(flags)
+    for name, value in flags.items():
+        FLAGS[name] = value
 
 
 def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
     """The values of some flags."""
-    if unknown := [name for name in listed(flags) if name not in _flags]:
+    if unknown := [name for name in listed(flags) if name not in FLAGS]:
         raise BuildError(f"the flag {unknown[0]!r} has not been set")
-    return {name: _flags[name] for name in listed(flags)}
+    return {name: FLAGS[name] for name in listed(flags)}
 
 
 def memory_optimize(

@@ -33,3 +33,8 @@ def cuda_places(device_ids: int | Iterable[int] | None = None) -> list[CUDAPlace
 def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]:
     """`device_count` places in host memory; by default one for each GPU."""
     return [CUDAPinnedPlace()] * (len(cuda_places()) if device_count is None else device_count)
+
+
+def _current_expected_place() -> CPUPlace | CUDAPlace:
+    """Where work goes if the script names no place: to a GPU, if there is one."""
+    return cuda_places()[0] if gpus() else CPUPlace()

@@ -8,7 +8,9 @@ from fluidjax.fluid.framework.environment import (
     is_compiled_with_cuda,
     require_version,
 )
+from fluidjax.fluid.framework.ir_graph import IrGraph, IrNode, IrOpNode, IrVarNode
 from fluidjax.fluid.framework.labels import device_guard, name_scope
+from fluidjax.fluid.framework.op_protos import OpProtoHolder, get_all_op_protos
 from fluidjax.fluid.framework.operator import Operator
 from fluidjax.fluid.framework.program import (
     Program,
@@ -20,10 +22,11 @@ from fluidjax.fluid.framework.program import (
     switch_startup_program,
 )
 from fluidjax.fluid.framework.variable import Parameter, Variable
-from fluidjax.fluid.places import cpu_places, cuda_places
+from fluidjax.fluid.places import _current_expected_place, cpu_places, cuda_places
 from fluidjax.ir.program import EMPTY as EMPTY_VAR_NAME
 from fluidjax.ir.program import GRAD as GRAD_VAR_SUFFIX
 from fluidjax.ir.roles import OpRole
+from fluidjax.parallel.devices import cpu_num as _cpu_num
 
 
 def grad_var_name(var_name: str) -> str:
@@ -35,12 +38,19 @@ __all__ = [
     "EMPTY_VAR_NAME",
     "GRAD_VAR_SUFFIX",
     "Block",
+    "IrGraph",
+    "IrNode",
+    "IrOpNode",
+    "IrVarNode",
+    "OpProtoHolder",
     "OpRole",
     "Operator",
     "Parameter",
     "Program",
     "VarType",
     "Variable",
+    "_cpu_num",
+    "_current_expected_place",
     "_get_var",
     "convert_np_dtype_to_dtype_",
     "cpu_places",
@@ -49,6 +59,7 @@ __all__ = [
     "default_startup_program",
     "device_guard",
     "dtype_is_floating",
+    "get_all_op_protos",
     "grad_var_name",
     "in_dygraph_mode",
     "is_compiled_with_cuda",

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from fluidjax import ir
+from fluidjax.bridge.shapes import infer_shapes
 from fluidjax.fluid.framework import enums
+from fluidjax.formats.programs import parse_program
 
 
 def _text(name: str | bytes) -> str:
@@ -31,6 +33,19 @@ class VarDesc:
 
     def dtype(self) -> enums.VarType:
         return enums.VarType(self._variable._tensor.data_type)
+
+    get_shape = shape
+
+    def shapes(self) -> list[list[int]]:
+        """Of a reader: the shape of each field."""
+        return [list(x.tensor.dims) for x in self._variable.proto.type.reader.lod_tensor]
+
+    def dtypes(self) -> list[enums.VarType]:
+        fields = self._variable.proto.type.reader.lod_tensor
+        return [enums.VarType(x.tensor.data_type) for x in fields]
+
+    def lod_levels(self) -> list[int]:
+        return [x.lod_level for x in self._variable.proto.type.reader.lod_tensor]
 
     def lod_level(self) -> int:
         return self._variable.lod_level
@@ -78,6 +93,36 @@ class OpDesc:
         member = getattr(self._op, name)
         return member if callable(member) else lambda: member
 
+    def block(self) -> BlockDesc:
+        return BlockDesc(self._op.block)
+
+    def inputs(self) -> dict[str, list[str]]:
+        return {slot: list(names) for slot, names in self._op.inputs.items()}
+
+    def outputs(self) -> dict[str, list[str]]:
+        return {slot: list(names) for slot, names in self._op.outputs.items()}
+
+    def attr_type(self, name: str) -> int | None:
+        return self._op.attr_type(name)
+
+    def set_block_attr(self, name: str, block: BlockDesc) -> None:
+        self._op.set_attr(name, block._block)
+
+    def copy_from(self, other: OpDesc) -> None:
+        self._op.proto.CopyFrom(other._op.proto)
+        ir.Operator.__init__(self._op, self._op.block, self._op.proto)
+        self._op.trusted = other._op.trusted
+        self._op.block.program.touch()
+
+    def infer_shape(self, block: BlockDesc) -> None:
+        """Declare the outputs anew, from the inputs as they are now."""
+        infer_shapes(self._op)
+
+    infer_var_type = infer_shape
+
+    def check_attrs(self) -> None:
+        """Nothing to do: an attribute that is not set has its default when the op runs."""
+
     def set_type(self, type: str) -> None:
         self._op.proto.type = type
         self._op.block.program.touch()
@@ -113,6 +158,28 @@ class BlockDesc:
     def op(self, index: int) -> OpDesc:
         return OpDesc(self._block.ops[index])
 
+    def get_forward_block_idx(self) -> int:
+        return self._block.forward_block_idx
+
+    def _insert_op(self, index: int) -> OpDesc:
+        """An empty op, to be filled in through its setters."""
+        return OpDesc(self._block.add_op("", {}, {}, index=index))
+
+    def append_op(self) -> OpDesc:
+        return self._insert_op(self.op_size())
+
+    def _prepend_op(self) -> OpDesc:
+        return self._insert_op(0)
+
+    def _remove_var(self, name: str | bytes) -> None:
+        self._block.remove_var(_text(name))
+
+    def _rename_var(self, name: str | bytes, new_name: str | bytes) -> None:
+        self.var(name).set_name(new_name)
+
+    def has_var_recursive(self, name: str | bytes) -> bool:
+        return self.find_var_recursive(name) is not None
+
     def _remove_op(self, start: int, end: int) -> None:
         del self._block.ops[start:end]
         self._block.program.touch()
@@ -139,9 +206,38 @@ class BlockDesc:
         return self._block.to_proto().SerializeToString()
 
 
-@dataclasses.dataclass(frozen=True)
 class ProgramDesc:
-    _program: ir.Program
+    """That of a program; or a new one, from nothing, from bytes or from another."""
+
+    program_class: ClassVar[Callable[..., ir.Program]]  # set by its module, which imports this one
+
+    def __init__(self, source: ir.Program | ProgramDesc | bytes | None = None) -> None:
+        if isinstance(source, ProgramDesc):
+            source = source._program.copy()
+        elif not isinstance(source, ir.Program):
+            source = ProgramDesc.program_class(None if source is None else parse_program(source))
+        self._program: ir.Program = source
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ProgramDesc) and other._program is self._program
+
+    def __hash__(self) -> int:
+        return hash(self._program)
+
+    def append_block(self, parent: BlockDesc) -> BlockDesc:
+        return BlockDesc(self._program.add_block(parent.id))
+
+    def get_feed_target_names(self) -> list[str]:
+        return self._program.feed_names
+
+    def get_fetch_target_names(self) -> list[str]:
+        return self._program.fetch_names
+
+    def _set_version(self, version: int | None = None) -> None:
+        """A program is stamped when it is made, so only another version changes it."""
+        if version is not None:
+            self._program._header.version.version = version
+            self._program.touch()
 
     def num_blocks(self) -> int:
         return len(self._program.blocks)

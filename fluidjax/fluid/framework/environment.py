@@ -1,12 +1,18 @@
 """What scripts ask about the Paddle that runs them."""
 
+import os
 import re
 
 from fluidjax.errors import FluidError
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.runtime.places import cuda_place_count
 
-VERSION = "1.8.5"
+# Scripts of Paddle 2.0 to 2.4 check the version, so `fluidjax exec --paddle-version` can say it.
+CLAIMED_VERSION = "FLUIDJAX_PADDLE_VERSION"
+
+
+def version() -> str:
+    return os.environ.get(CLAIMED_VERSION) or "1.8.5"
 
 
 def in_dygraph_mode() -> bool:
@@ -28,8 +34,11 @@ def _parsed(version: str) -> list[int]:
 
 
 def require_version(min_version: str, max_version: str | None = None) -> None:
-    """Raise unless 1.8.5, the version whose API this is, lies between these."""
-    newest = _parsed(VERSION if max_version is None else max_version)
-    if not _parsed(min_version) <= _parsed(VERSION) <= newest:
+    """Raise unless the version that scripts are told lies between these."""
+    newest = _parsed(version() if max_version is None else max_version)
+    if not _parsed(min_version) <= _parsed(version()) <= newest:
         wanted = f"{min_version} to {max_version}" if max_version else f"{min_version} or later"
-        raise FluidError(f"the script needs Paddle {wanted}, but fluidjax has the API of {VERSION}")
+        raise FluidError(
+            f"the script needs Paddle {wanted}, but fluidjax has the API of {version()}. "
+            "`fluidjax exec --paddle-version` tells it another"
+        )

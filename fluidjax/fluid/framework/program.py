@@ -42,6 +42,24 @@ class Program(ir.Program):
     def desc(self) -> ProgramDesc:
         return ProgramDesc(self)
 
+    @staticmethod
+    def _construct_from_desc(desc: ProgramDesc) -> Any:
+        return desc._program
+
+    def _copy_param_info_from(self, other: Program) -> None:
+        """Make parameters of the variables that are parameters in `other`."""
+        self._take_variables(other.all_parameters())
+
+    def _copy_data_info_from(self, other: Program) -> None:
+        self._take_variables([variable for variable in other.list_vars() if variable.is_data])
+
+    def _take_variables(self, variables: Sequence[Variable]) -> None:
+        block = self.global_block()
+        block.vars |= {v.name: v._copy_to(block) for v in variables if v.name in block.vars}
+
+    def _copy_dist_param_info_from(self, other: Program) -> None:
+        """Nothing to do: no parameter lies on a server."""
+
     @property
     def num_blocks(self) -> int:
         return len(self.blocks)
@@ -183,6 +201,7 @@ def _mentioned(op: Operator) -> list[str]:
     return [*op.input_arg_names, *op.output_arg_names, *(n for names in listings for n in names)]
 
 
+ProgramDesc.program_class = Program
 _main, _startup = Program(), Program()
 
 

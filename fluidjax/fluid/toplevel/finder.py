@@ -1,14 +1,15 @@
 """Resolving `paddle` and the modules under it to their counterparts here."""
 
 import importlib
-import importlib.util
+import logging
 import os
 import sys
+import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from fluidjax.errors import FluidError
+from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.fluid import missing, toplevel
 from fluidjax.parallel.devices import request_cpu_devices
 
@@ -22,6 +23,7 @@ _HOMES = {
     "paddle.reader.decorator": "fluidjax.fluid.reader_decorators",
     "paddle.reader": "fluidjax.fluid.reader_decorators",
     "paddle.batch": "fluidjax.fluid.reader_decorators",
+    "paddle.fluid.proto.data_feed_pb2": "fluidjax.formats.data_feed_pb2",
     "paddle.regularizer": "fluidjax.fluid.regularizer",
     "paddle.fluid": "fluidjax.fluid",
     "paddle": "fluidjax.fluid.toplevel",
@@ -42,11 +44,9 @@ def _paddle_names(home: str) -> list[str]:
     return [name for name in names if _home_of(name) == home]
 
 
-def _exists(home: str) -> bool:
-    try:
-        return importlib.util.find_spec(home) is not None
-    except ImportError:
-        return False
+def _explained(module: ModuleType, name: str) -> ModuleType:
+    vars(module).setdefault("__getattr__", missing.explainer(module.__name__, name))
+    return module
 
 
 class _Finder:
@@ -55,8 +55,8 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if not _is_under(name, "paddle"):
             return None
-        if _exists(_home_of(name)) or missing.advice_on(name) == missing.PARAMETER_SERVER:
-            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if missing.exists(_home_of(name)) or missing.advice_on(name):
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
         raise missing.MissingModule(missing.complaint(name), name=name)
 
     def create_module(self, spec: ModuleSpec) -> None:
@@ -64,25 +64,22 @@ class _Finder:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if _exists(_home_of(name)):
-            sys.modules[name] = importlib.import_module(_home_of(name))
-            return
+        if missing.exists(home := _home_of(name)):
+            sys.modules[name] = _explained(importlib.import_module(home), name)
+        else:
+            sys.modules[name] = missing.Refusal(name)
 
-        def refusal(attribute: str) -> missing.Refusal:
-            if attribute.startswith("__"):
-                raise AttributeError(attribute)
-            return missing.Refusal(f"{name}.{attribute}")
-
-        vars(module)["__getattr__"] = refusal
+    def get_code(self, name: str) -> NoReturn:
+        """What `python -m` asks for. None of these modules is a program here."""
+        raise UnsupportedError(missing.complaint(name))
 
 
-class _Explainer:
-    """`from paddle.fluid import dygraph` ends up looking for `fluidjax.fluid.dygraph`."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        for known_as in _paddle_names(name):
-            if missing.advice_on(known_as) and "toplevel" not in known_as:
-                raise missing.MissingModule(missing.complaint(known_as), name=known_as)
+def _keep_out_of_the_log() -> None:
+    """Scripts set the root logger to DEBUG or INFO for their own messages."""
+    for logger in map(logging.getLogger, ("jax", "jaxlib", "numba")):
+        logger.setLevel(logger.level or logging.WARNING)
+    # A forked child runs its programs in NumPy, so it cannot wait for one of JAX's threads.
+    warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
 
 
 def _reserve_cpu_places() -> None:
@@ -102,7 +99,8 @@ def install() -> None:
             "fluidjax.install_as_paddle() before anything imports it, or use `fluidjax exec`."
         )
     _reserve_cpu_places()
+    _keep_out_of_the_log()
     # Importing these anew would make `paddle.batch` and `fluid.data` modules, not functions.
     for home, module in list(sys.modules.items()):
-        sys.modules.update(dict.fromkeys(_paddle_names(home), module))
-    sys.meta_path[:] = [_Finder(), *sys.meta_path, _Explainer()]
+        sys.modules.update({name: _explained(module, name) for name in _paddle_names(home)})
+    sys.meta_path.insert(0, _Finder())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidjax.fluid.framework.environment import VERSION
+from fluidjax.fluid.framework.environment import version
 from fluidjax.fluid.predictor import AnalysisConfig as Config
 from fluidjax.fluid.predictor import PaddleDType as DataType
 from fluidjax.fluid.predictor import PaddlePredictor
@@ -60,4 +60,4 @@ def get_num_bytes_of_data_type(dtype: DataType) -> int:
 
 
 def get_version() -> str:
-    return f"version: {VERSION}\n"
+    return f"version: {version()}\n"

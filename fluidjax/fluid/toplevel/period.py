@@ -1,18 +1,25 @@
-"""Putting back, for a whole process, what Python and NumPy have dropped since Fluid's time."""
+"""Putting back, for a whole process, what Python and NumPy have dropped since Fluid's time.
 
+A script's children load this file by its path as they start, so it imports nothing of fluidjax.
+"""
+
+import base64
 import collections
 import collections.abc
+import ctypes
 import functools
 import importlib.util
 import inspect
+import math
 import sys
+import threading
 import time
 import types
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
-from fluidjax.fluid.executor import Executor
 
 _ABCS = """
     Callable Container Generator Hashable Iterable Iterator Mapping MutableMapping MutableSequence
@@ -21,34 +28,77 @@ _ABCS = """
 _NUMPY = {
     "int": int, "float": float, "complex": complex, "object": object, "str": str, "unicode": str,
     "float_": np.float64, "string_": np.bytes_, "unicode_": np.str_, "bool8": np.bool_,
-    "int0": np.intp, "Inf": np.inf, "infty": np.inf, "NINF": -np.inf, "NaN": np.nan, "NAN": np.nan,
-    "product": np.prod, "cumproduct": np.cumprod, "alltrue": np.all, "sometrue": np.any,
-    "round_": np.round, "trapz": np.trapezoid, "row_stack": np.vstack, "mat": np.asmatrix,
-    "asscalar": lambda array: array.item(),
+    "complex_": np.complex128, "int0": np.intp, "Inf": np.inf, "Infinity": np.inf, "infty": np.inf,
+    "PINF": np.inf, "NINF": -np.inf, "NaN": np.nan, "NAN": np.nan, "product": np.prod,
+    "cumproduct": np.cumprod, "alltrue": np.all, "sometrue": np.any, "round_": np.round,
+    "trapz": np.trapezoid, "row_stack": np.vstack, "mat": np.asmatrix, "alen": len,
+    "math": math, "warnings": warnings, "AxisError": np.exceptions.AxisError,
+    "VisibleDeprecationWarning": np.exceptions.VisibleDeprecationWarning,
+    "ComplexWarning": np.exceptions.ComplexWarning, "RankWarning": np.exceptions.RankWarning,
+    "asscalar": lambda a: a.item(),
+    "msort": lambda a: np.sort(a, axis=0),
+    "in1d": lambda ar1, ar2, *args, **kwargs: np.isin(np.ravel(ar1), ar2, *args, **kwargs),
+    "asfarray": lambda a, dtype=float: np.asarray(a, np.result_type(dtype, 0.0)),
 }  # fmt: skip
 
+# Where CPython keeps a type's flags: after the object's header, its size and 18 slots.
+_FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
+_IMMUTABLE = 1 << 8
 
-class _Number(np.ndarray):
-    """An array of one element, such as a loss, that `float` and `%f` take as before NumPy 2.4."""
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else _lenient(np.asarray(array))
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.asarray(self).__reduce_ex__(protocol)
+_ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
 
 
-def _lenient(fetched: Any) -> Any:
-    return fetched.view(_Number) if type(fetched) is np.ndarray and fetched.size == 1 else fetched
+def _supply(module: types.ModuleType, names: dict[str, Any]) -> None:
+    vars(module).update(names | vars(module))
+
+
+def _as_scalar(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda self: convert(np.asarray(self).reshape(()) if self.size == 1 else self)
+
+
+def _restore_array_methods() -> None:
+    """Any array may end up in `"%f" % x`, so only a change to the type itself reaches them all."""
+    is_true = np.ndarray.__bool__
+    methods = {
+        "__float__": _as_scalar(np.ndarray.__float__),
+        "__int__": _as_scalar(np.ndarray.__int__),
+        "__bool__": lambda self: self.size > 0 and is_true(self),
+        "tostring": np.ndarray.tobytes,
+        "ptp": lambda self, *args, **kwargs: np.ptp(self, *args, **kwargs),
+    }
+    flags = ctypes.c_ulong.from_address(id(np.ndarray) + _FLAGS_OFFSET)
+    if flags.value == np.ndarray.__flags__:
+        flags.value &= ~_IMMUTABLE
+        for name, method in methods.items():
+            setattr(np.ndarray, name, method)
+        flags.value |= _IMMUTABLE
+
+
+def _restore_array_functions() -> None:
+    array, parse = np.array, np.fromstring
+
+    @functools.wraps(array)
+    def lenient_array(object: Any, dtype: Any = None, **options: Any) -> Any:
+        try:
+            return array(object, dtype, **options)
+        except ValueError as error:
+            # Today's libraries count on the error.
+            caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+            if caller in ("fluidjax", "jax", "numpy", "scipy"):
+                raise
+            if options.get("copy") is False:
+                return lenient_array(object, dtype, **options | {"copy": None})
+            if dtype is None and "inhomogeneous" in str(error):
+                return array(object, np.object_, **options)
+            raise
+
+    def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
+        if sep:
+            return parse(string, dtype, count, sep=sep)
+        data = string.encode() if isinstance(string, str) else string
+        return np.frombuffer(data, dtype, count).copy()
+
+    vars(np).update(array=lenient_array, fromstring=fromstring)
 
 
 def _strtobool(text: str) -> int:
@@ -56,13 +106,6 @@ def _strtobool(text: str) -> int:
         if text.lower() in words.split():
             return value
     raise ValueError(f"invalid truth value {text!r}")
-
-
-_ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
-
-
-def _supply(module: types.ModuleType, names: dict[str, Any]) -> None:
-    vars(module).update(names | vars(module))
 
 
 def _supply_distutils() -> None:
@@ -77,14 +120,14 @@ def _supply_distutils() -> None:
 @functools.cache
 def restore() -> None:
     _supply(np, _NUMPY)
+    _supply(np.lib, {"pad": np.pad})
+    _restore_array_methods()
+    _restore_array_functions()
+    # Scripts write lists of scalars to their logs and their result files.
+    np.set_printoptions(legacy="1.25")
     _supply(collections, {name: getattr(collections.abc, name) for name in _ABCS})
     _supply(time, {"clock": time.process_time})
+    _supply(base64, {"encodestring": base64.encodebytes, "decodestring": base64.decodebytes})
     _supply(inspect, {"getargspec": lambda f: _ArgSpec(*inspect.getfullargspec(f)[:4])})
+    threading.Thread.isAlive = threading.Thread.is_alive  # type: ignore[attr-defined]
     _supply_distutils()
-    run = Executor.run
-
-    @functools.wraps(run)
-    def lenient_run(*args: Any, **kwargs: Any) -> list[Any]:
-        return [_lenient(fetched) for fetched in run(*args, **kwargs)]
-
-    Executor.run = lenient_run  # type: ignore[method-assign]

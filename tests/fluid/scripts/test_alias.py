@@ -1,9 +1,11 @@
 import importlib
+import logging
 import pathlib
 import pkgutil
 import sys
 import types
 
+import numpy as np
 import pytest
 
 import fluidjax
@@ -17,7 +19,8 @@ MODULES = """
     fluid.initializer fluid.layer_helper fluid.optimizer fluid.regularizer fluid.profiler fluid.io
     fluid.contrib.layers.rnn_impl fluid.contrib.reader.distributed_reader fluid.log_helper
     fluid.incubate.data_generator fluid.wrapped_decorator reader reader.decorator batch compat
-    dataset.common dataset.mnist inference version
+    dataset.common dataset.mnist inference version utils.plot fluid.proto.framework_pb2
+    fluid.install_check fluid.debugger fluid.proto.data_feed_pb2
 """
 
 
@@ -54,12 +57,16 @@ def test_the_real_paddle_is_not_replaced(monkeypatch):
 @pytest.mark.parametrize(
     ("code", "kind", "advice"),
     [
-        ("paddle.fluid.dygraph.guard()", AttributeError, "only static graphs.*Executor"),
-        ("from paddle.fluid.dygraph.nn import Linear", ImportError, "only static graphs"),
-        ("from paddle.fluid import dygraph", ImportError, "only static graphs"),
         ("paddle.fluid.DistributeTranspiler()", fluidjax.FluidError, "no parameter server"),
-        ("import paddle.nn.functional", ImportError, "Paddle 2.*paddle.inference"),
-        ("paddle.dataset.wmt16", AttributeError, "Write a reader"),
+        ("import paddle.vision.ops as o; o.nms()", fluidjax.FluidError, "Paddle 2.*fluidjax.load"),
+        ("paddle.dataset.mq2007.train()", fluidjax.FluidError, "write a reader"),
+        ("paddle.fluid.contrib.slim.core.Compressor()", fluidjax.FluidError, "Quantise with"),
+        ("paddle.fluid.load_op_library('x.so')", fluidjax.FluidError, "@fluidjax.op"),
+        (
+            "import runpy; runpy.run_module('paddle.distributed.launch')",
+            Exception,
+            "fluidjax launch",
+        ),
         ("paddle.fluid.layers.conv2D", AttributeError, "Did you mean conv2d"),
         ("import paddle.fluid.nothing", ImportError, "no paddle.fluid.nothing"),
     ],
@@ -77,6 +84,38 @@ def test_the_parameter_server_is_refused_only_when_used(paddle):
     for use in (lambda: fleet.init(None), DistributeTranspilerConfig):
         with pytest.raises(fluidjax.FluidError, match="no parameter server"):
             use()
+
+
+def test_what_is_refused_can_be_imported_and_subclassed(paddle):
+    from paddle.fluid.contrib.slim.quantization import PostTrainingQuantization
+    from paddle.fluid.incubate.fleet.utils.hdfs import HDFSClient
+    from paddle.vision.transforms import Compose
+
+    class Mine(PostTrainingQuantization):
+        def __init__(self):
+            pass
+
+    assert not isinstance(1, Compose)
+    for use, advice in (Mine, "Quantise with"), (HDFSClient, "mount it"), (Compose, "Paddle 2"):
+        with pytest.raises(fluidjax.FluidError, match=advice):
+            use()
+
+
+def test_a_module_passes_on_what_fluids_own_imports(paddle):
+    from paddle.fluid.framework import core
+    from paddle.fluid.layers.control_flow import LayerHelper, fill_constant
+    from paddle.fluid.optimizer import Variable, unique_name
+
+    assert (core, unique_name, Variable) == (fluid.core, fluid.unique_name, fluid.Variable)
+    assert (LayerHelper, fill_constant) == (fluid.layers.LayerHelper, fluid.layers.fill_constant)
+    assert not hasattr(fluid.optimizer, "fc")
+
+
+def test_the_log_holds_nothing_of_jax(paddle, xla, caplog):
+    caplog.set_level(logging.DEBUG)
+    y = fluid.layers.tanh(fluid.data("x", [7]))
+    fluid.Executor().run(feed={"x": np.ones(7, "float32")}, fetch_list=[y])
+    assert caplog.records == []
 
 
 def test_python_2_helpers(paddle):

@@ -23,13 +23,35 @@ total = fluid.layers.reduce_sum(fluid.layers.ones([3], "float32"))
 (value,) = fluid.Executor(fluid.CUDAPlace(0)).run(fetch_list=[total])
 print("%.1f %d" % (value, value * 2), repr(value), type(value.mean()).__name__)
 assert fluid.cpu_places(min(os.cpu_count(), 2))  # although JAX has started
+assert "%.1f" % np.exp([0.0]) == "1.0" and not np.array([]) and str([np.int8(1)]) == "[1]"
+assert np.fromstring(np.uint8([97, 98]).tostring(), "uint8").tolist() == [97, 98]
+assert np.fromstring("1 2", sep=" ").tolist() == [1, 2] and np.array([[1], [2, 3]]).shape == (2,)
+assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and np.asfarray([1]).dtype == float
 sys.exit(7)
+"""
+PARENT = """\
+from collections import Sequence
+import multiprocessing, subprocess
+import paddle
+
+def work():
+    print("worker", paddle.__version__, flush=True)
+
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process(target=work)
+    worker.start()
+    worker.join()
+    child = "import numpy, sys; print(numpy.int(2), 'jax' in sys.modules, sys.customized)"
+    subprocess.run(["python", "-c", child], check=True)
 """
 
 
 def execute(folder, *arguments):
     root = str(pathlib.Path(__file__).parents[3])
-    environment = os.environ | {"PYTHONPATH": root, "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([root, str(folder)]),
+        "JAX_PLATFORMS": "cpu",
+    }
     for name in ("FLUIDJAX_CUDA_ON_CPU", "XLA_FLAGS", "CPU_NUM", "JAX_NUM_CPU_DEVICES"):
         environment.pop(name, None)
     command = [sys.executable, "-c", "from fluidjax.cli import main; main()", "exec", *arguments]
@@ -47,9 +69,17 @@ def test_arguments_status_and_old_idioms(tmp_path):
     assert result.returncode == 7
 
 
+def test_children_are_fluid_processes_too(tmp_path):
+    (tmp_path / "parent.py").write_text(PARENT)
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.customized = True")
+    result = execute(tmp_path, "--paddle-version", "2.4.2", "-m", "parent")
+    assert result.stdout == "worker 2.4.2\n2 False True\n", result.stderr
+
+
 def test_the_traceback_starts_in_the_script(paddle, tmp_path, monkeypatch, capsys):
     # What `exec` changes for good is put back, or left to the test above.
     monkeypatch.setattr(period, "restore", lambda: None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     for name, value in ("argv", []), ("path", [*sys.path]), ("excepthook", sys.__excepthook__):
         monkeypatch.setattr(sys, name, value)
@@ -57,7 +87,7 @@ def test_the_traceback_starts_in_the_script(paddle, tmp_path, monkeypatch, capsy
     monkeypatch.delenv(places.CUDA_ON_CPU, raising=False)
     (script := tmp_path / "train.py").write_text("from paddle import fluid\nfluid.CUDAPlace(0)\n")
     with pytest.raises(SystemExit, match="1"):
-        exec_script(script)
+        exec_script(str(script))
     report = capsys.readouterr().err
     assert f'call last):\n  File "{script}", line 2, in <module>' in report
     assert "--cuda-on-cpu" in report.splitlines()[-1]
