@@ -21,6 +21,7 @@ from fluidjax.bridge.symbolic import Sizes
 from fluidjax.errors import FluidError, OpError, UnsupportedError
 from fluidjax.ir import Graph, OpNode, VarNode
 from fluidjax.ir.graph import READS, WRITES, NodeSlots, free_variables, names, overriding_inputs
+from fluidjax.ir.passes.gradients import given_cotangents
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.ir.program import GRAD
 from fluidjax.ops import checks
@@ -116,10 +117,7 @@ def evaluate(ops: Sequence[OpNode], env: Environment, context: Context) -> None:
                     _, pullbacks[op.forward] = linearize_op(
                         op.forward, gradients[op.forward], inputs, context
                     )
-                cotangents = _without_suffix(inputs)
-                outputs = {
-                    (s + GRAD, i): g for (s, i), g in pullbacks[op.forward](cotangents).items()
-                }
+                outputs = _pull_back(pullbacks[op.forward], inputs)
             elif op in gradients:
                 outputs, pullbacks[op] = linearize_op(op, gradients[op], inputs, context)
             else:
@@ -138,13 +136,25 @@ def _without_suffix(values: Mapping[Position, Any]) -> Values:
     return {(s.removesuffix(GRAD), i): x for (s, i), x in values.items() if s.endswith(GRAD)}
 
 
+def _pull_back(pullback: Pullback, inputs: Values) -> Values:
+    return {(s + GRAD, i): g for (s, i), g in pullback(_without_suffix(inputs)).items()}
+
+
 def linearize_op(
     op: OpNode, gradients: Sequence[OpNode], inputs: Values, context: Context
 ) -> tuple[Values, Pullback]:
-    """`run_op`, keeping what the op's `gradients` need."""
+    """`run_op`, or the gradient that the op stands for, keeping what its `gradients` need."""
     of = _without_suffix({p: n for g in gradients for p, n in positions(g.inputs)})
     wrt = _without_suffix({p: n for g in gradients for p, n in positions(g.outputs)})
-    return linearize(lambda values: run_op(op, values, context, True), inputs, of, wrt)
+
+    def forward(values: Values) -> Values:
+        return run_op(op, values, context, True)
+
+    def backward(values: Values) -> Values:
+        first_of = _without_suffix(dict(positions(op.inputs)))
+        return _pull_back(linearize(forward, values, first_of, _without_suffix(of))[1], values)
+
+    return linearize(backward if given_cotangents(op) else forward, inputs, of, wrt)
 
 
 @contextlib.contextmanager

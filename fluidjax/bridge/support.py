@@ -11,8 +11,9 @@ from fluidjax.bridge.unread import unread_reason
 from fluidjax.errors import UnsupportedError
 from fluidjax.ir import Block, Graph, Operator, OpNode, VarNode
 from fluidjax.ir.graph import ATTRIBUTE, overriding_inputs
-from fluidjax.ir.passes.gradients import link_gradients
+from fluidjax.ir.passes.gradients import given_cotangents, link_gradients
 from fluidjax.ops.registry import (
+    SECOND,
     OpDef,
     definitions,
     forward_type,
@@ -25,6 +26,8 @@ from fluidjax.ops.registry import (
 
 def is_registered(type: str) -> bool:
     """Whether ops of this type can run. A gradient op can if its forward op can."""
+    if type.endswith(SECOND) and (gradient := forward_type(type)):
+        return is_registered(gradient)
     return type in definitions() or type in ("feed", "fetch") or forward_type(type) in definitions()
 
 
@@ -116,6 +119,7 @@ def _reason(op: OpNode, read: set[VarNode]) -> str | None:
 def _slot_reason(definition: OpDef, op: OpNode, read: set[VarNode]) -> str | None:
     overriding = (slot for slots in definition.overrides.values() for slot in slots)
     known = {slot.name for slot in (*definition.inputs, *overriding)} | definition.ignores
+    known |= given_cotangents(op)
     for name, nodes in op.inputs.items():
         if any(nodes) and name not in known and not name.startswith("@"):
             return f"its input {name} is connected, but is not supported"

@@ -53,7 +53,7 @@ def unread_reason(definition: OpDef, attrs: Mapping[str, Any]) -> str | None:
         spelling = parameter_name(name)
         if spelling in definition.attributes or definition.ignores & {name, spelling}:
             continue
-        if name in INERT or _INERT_FORMS.fullmatch(name):
+        if name not in assumed and (name in INERT or _INERT_FORMS.fullmatch(name)):
             continue
         if name in defaults and value == defaults[name]:
             continue

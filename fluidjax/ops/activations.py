@@ -9,7 +9,7 @@ from jax import Array, lax
 from fluidjax.ops.axes import positive_axis, spares_rows
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
-from fluidjax.ops.surrogates import with_gradient_of
+from fluidjax.ops.surrogates import with_gradient_of, with_slope
 from fluidjax.ops.traits import POINTWISE, ChannelsLast
 from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_3
 
@@ -167,7 +167,7 @@ def mish(x: Array, *, threshold: float = 20.0, paddle_version: int = FLUID) -> A
     soft = softplus(x, threshold=limit)
     if paddle_version < PADDLE_2_3:
         soft = jnp.where(x < -limit, jnp.exp(jnp.minimum(x, 0)), soft)
-    return x * jnp.tanh(with_gradient_of(soft, x * lax.stop_gradient(-jnp.expm1(-soft))))
+    return x * jnp.tanh(with_slope(soft, x, -jnp.expm1(-soft)))
 
 
 @op("soft_relu", rows=ROW_WISE)

@@ -159,7 +159,7 @@ def spectral_norm(
     weight: Array, u: Array, v: Array, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Array:
     """Divide by the largest singular value, with Fluid's elementwise rule for the gradient."""
-    moved = jnp.moveaxis(lax.stop_gradient(weight), dim, 0)
+    moved = jnp.moveaxis(weight, dim, 0)
     matrix, u, v = moved.reshape(moved.shape[0], -1), u.ravel(), v.ravel()
     if matrix.shape != (u.size, v.size):
         raise ValueError(f"U and V must have {matrix.shape[0]} and {matrix.shape[1]} entries")

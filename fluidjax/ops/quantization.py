@@ -104,7 +104,8 @@ def fake_quantize_dequantize_abs_max(
     return _quantize(x, scale, bit_length, round_type, restore=True), scale
 
 
-@abs_max_op("fake_channel_wise_quantize_abs_max")
+# In test mode Paddle 2 reads the scale from its own output.
+@abs_max_op("fake_channel_wise_quantize_abs_max", assumes={"is_test": False})
 def fake_channel_wise_quantize_abs_max(
     x: Array, *, bit_length: int = 8, quant_axis: Literal[0, 1] = 0, round_type: Rounding = 1
 ) -> tuple[Ragged | Array, Array]:

@@ -225,8 +225,14 @@ def holds(condition: Condition, type: str, attrs: Mapping[str, Any]) -> bool:
     return condition(**settings(type, attrs)) if callable(condition) else condition
 
 
+# Ends the type of an op that differentiates a gradient op, where Fluid has no such op.
+SECOND = "_pullback"
+
+
 def forward_type(type: str) -> str | None:
     """The type of op whose gradient an op of this type computes."""
     if type == "cross_entropy_grad2":
         return "cross_entropy2"
+    if type.endswith(SECOND) and forward_type(type.removesuffix(SECOND)):
+        return type.removesuffix(SECOND)
     return type.removesuffix("_grad") if type.endswith("_grad") else None

@@ -19,9 +19,16 @@ def _surrogate_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> t
     return with_gradient_of(*primals), tangents[1]
 
 
+@jax.custom_jvp
 def with_slope(value: Array, x: Array, slope: Array) -> Array:
     """`value`, whose derivative with respect to `x` is taken to be `slope`, element by element."""
-    return with_gradient_of(value, x * jax.lax.stop_gradient(slope))
+    return value
+
+
+@with_slope.defjvp
+def _sloped_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    # A second derivative goes through `slope`.
+    return with_slope(*primals), primals[2] * tangents[1]
 
 
 def second_gradient(

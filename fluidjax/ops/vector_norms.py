@@ -19,6 +19,7 @@ from fluidjax.ops.reductions import (
 )
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, masked_rows
+from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.unary import absolute, power
 from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged, SparseRows
@@ -119,5 +120,11 @@ def renorm(x: Array, *, p: float, axis: int, max_norm: float) -> Array:
 @op("cos_sim", inputs="X Y", outputs="Out XNorm YNorm", rows=RowWise("X Y", broadcast=True))
 def cos_sim(x: Array, y: Array) -> tuple[Array, Array, Array]:
     x, y = as_matrix(x, 1), as_matrix(y, 1)
-    x_norm, y_norm = _length(x, (1,)), _length(y, (1,))
+    x_norm, y_norm = _floored_length(x), _floored_length(y)
     return jnp.sum(x * y, 1, keepdims=True) / (x_norm * y_norm), x_norm, y_norm
+
+
+def _floored_length(x: Array) -> Array:
+    """Fluid keeps the square of a row's length from 0, and takes the slope as if it had not."""
+    square = jnp.sum(x * x, 1, keepdims=True)
+    return jnp.sqrt(with_gradient_of(jnp.maximum(square, 1e-8), square))

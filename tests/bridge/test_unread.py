@@ -43,6 +43,7 @@ def support(type, **attrs):
         ("fusion_gru", "Shift_data", 0.0, 128.0),
         ("lookup_table", "epmap", [], ["server"]),
         ("coalesce_tensor", "use_align", True, False),
+        ("fake_channel_wise_quantize_abs_max", "is_test", False, True),
         ("auc", "curve", "ROC", "PR"),
     ],
 )

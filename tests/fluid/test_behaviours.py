@@ -61,3 +61,14 @@ def test_mistakes_are_named_and_leave_the_outer_block_current():
         with pytest.warns(UserWarning, match="always uses tanh"):
             layers.gru_unit(x, x[:, :1], 3, activation="relu")
     assert main.current_block_idx == 0
+
+
+def test_class_0_is_detected_and_scored_if_another_is_the_background(fresh):
+    boxes = layers.assign(np.float32([[0, 0, 1, 1]]))
+    offsets, logits = (layers.assign(np.float32(x)) for x in ([[[0, 0, 0, 0]]], [[[1, 1]]]))
+    found = layers.detection_output(offsets, logits, boxes, None, background_label=1)
+    truth = layers.lod_reset(layers.assign(np.float32([[0, 0, 0, 1, 1]])), None, [0, 1])
+    precision = layers.detection.detection_map(found, truth, 2, background_label=1)
+    got = fluid.Executor().run(fetch_list=[found, precision])
+    np.testing.assert_allclose(got[0], [[0, 0.5, 0, 0, 1, 1]])
+    np.testing.assert_allclose(got[1], [1])

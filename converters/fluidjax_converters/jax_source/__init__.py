@@ -8,6 +8,7 @@ import numpy as np
 from fluidjax.bridge.interpreter import definition_of
 from fluidjax.errors import UnsupportedError
 from fluidjax.ir import OpNode
+from fluidjax.ir.passes.gradients import given_cotangents
 from fluidjax_converters.jax_source import text
 from fluidjax_converters.jax_source.calls import Uses
 from fluidjax_converters.jax_source.entries import WEIGHTS, write_model
@@ -33,6 +34,8 @@ def obstacles(source: Source) -> Iterator[tuple[OpNode, str]]:
                 reasons[definition.type] = str(error)
         if reasons[definition.type]:
             yield op, reasons[definition.type]
+        elif op.forward and given_cotangents(op.forward):
+            yield op, "it is a second gradient. Convert the forward program, and use jax.grad on it"
 
 
 def export(source: Source, folder: Path) -> None:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
-import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from fluidjax.errors import UnsupportedError
 from fluidjax.formats.attributes import AttrType
 from fluidjax.formats.kinds import Kind
-from fluidjax.ir.backward.grad_op_makers import Names, backward_op, gradient_ops, is_gradient
+from fluidjax.ir.backward.grad_op_makers import Names, backward_op, gradient_ops
+from fluidjax.ir.backward.second_gradients import SecondGradients, is_real, lacks_second_gradient
 from fluidjax.ir.program import EMPTY, GRAD, Block, Operator, Slots
-
-# Gradient ops that read only the shape of the forward pass, so that nothing is lost at them.
-_SHAPE_ONLY = ("mean_grad",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +70,7 @@ class BackwardBuilder:
         self._in_loop = False
         self._earlier: list[Operator] = []
         self._last: Operator | None = None
+        self._second_gradients = functools.cache(SecondGradients)
 
     def name(self, primal: str) -> str:
         """`x@GRAD`, or where an earlier pass has taken that, `grad/grad/x@GRAD` and so on."""
@@ -129,8 +128,10 @@ class BackwardBuilder:
             ops = []
         elif "sub_block" in op.attrs:
             ops = [self._control_flow(op, names)]
-        elif not (ops := gradient_ops(op, names)):
-            _warn_if_second_gradient_is_lost(op)
+        elif lacks_second_gradient(op):
+            ops = self._second_gradients(op.block).of(op, names)
+        else:
+            ops = gradient_ops(op, names)
         flowing = any(name in self._live for name in asked) or op.type == "while"
         ops = [each for each in ops if flowing and set(each.output_arg_names) - {EMPTY}]
         first = [*self._sums(asked), *self._zeros(op, asked)] if ops else []
@@ -265,7 +266,7 @@ class BackwardBuilder:
             name
             for name in op.outputs["Out"]
             if names.flows(name)
-            or (name in carried and names.gradient(name) != EMPTY and _is_real(name, op.block))
+            or (name in carried and names.gradient(name) != EMPTY and is_real(name, op.block))
         ]
 
 
@@ -280,19 +281,3 @@ def _mentions(op: Operator, side: str) -> list[tuple[str, _Mention]]:
 def _is_array(name: str, block: Block) -> bool:
     variable = block.find_var(name)
     return variable is not None and variable.kind == Kind.LOD_TENSOR_ARRAY
-
-
-def _is_real(name: str, block: Block) -> bool:
-    variable = block.find_var(name)
-    return (
-        variable is None or variable.numpy_dtype is None or variable.numpy_dtype.kind not in "biu"
-    )
-
-
-def _warn_if_second_gradient_is_lost(op: Operator) -> None:
-    if is_gradient(op) and op.type not in _SHAPE_ONLY:
-        warnings.warn(
-            f"{op.type} has no gradient of its own, so as in Fluid it counts as a constant. "
-            "For exact higher derivatives, use jax.grad on Model.apply.",
-            stacklevel=2,
-        )

@@ -14,7 +14,7 @@ from fluidjax.formats import framework_pb2 as pb
 from fluidjax.ir.program import EMPTY, GRAD, Operator, Slots
 from fluidjax.ir.roles import OpRole
 from fluidjax.ir.schemas import schemas
-from fluidjax.ops.registry import traits_of
+from fluidjax.ops.registry import forward_type, traits_of
 from fluidjax.values.dtypes import DTYPES
 
 
@@ -83,12 +83,8 @@ def gradient_ops(op: Operator, names: Names) -> list[Operator]:
 
 def has_gradient(type: str) -> bool:
     """Whether the backward pass goes through ops of this type."""
-    row = _table().get(type, "-" if type.endswith(("_grad", "_grad2")) else "?")
+    row = _table().get(type, "-" if forward_type(type) else "?")
     return type in _RULES or row != "-" or traits_of(type).gradient is not None
-
-
-def is_gradient(op: Operator) -> bool:
-    return op.type.endswith(("_grad", "_grad2"))
 
 
 def _follow(row: str, op: Operator, names: Names) -> Operator:

@@ -2,12 +2,12 @@
 
 A linked op no longer has Fluid's slots, which differ from one gradient to the next. It reads all
 its forward op's inputs, and a cotangent `S@GRAD` for each output slot S. It writes `S@GRAD` for
-each input slot S. Positions match the forward op's, with None where there is nothing.
+each input slot S. Positions match the forward op's, with None where there is nothing. A linked op
+may be differentiated in turn, by an op that is linked to it in the same way.
 """
 
 import collections
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -18,9 +18,11 @@ from fluidjax.ir.passes.branches import (
     with_branches_joined,
 )
 from fluidjax.ir.program import EMPTY, GRAD
-from fluidjax.ops.registry import forward_type
+from fluidjax.ir.roles import is_optimizer
+from fluidjax.ops.registry import SECOND, forward_type
 
-# For a type of op and the name of a variable, the ops so far that read or write it.
+# For a type of op and the name of a variable, the ops so far that read or write it. A linked op is
+# under the type that would differentiate it.
 _Mentions: TypeAlias = dict[tuple[str, str], list[OpNode]]
 _Rematerialize: TypeAlias = Callable[[OpNode, list[OpNode]], OpNode]
 
@@ -57,11 +59,13 @@ def _link_block(
         type = None if has_own_rule(op.type) else forward_type(op.type)
         if type and (found := _find_forward(op, type, mentions, linked)):
             linked.add(found)
-            forward = _at_present_weights(here(found), op, trained)
+            forward = _at_present_weights(here(found), op, trained, ops)
             ops += _rewound_counters(op, forward)
             if op.block and op.block.ops and forward.block:
                 _limit_gradients(forward.block, op.block)
             _link(op, forward)
+            for node in op.writes():
+                mentions[op.type + SECOND, node.name].append(op)
         else:
             trains = op.block is not None and starts_backward_pass(op.block)
             if linked or trains:
@@ -86,7 +90,7 @@ def _primal_names(name: str) -> tuple[str, str]:
 
 def _find_forward(op: OpNode, type: str, mentions: _Mentions, linked: set[OpNode]) -> OpNode | None:
     inputs, outputs = names(op.inputs), names(op.outputs)
-    shared = {slot: given for slot, given in inputs.items() if given and not slot.endswith(GRAD)}
+    shared = {slot: given for slot, given in inputs.items() if given}
     gradients = [
         (slot.removesuffix(GRAD), _primal_names(name))
         for slot, given in (*inputs.items(), *outputs.items())
@@ -95,7 +99,9 @@ def _find_forward(op: OpNode, type: str, mentions: _Mentions, linked: set[OpNode
     ]
     clues = [name for given in shared.values() for name in given]
     clues += [primal for _, primals in gradients for primal in primals]
-    lists = [mentions[type, name] for name in clues if (type, name) in mentions]
+    types = (type, op.type) if op.type.endswith(SECOND) else (type,)
+    keys = [(each, name) for each in types for name in clues]
+    lists = [mentions[key] for key in keys if key in mentions]
 
     def agrees(forward: OpNode) -> bool:
         sides = names(forward.inputs), names(forward.outputs)
@@ -123,8 +129,14 @@ def _find_forward(op: OpNode, type: str, mentions: _Mentions, linked: set[OpNode
     return None
 
 
-def _at_present_weights(forward: OpNode, op: OpNode, trained: set[VarNode]) -> OpNode:
-    """A backward pass that follows an optimizer reads the new weights, as in Fluid."""
+def _at_present_weights(
+    forward: OpNode, op: OpNode, trained: set[VarNode], ops: list[OpNode]
+) -> OpNode:
+    """A backward pass that follows an optimizer reads the new weights, as in Fluid.
+
+    Where Fluid would mix those with results of the old ones, ops that refuse are added to `ops`.
+    Only the run can tell, since the optimizer may be in a branch that is not taken.
+    """
     then = {node.name: node for node in forward.reads()}
     now = {
         node.name: node
@@ -132,18 +144,25 @@ def _at_present_weights(forward: OpNode, op: OpNode, trained: set[VarNode]) -> O
         if then.get(node.name, node) is not node
         and (node in trained or (forward.outer_depth and node.persistable))
     }
-    if not now:
-        return forward
-    if forward.block or any(op.inputs.get(slot) for slot in forward.outputs.keys() - _STATISTICS):
-        if not trained.isdisjoint(now.values()):
-            warnings.warn(
-                f"an optimizer changes {min(now)!r} before {op.type} reads it. The gradient uses "
-                "the value of the forward pass, where Fluid mixes that with the new one",
-                stacklevel=2,
+    if now and (forward.block or any(map(op.inputs.get, forward.outputs.keys() - _STATISTICS))):
+        weights, now = [now[name] for name in sorted(now.keys() & _optimized(op))], {}
+        for weight in weights:
+            now[weight.name] = checked = VarNode(weight.name, weight.version, weight.variable)
+            compared: NodeSlots = {"Then": [then[weight.name]], "Now": [weight]}
+            ops.append(
+                OpNode("unchanged_weight", compared, {"Out": [checked]}, {"reader": op.type})
             )
+    if not now:
         return forward
     inputs = {s: [n and now.get(n.name, n) for n in nodes] for s, nodes in forward.inputs.items()}
     return forward.on(inputs)
+
+
+def _optimized(op: OpNode) -> set[str]:
+    """What the optimizers of the op's program update, as against counters and statistics."""
+    blocks = op.source.block.program.blocks if op.source else ()
+    optimizers = (each for block in blocks for each in block.ops if is_optimizer(each))
+    return {name for each in optimizers for name in each.inputs["Param"]}
 
 
 def _link(op: OpNode, forward: OpNode) -> None:
@@ -151,6 +170,14 @@ def _link(op: OpNode, forward: OpNode) -> None:
     op.inputs = forward.inputs | _by_position(op.inputs, forward.outputs, captured)
     op.outputs = _by_position(op.outputs, forward.inputs, captured)
     op.forward, op.block = forward, None
+    if first := forward.forward:
+        depth = first.outer_depth + forward.outer_depth
+        op.forward = first.on(forward.inputs, outer_depth=depth)
+
+
+def given_cotangents(op: OpNode) -> set[str]:
+    """The slots that make a copy of a forward op stand for its gradient op, if it has any."""
+    return op.inputs.keys() & {slot + GRAD for slot in op.outputs}
 
 
 def _by_position(gradients: NodeSlots, primals: NodeSlots, captured: dict[str, str]) -> NodeSlots:

@@ -44,7 +44,7 @@ def _mean_precision_shape(op: OpSignature) -> OutputSpecs:
     "detection_map",
     inputs="DetectRes Label HasState? PosCount? TruePos?",
     outputs="MAP AccumPosCount AccumTruePos AccumFalsePos",
-    ignores="FalsePos",
+    ignores="FalsePos background_label",
     host="the state grows with the number of detections",
     shape=_mean_precision_shape,
 )
@@ -56,7 +56,6 @@ def detection_map(
     past_hits: Ragged | Host | None = None,
     *,
     class_num: int,
-    background_label: int = 0,
     overlap_threshold: float = 0.5,
     evaluate_difficult: bool = True,
     ap_type: Literal["integral", "11point"] = "integral",
@@ -64,7 +63,8 @@ def detection_map(
     """Detections are (label, score, *box), and truths (label, [difficult,] *box).
 
     The state is the number of truths per class, and each class's (score, flag) for hits and for
-    misses. The misses are the hits negated, so they are not read.
+    misses. The misses are the hits negated, so they are not read. Every class that has truths is
+    scored, which a background has not.
     """
     dtype = detections.values.dtype
     counts = np.zeros(class_num, np.int32)
@@ -91,8 +91,7 @@ def detection_map(
 
     hits = [np.concatenate(parts) for parts in history]
     misses = [np.column_stack([x[:, 0], 1 - x[:, 1]]) for x in hits]
-    # Fluid compares `background_label` with a class's number of truths, rather than its label.
-    scored = np.flatnonzero(((counts > 0) | resumed) & (counts != background_label))
+    scored = np.flatnonzero(counts)
     precisions = [_average_precision(hits[i], int(counts[i]), ap_type) for i in scored]
     mean = np.array([sum(precisions) / max(len(precisions), 1)], dtype)
     return mean, counts[:, None], join_images(hits), join_images(misses)

@@ -56,13 +56,6 @@ def test_gradients_are_weighted_repeated_or_absent():
     np.testing.assert_allclose(got, [2 * X * (X.T + 3), 2 * (X.T + 3)])
 
 
-def test_a_second_gradient_that_fluid_drops_is_reported():
-    x = declare()
-    (slope,) = fluid.gradients(layers.tanh(x), x)
-    with pytest.warns(UserWarning, match="tanh_grad has no gradient of its own"):
-        assert fluid.gradients(slope, x) == [None]
-
-
 def test_arrays_written_outside_a_loop_pass_gradients_to_the_right_entry():
     x, index = declare(), layers.fill_constant([1], "int64", 0)
     array = layers.array_write(2 * x, index)
@@ -104,16 +97,6 @@ def test_two_losses_train_their_own_parameters():
         np.testing.assert_allclose(value, expected)
 
 
-def test_a_recurrence_that_was_just_trained_is_reported():
-    rows = layers.fc(fluid.data("x", [-1, 2], lod_level=1), 6)
-    states = layers.dynamic_gru(rows, 2)
-    for loss in layers.mean(states), layers.reduce_sum(states):
-        fluid.optimizer.SGD(0.1).minimize(loss)
-    fluid.Executor().run(fluid.default_startup_program())
-    with pytest.warns(UserWarning, match="changes 'gru_0.b_0' before gru_grad reads it"):
-        run([], x=fluidjax.Ragged.from_sequences([X]))
-
-
 def test_mistakes_are_named():
     out = layers.fc(declare(), 3)
     with pytest.raises(ValueError, match=r"'fc_0.tmp_1' has the shape \(2, 3\)"):
@@ -129,7 +112,7 @@ def test_an_inference_program_trains_once_its_parameters_are_listed():
     saved = fluid.default_main_program().serialize_to_string()
     with fluid.program_guard(fluid.Program.parse_from_string(saved)):
         loss = layers.reduce_sum(fluid.default_main_program().global_block().var(out.name))
-        with pytest.warns(UserWarning, match="needs a parameter_list"):
+        with pytest.raises(fluidjax.FluidError, match="parameter_list"):
             fluid.optimizer.SGD(1.0).backward(loss)
         fluid.optimizer.SGD(1.0).minimize(loss, parameter_list=["fc_0.w_0"])
         fluid.Executor().run(fluid.default_startup_program())

@@ -1,6 +1,5 @@
 """From scored boxes to detections, and how good those are."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +12,6 @@ __all__ = [
     "detection_output", "locality_aware_nms", "matrix_nms", "multiclass_nms",
     "retinanet_detection_output",
 ]  # fmt: skip
-
-
-def _warn_if_changed(layer: Layer, **given_and_used: tuple[Any, Any]) -> None:
-    for name, (given, used) in given_and_used.items():
-        if given != used:
-            message = f"{layer.layer_type} always uses {name}={used}, as in Fluid 1.8.5"
-            warnings.warn(message, stacklevel=3)
 
 
 def multiclass_nms(
@@ -90,11 +82,11 @@ def detection_output(
 ) -> Any:
     """SSD's detections, from its predicted offsets and logits."""
     layer = Layer("detection_output")
-    _warn_if_changed(layer, background_label=(background_label, 0), nms_eta=(nms_eta, 1.0))
     boxes = box_coder(prior_box, prior_box_var, loc, "decode_center_size")
     by_class = frozen(nn.transpose(nn.softmax(scores), [0, 2, 1]))
     arguments = {"BBoxes": boxes, "Scores": by_class, "score_threshold": score_threshold}
     arguments |= {"nms_top_k": nms_top_k, "keep_top_k": keep_top_k, "nms_threshold": nms_threshold}
+    arguments |= {"background_label": background_label, "nms_eta": nms_eta}
     if return_index:
         return layer.ops("multiclass_nms2", "Out! Index:int64!", **arguments)
     return layer.op("multiclass_nms", "Out!", **arguments)
@@ -112,9 +104,7 @@ def retinanet_detection_output(
     nms_eta: float = 1.0,
 ) -> Variable:
     """RetinaNet's detections, from the predictions of every pyramid level."""
-    layer = Layer("retinanet_detection_output")
-    _warn_if_changed(layer, nms_eta=(nms_eta, 1.0))
-    return layer.ops_from("Out!", locals(), nms_eta=1.0)[0]
+    return Layer("retinanet_detection_output").ops_from("Out!", locals())[0]
 
 
 def detection_map(
@@ -130,7 +120,6 @@ def detection_map(
     ap_version: str = "integral",
 ) -> Variable:
     """Mean average precision. The states count positives, hits and misses over batches."""
-    _warn_if_changed(Layer("detection_map", ""), background_label=(background_label, 0))
     counts = ["PosCount", "TruePos", "FalsePos"]
     return apply(
         "detection_map",
