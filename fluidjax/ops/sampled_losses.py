@@ -99,9 +99,10 @@ def _noise_probability(classes: Array, sampler: Sampler, count: int, custom: Arr
 
 def _contrast(logits: Array, noise: Array, true_classes: int, weight: Array | None) -> Array:
     """The cost of telling the first `true_classes` columns from the noise."""
-    score = jax.nn.sigmoid(logits)
-    odds = jnp.where(jnp.arange(logits.shape[1]) < true_classes, score, noise)
-    cost = -jnp.log(odds / (score + noise)).sum(1, keepdims=True)
+    # The logarithm of a sigmoid that has underflowed would have no finite slope.
+    is_true = jnp.arange(logits.shape[1]) < true_classes
+    log_odds = jnp.where(is_true, jax.nn.log_sigmoid(logits), jnp.log(noise))
+    cost = (jnp.log(jax.nn.sigmoid(logits) + noise) - log_odds).sum(1, keepdims=True)
     return cost if weight is None else cost * weight.reshape(cost.shape)
 
 

@@ -1,6 +1,7 @@
 """Replays what real Paddle computed. tests/recorder/README.md says how to add a case."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -52,3 +53,11 @@ def test_matches_paddle(recording):
             assert_same(name, fetched[name], want, recording)
     for name, want in recording.final.items():
         assert_same(name, scopes.read(scope, name, isinstance(want, Sparse)), want, recording)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in RECORDINGS if re.match("degenerate.*(cos_sim|nce|warpctc|i0)-", name)]
+)
+def test_degenerate_rows_match_when_compiled(name, xla):
+    """XLA treats subnormals, infinities and NaN otherwise than NumPy."""
+    test_matches_paddle(RECORDINGS[name])

@@ -21,8 +21,11 @@ def lacks_second_gradient(op: Operator) -> bool:
     """Whether `op` computes a gradient, and Fluid's rules would not differentiate it."""
     if op.type == "py_func":
         return has_role(op, OpRole.Backward)
-    if op.type == "elementwise_div_grad":  # Fluid's rule reads the gradient of X.
-        return not set(op.outputs.get("X@GRAD", ())) - {EMPTY}
+    if op.type == "elementwise_div_grad":
+        # Fluid's rule reads the gradient of X, and takes it to have the shape of the result.
+        slots = op.outputs.get("X@GRAD"), op.inputs.get("Out")
+        dx, out = (op.block.find_var(slot[0]) if slot else None for slot in slots)
+        return dx is None or out is None or dx.shape != out.shape
     return forward_type(op.type) is not None and not has_gradient(op.type)
 
 
@@ -81,6 +84,6 @@ def _is_seeded(node: OpNode) -> bool:
 
 def _refusal(op: Operator, reason: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{op.type} cannot be differentiated: {reason}. Use jax.grad on Model.apply, or set "
-        "stop_gradient on its result to treat that as a constant"
+        f"{op.type} cannot be differentiated: {reason}. To count its result as a constant, set "
+        "stop_gradient on that"
     )

@@ -44,6 +44,7 @@ NETWORKS = {
     "mean": lambda x: layers.sigmoid(layers.mean(x * x)),
     "sum": lambda x: layers.exp(layers.reduce_sum(layers.softmax(x) * x, 1)),
     "constant over x": lambda x: layers.fill_constant([1], "float64", 2) / x,
+    "row over x": lambda x: layers.reduce_sum(x, 1, keep_dim=True) / x,
     "batch_norm": lambda x: layers.batch_norm(layers.fc(x, 2)) ** 3,
     "concat": lambda x: layers.sin(layers.concat([x, layers.mish(x)], 1)),
     "sequences": lambda x: layers.tanh(
