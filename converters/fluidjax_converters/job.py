@@ -128,7 +128,9 @@ class Job:
 
     def _samples(self, source: Source) -> list[Sample]:
         try:
-            return [run_sample(source, self.inputs, self.shapes)]
+            # Without their counts, a converted model gives the detections of one image only.
+            batch_size = 1 if source.box_counters and self.to == "jax" else 2
+            return [run_sample(source, self.inputs, self.shapes, batch_size)]
         except FeedError:
             if self.check or self.inputs or self.shapes:
                 raise
@@ -147,8 +149,9 @@ class Job:
         expected = [value for _, results in samples for value in results]
         for index, name in enumerate(source.fetch_names):
             every = slice(index, None, len(source.fetch_names))
-            pairs = zip(got[every], expected[every], strict=True)
-            self.differences.append(worst([compare(name, *pair, self.tolerance) for pair in pairs]))
+            pairs = list(zip(got[every], expected[every], strict=True))
+            each = [compare(name, *pair, self.tolerance) for pair in pairs]
+            self.differences.append(worst([*each, *_narrower(name, *pairs[0])]))
 
     def _compare_weights(self, got: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
         def arrays(value: Any) -> Value:
@@ -157,3 +160,12 @@ class Job:
         each = [compare(name, arrays(got.get(name)), arrays(x), 0) for name, x in expected.items()]
         failed = [difference for difference in each if not difference.passed]
         self.differences += failed or [Difference(f"all {len(each)} weights", 0.0, True)]
+
+
+def _narrower(name: str, got: Value, expected: Value) -> list[Difference]:
+    """Small integers agree in any width, and the user's need not be small."""
+    return [
+        Difference(name, np.inf, False, f"the type is {ours.dtype}, not {theirs.dtype}")
+        for (ours, _), (theirs, _) in zip(got, expected, strict=False)
+        if theirs.dtype.kind in "iu" and ours.dtype.itemsize < theirs.dtype.itemsize
+    ]

@@ -4,6 +4,7 @@ EXCHANGE holds the pickled request, and gets the answer. The process cannot impo
 """
 
 import importlib
+import inspect
 import pickle
 import sys
 from pathlib import Path
@@ -29,7 +30,8 @@ def run_jax(output: Path, feeds: list[Any], steps: int) -> Any:
     for pairs in feeds:
         feed = {name: (array, lod) if lod else array for name, (array, lod) in pairs.items()}
         if hasattr(model, "apply"):
-            results = model.apply(model.load_params(), feed)
+            seed = {"seed": 0} if "seed" in inspect.signature(model.apply).parameters else {}
+            results = model.apply(model.load_params(), feed, **seed)
         else:
             state, results = model.init(), []
             for _ in range(steps):
@@ -41,7 +43,8 @@ def run_jax(output: Path, feeds: list[Any], steps: int) -> Any:
 
 def run_stablehlo(output: Path, feeds: list[Any], steps: int) -> Any:
     exported: Any = jax.export.deserialize(bytearray(output.read_bytes()))
-    x64 = any(aval.dtype.itemsize > 4 for aval in (*exported.in_avals, *exported.out_avals))
+    positional, _ = exported.in_tree.unflatten(exported.in_avals)
+    seed = [np.uint32(0)] * (len(positional) - 1)
 
     def pairs_of(result: Any) -> list[tuple[Any, Any]]:
         if isinstance(result, list):
@@ -57,8 +60,9 @@ def run_stablehlo(output: Path, feeds: list[Any], steps: int) -> Any:
             name: (array, *(np.array(level, np.int32) for level in lod)) if lod else array
             for name, (array, lod) in pairs.items()
         }
-        with jax.enable_x64(x64):
-            answers.append([pairs_of(x) for x in jax.device_get(exported.call(feed))])
+        # In x64 mode JAX narrows nothing, so an artifact that takes narrower types fails here.
+        with jax.enable_x64(True):
+            answers.append([pairs_of(x) for x in jax.device_get(exported.call(feed, *seed))])
     return answers
 
 

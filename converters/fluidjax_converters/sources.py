@@ -16,6 +16,7 @@ from fluidjax.formats.files import listing
 from fluidjax.ir import Graph, OpNode, Program
 from fluidjax.ir.training import is_training, loss_names
 from fluidjax.ops.registry import OpDef
+from fluidjax.runtime import detections
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.feeds import feed_specs, report_unknown_feeds
 from fluidjax.runtime.model import Model
@@ -45,6 +46,7 @@ class Source:
         params: The persistable variables. For a training program, the whole first state.
         initialised: Those of them that come from the startup program.
         ragged_feeds: The feeds that may have a LoD.
+        box_counters: For each fetch that is made from detections, the variables that count them.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Source:
     ) -> None:
         self.program, self.params, self.startup = program, dict(params), startup
         self.trains, self.initialised = is_training(program), set[str]()
+        self.box_counters: Mapping[str, Sequence[str]] = {}
         # Only XLA finds where a program has to be cut.
         options = Options.resolve(
             "float32", tier="xla", **({} if optimized else {"optimize": False})
@@ -79,6 +82,7 @@ class Source:
     ) -> None:
         model = Model(self.program, self.params, feeds, fetches, "cpu")
         self.fetch_names = model.fetch_names
+        self.box_counters = detections.counters(self.program, self.fetch_names)
         computation = Computation.of_model(self.program, model.feed_names, model.fetch_names)
         self._executable = Executable(computation, jax.devices("cpu")[0], options, strict=True)
         self.computation, self.expected = self._executable.optimized, self._executable.feed_specs

@@ -1,21 +1,25 @@
 """`--to stablehlo`: a `jax.export` artifact that holds the weights, for CPU and CUDA."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.mlir import ir, passmanager, serialize_portable_artifact
+from jax.extend.mlir.dialects import stablehlo as dialect
+from jax.interpreters import mlir
 
 from fluidjax.bridge.cuts import Cut
 from fluidjax.bridge.interpreter import definition_of
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, spoiled, traced_step, zero_padded
 from fluidjax.bridge.symbolic import Sizes
-from fluidjax.errors import FeedError, FluidError, UnsupportedError
+from fluidjax.bridge.wide import computes_int64, wide_dtypes
+from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.ir import OpNode
 from fluidjax.ops import checks
-from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.runtime.options import Options
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.tagged import untag
@@ -26,6 +30,10 @@ from fluidjax_converters.sources import Feed, Source
 PLATFORMS = ("cpu", "cuda")
 # The artifact's `fun_name`, which versions how it takes feeds and returns fetches.
 _NAME = "fluidjax_v1"
+_EXPIRY = (
+    f"JAX promises to load it only in releases up to 6 months newer than {jax.__version__}. "
+    "Keep the Paddle model, and convert again after that"
+)
 
 
 def obstacles(source: Source) -> Iterator[tuple[OpNode, str]]:
@@ -47,23 +55,25 @@ def export(
         shapes: The sizes at which to fix the dimensions that cannot be symbolic.
         sample: Inputs that the artifact has to accept.
     """
-    x64 = x64 or _needs_64_bits(source, sample)
+    x64 = x64 or _needs_64_bits(source)
     function, failures = jax.jit(_function(source, max_length)), list[Exception]()
+    seed = [np.uint32(0)] if source.computation.random_op else []
 
-    def attempt(signature: Signature) -> tuple[jax.export.Exported, list[str]] | None:
+    def attempt(signature: Signature) -> tuple[jax.export.Exported, Signature] | None:
         try:
             with jax.enable_x64(x64):
-                exported = jax.export.export(function, platforms=PLATFORMS)(signature.specs(source))
+                specs = signature.specs(source)
+                return jax.export.export(function, platforms=PLATFORMS)(specs, *seed), signature
         except (FluidError, ValueError, TypeError, NotImplementedError) as error:
             # A failure at sizes such as `32*size2` would only puzzle whoever reads it.
             if not failures or "*" not in str(signature.dims):
                 failures.append(error)
             return None
-        return exported, _notes(source, signature, max_length, x64)
 
     for *rungs, strictest in candidates(source, shapes, sample):
         if fallback := attempt(strictest):
-            return next(filter(None, map(attempt, rungs)), fallback)
+            exported, signature = next(filter(None, map(attempt, rungs)), fallback)
+            return _portable(exported), _notes(source, exported, signature, max_length)
     last = failures[-1]
     cause = f"{last.op}: {last.reason}" if isinstance(last, Cut) else str(last).partition("\n")[0]
     declared = (shapes.get(name, expected.shape) for name, expected in source.expected.items())
@@ -75,17 +85,24 @@ def export(
     )
 
 
-def _needs_64_bits(source: Source, sample: Feed) -> bool:
+def _needs_64_bits(source: Source) -> bool:
     ops = list(source.walk())
-    variables = (n.variable for op in ops for n in (*op.reads(), *op.writes()) if n.variable)
-    if any(v.numpy_dtype in (np.float64, np.complex128) for v in variables):
-        return True
-    try:
-        with jax.enable_x64(False):
-            check_untruncated("", (source.params, dict(sample)))
-    except FeedError:
-        return True
-    return any(definition_of(op).traits.needs_x64 for op in ops)
+    nodes = [*source.computation.feeds.values(), *source.computation.fetches]
+    nodes += [node for op in ops for node in (*op.reads(), *op.writes())]
+    return bool(wide_dtypes({node.name: node for node in nodes})) or computes_int64(ops)
+
+
+def _portable(exported: jax.export.Exported) -> jax.export.Exported:
+    """Without the tracebacks, which name this machine's files, and with a word on its expiry."""
+    with mlir.make_ir_context():
+        module = exported.mlir_module(serialized=False)
+        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
+        module.operation.attributes["fluidjax.expiry"] = ir.StringAttr.get(_EXPIRY)
+        # As old a version as JAX itself writes for.
+        age = dialect.StablehloCompatibilityRequirement.WEEK_4
+        version = dialect.get_version_from_compatibility_requirement(age)
+        code = serialize_portable_artifact(module, version, True)
+    return dataclasses.replace(exported, mlir_module_serialized=code)
 
 
 def _function(source: Source, max_length: int) -> Any:
@@ -99,10 +116,10 @@ def _function(source: Source, max_length: int) -> Any:
             checks.check((level[0] == 0) & (level[-1] <= below), "the offsets do not fit the rows")
         return Ragged(values, offsets, (max_length,) * len(offsets))
 
-    def model(feed: Mapping[str, Any]) -> list[Any]:
+    def model(feed: Mapping[str, Any], seed: Any = 0) -> list[Any]:
         def body() -> Any:
             given = {name: ragged(*x) if isinstance(x, tuple) else x for name, x in feed.items()}
-            return computation(source.params, given, KeySource.of(0), sizes=Sizes())
+            return computation(source.params, given, KeySource.of(seed, seed), sizes=Sizes())
 
         with Options().tracing():
             fetches, _, outcome = traced_step(body, {})
@@ -121,10 +138,14 @@ def _result(value: Any, outcome: Outcome) -> Any:
         return (rows, *value.offsets) if value.offsets else (rows, value.num_rows)
     if value is None or hasattr(value, "unstacked"):
         return [_result(item, outcome) for item in (value.unstacked() if value else ())]
-    return spoiled(jnp.asarray(value), outcome)
+    # No boolean is invalid, so where a check can fail they are 0.0, 1.0 or NaN.
+    as_float = value.dtype == bool and outcome.status is not None
+    return spoiled(jnp.asarray(value, np.float32 if as_float else None), outcome)
 
 
-def _notes(source: Source, sizes: Signature, max_length: int, x64: bool) -> list[str]:
+def _notes(
+    source: Source, exported: jax.export.Exported, sizes: Signature, max_length: int
+) -> list[str]:
     notes = []
     for name, dims in sizes.dims.items():
         declared, offsets = source.expected[name].shape, sizes.sequences[name]
@@ -136,4 +157,12 @@ def _notes(source: Source, sizes: Signature, max_length: int, x64: bool) -> list
     notes += [f"It needs {constraint}" for constraint in sizes.constraints]
     if any(sizes.sequences.values()):
         notes.append(f"A sequence may have up to {max_length} rows; --max-length changes that")
-    return notes + ["Call it under jax.enable_x64()"] * x64
+    if op := source.computation.random_op:
+        notes.append(f"It takes a uint32 seed after the feed, since {op.type} draws random numbers")
+    fetched = (node.variable for node in source.computation.fetches if node.variable)
+    if all(aval.dtype != bool for aval in exported.out_avals):
+        booleans = [variable.name for variable in fetched if variable.numpy_dtype == np.bool_]
+        notes += [f"{name!r} is 0.0 or 1.0, so that bad input can make it NaN" for name in booleans]
+    if any(aval.dtype.itemsize > 4 for aval in (*exported.in_avals, *exported.out_avals)):
+        notes.append("Call it under jax.enable_x64()")
+    return [*notes, _EXPIRY]

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fluidjax.bridge.interpreter import Context, Environment, evaluate, has_effects
+from fluidjax.bridge.interpreter import Context, Environment, draws, evaluate, has_effects
 from fluidjax.bridge.messages import describe_missing
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.support import linked_graph, require_support
@@ -100,6 +100,12 @@ class Computation:
         """The persistable tensors of its state."""
         kept = (node for node in self.state.values() if node.variable and node.persistable)
         return frozenset(node.name for node in kept if node.variable and node.variable.holds_data)
+
+    @functools.cached_property
+    def random_op(self) -> OpNode | None:
+        """The first op whose result depends on the keys, if any does."""
+        ops = (op for op in self.graph.walk() if not op.block)
+        return next((op for op in ops if draws(op) and op.attrs.get("dropout_prob") != 0), None)
 
     @property
     def program(self) -> Program:

@@ -9,25 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from fluidjax.ops import checks
-from fluidjax.values.arrays import is_inexact, is_traced
+from fluidjax.values.arrays import is_inexact, is_traced, split_leaves
 from fluidjax.values.cotangents import cotangent_like
 
 # A slot, and a place in it.
 Position: TypeAlias = tuple[str, int]
 Values: TypeAlias = dict[Position, Any]
-
-
-def _split(tree: Any, chosen: Callable[[Any], bool]) -> tuple[list[Any], Callable[[Any], Any]]:
-    """The chosen leaves of a pytree, and a function that rebuilds it around others."""
-    leaves, structure = jax.tree.flatten(tree)
-
-    def rebuild(replacements: Any) -> Any:
-        new = iter(replacements)
-        return jax.tree.unflatten(
-            structure, [next(new) if chosen(leaf) else leaf for leaf in leaves]
-        )
-
-    return [leaf for leaf in leaves if chosen(leaf)], rebuild
 
 
 @dataclasses.dataclass
@@ -40,7 +27,7 @@ class Pullback:
 
     def __call__(self, cotangents: Values) -> Values:
         filled = {p: cotangent_like(cotangents.get(p), y) for p, y in self.outputs.items()}
-        (gradients,) = self.vjp(_split(filled, is_inexact)[0])
+        (gradients,) = self.vjp(split_leaves(filled, is_inexact)[0])
         return self.rebuild(gradients)
 
 
@@ -51,16 +38,16 @@ def linearize(
     with_respect_to: Collection[Position],
 ) -> tuple[Values, Pullback]:
     """Run `function`, and keep what is needed to differentiate some outputs by some inputs."""
-    primals, rebuild_inputs = _split({p: inputs.get(p) for p in with_respect_to}, is_inexact)
+    primals, rebuild_inputs = split_leaves({p: inputs.get(p) for p in with_respect_to}, is_inexact)
     rebuild_outputs: list[Callable[[Any], Values]] = []
 
     def differentiable(primals: list[Any]) -> tuple[list[Any], Any]:
         with checks.collect() as collector:
             outputs = function({**inputs, **rebuild_inputs(primals)})
         # Values that are known bypass `vjp`, and stay known.
-        traced, rebuild = _split(outputs, is_traced)
+        traced, rebuild = split_leaves(outputs, is_traced)
         rebuild_outputs.append(rebuild)
-        floats = _split({p: outputs.get(p) for p in of}, is_inexact)[0]
+        floats = split_leaves({p: outputs.get(p) for p in of}, is_inexact)[0]
         return floats, (traced, collector.status)
 
     primals = [jnp.asarray(primal) for primal in primals]

@@ -46,6 +46,7 @@ class Context:
         for_xla: Whether XLA will compile the trace. Otherwise NumPy runs it.
         run_block: How a sub-block runs on the host. By default its ops are evaluated one by one.
         sizes: What is known of symbolic dimensions, if the trace has any.
+        on_write: What is shown each value as soon as an op has written it.
     """
 
     paddle_version: int = FLUID
@@ -57,6 +58,7 @@ class Context:
         Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None
     ) = None
     sizes: Sizes | None = None
+    on_write: Callable[[VarNode, Any], None] | None = None
 
 
 def definition_of(op: OpNode) -> OpDef:
@@ -76,6 +78,15 @@ def has_effects(op: OpNode) -> bool:
 def is_random(op: OpNode) -> bool:
     block = (op.forward or op).block
     return "rng" in definition_of(op).attributes or any(map(is_random, block.ops if block else ()))
+
+
+def draws(op: OpNode) -> bool:
+    """Whether the op needs random keys. Dropout and its kin do not at inference."""
+    op = op.forward or op
+    if op.block:
+        return any(map(draws, op.block.ops))
+    taken = definition_of(op).attributes
+    return "rng" in taken and not ("is_test" in taken and op.attrs.get("is_test"))
 
 
 def apply_op(
@@ -125,6 +136,8 @@ def evaluate(ops: Sequence[OpNode], env: Environment, context: Context) -> None:
         for position, node in positions(op.outputs):
             if position in outputs:
                 env[node] = limit_gradient(outputs[position], node.gradient_range)
+                if context.on_write:
+                    context.on_write(node, env[node])
 
 
 def positions(slots: NodeSlots) -> Iterator[tuple[Position, VarNode]]:

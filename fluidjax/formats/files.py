@@ -33,6 +33,10 @@ class Content(enum.Enum):
         "is a pickled program of Paddle 0.11, whose schema later versions dropped. "
         "Save the model again with Paddle 0.12 or later"
     )
+    STABLEHLO = (
+        "is a StableHLO export, which `jax.export.deserialize` loads. One that is over 6 months "
+        "older than your JAX has expired: convert the Paddle model again"
+    )
     UNKNOWN = "is damaged, or was not written by Paddle"
 
 
@@ -46,6 +50,7 @@ _SIGNATURES = {
     Content.WEB_PAGE: rb"(?i)\s*<(!doctype|html|\?xml)",
     Content.EARLY_PICKLE: rb"(\x80|\(dp|\}q).*(program_desc_str|fe(ed|tch)_var_names)",
     Content.PICKLE: rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n",
+    Content.STABLEHLO: rb".\0\0\0.*ML\xefR.StableHLO",
     Content.ZIP: rb"PK(\x03\x04|\x05\x06)",
     Content.TAR: rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|.{257}ustar",
 }

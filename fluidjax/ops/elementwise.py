@@ -75,7 +75,7 @@ def elementwise_floordiv(
     return _truncated_quotient(x, y) if paddle_version < PADDLE_2_6 else x // y
 
 
-@arithmetic_op("elementwise_mod")
+@arithmetic_op("elementwise_mod", wraps="X")
 def elementwise_mod(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
     x, y = broadcast_at(x, _checked_divisor(y), axis)
     truncates = paddle_version < PADDLE_2 and not is_inexact(x)

@@ -86,4 +86,5 @@ class Traits:
     measures: bool = False  # whether its result is known while tracing, whatever its input
     calls_back: bool = False  # whether compiled code calls Python
     needs_x64: bool = False  # whether its result is wrong in 32 bits
+    wraps: str = ""  # the input whose integers it maps into a range, however large they are
     internal: bool = False  # whether only passes write it, and no program holds it

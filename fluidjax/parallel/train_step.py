@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 from fluidjax.bridge.computation import Computation
+from fluidjax.bridge.step import Outcome, spoiled
+from fluidjax.bridge.wide import check_untruncated
 from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, UnsupportedError
 from fluidjax.ir import Graph, Program
@@ -21,7 +23,6 @@ from fluidjax.parallel.replicas import AXIS, Replicas
 from fluidjax.parallel.segments import STEP_SPACING, share_checks
 from fluidjax.parallel.strategy import BuildStrategy
 from fluidjax.runtime.executor import fetch_names
-from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.runtime.state import TrainState
 from fluidjax.runtime.train_step import Source, TrainStep
 from fluidjax.values.buckets import Buckets
@@ -33,7 +34,8 @@ class DataParallelStep(TrainStep):
     """A `TrainStep` in which each device takes a share of the batch, and gradients are averaged.
 
     Call it as `state, fetches = step(state, step.shard(batch))`, under `jax.jit` or not. The state
-    is that of a `TrainStep`. Each fetch has a new first axis, with an entry for each device.
+    is that of a `TrainStep`. Each fetch has a new first axis, with an entry for each device,
+    which is spoiled if the batch was too short to give it a share.
 
     Args:
         loss: The variable that the program minimises, or its name.
@@ -118,8 +120,10 @@ class DataParallelStep(TrainStep):
 
     def _on_device(self, state: TrainState, share: Mapping[str, Any]) -> Any:
         offset = jax.lax.axis_index(AXIS).astype(jnp.uint32) * jnp.uint32(STEP_SPACING)
-        state, fetches = super().__call__(state._replace(step=state.step + offset), share)
-        return state._replace(step=state.step - offset), fetches
+        state, fetches = self._step(state._replace(step=state.step + offset), share)
+        # An idle device has worked on a copy of the first one's share.
+        idle = Outcome(jnp.logical_not(share[ACTIVE]).astype(int).reshape(1))
+        return state._replace(step=state.step - offset), spoiled(fetches, idle)
 
     def __repr__(self) -> str:
         signature = f"{self.feed_names} -> {self.fetch_names}"

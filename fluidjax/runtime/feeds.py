@@ -1,7 +1,9 @@
 """Checking what users feed, and converting it where that is harmless."""
 
+import difflib
+import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -9,8 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
+from fluidjax.bridge.x64 import unshared
 from fluidjax.errors import FeedError
 from fluidjax.ir import Variable
+from fluidjax.ir.training import is_training
+from fluidjax.runtime.sizes import fixed_axes
 from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import Ragged, SparseRows
 
@@ -22,14 +27,22 @@ class FeedSpec:
         strict: Whether to refuse another rank or kind of number. Fluid's executor does so only for
             variables made by `fluid.data`, and scripts count on its lenience elsewhere.
         check_dims: Whether to refuse other dimensions too.
+        fixed_axes: Otherwise, what finds the axes whose sizes the model cannot do without.
     """
 
     def __init__(
-        self, name: str, variable: Variable | None, *, strict: bool, check_dims: bool = False
+        self,
+        name: str,
+        variable: Variable | None,
+        *,
+        strict: bool,
+        check_dims: bool = False,
+        fixed_axes: Callable[[], Sequence[int]] = tuple,
     ) -> None:
         self.name, self.strict, self.check_dims = name, strict, check_dims
         self.dtype = variable.numpy_dtype if variable else None
         self.shape = variable.shape if variable else ()
+        self._fixed_axes = fixed_axes
         self._last_accepted: tuple[int, ...] | None = None
 
     def convert(self, value: Any) -> Any:
@@ -37,7 +50,7 @@ class FeedSpec:
             # Most runs feed what the one before did, and a small program would notice the checks.
             if value.shape != self._last_accepted:
                 self._last_accepted = self._array(value).shape
-            return value
+            return unshared(value)
         if isinstance(value, LoDTensor | SelectedRows):
             value = value.load(self.name)
         if isinstance(value, Ragged):
@@ -69,6 +82,9 @@ class FeedSpec:
         # A list has no dtype of its own, so whole numbers will do for floats, and so will nothing.
         literal = not typed and (array.size == 0 or (given == "integer" and wanted == "float"))
         if given == wanted or literal:
+            narrows = jax.dtypes.canonicalize_dtype(self.dtype) != self.dtype
+            if narrows and not isinstance(array, jax.core.Tracer):
+                array = np.asarray(array)  # JAX's own cast would stop at 32 bits.
             traced = isinstance(array, jax.Array)
             cast = array.astype(jax.dtypes.canonicalize_dtype(self.dtype) if traced else self.dtype)
             if given == "integer" == wanted and not traced:
@@ -94,11 +110,38 @@ class FeedSpec:
                 f"{self.name!r} takes {len(self.shape)} dimensions, {list(self.shape)}, "
                 f"but was fed {len(shape)}, {list(shape)}.{hint}"
             )
-        if self.check_dims and not self.fits(shape):
-            raise FeedError(f"{self.name!r} takes the shape {list(self.shape)}, not {list(shape)}")
+        if not self.fits(shape):
+            check_sizes(self.name, self.required_shape, shape)
+
+    @functools.cached_property
+    def required_shape(self) -> tuple[int, ...]:
+        """The declared shape, with -1 for each size that may differ."""
+        fixed = range(len(self.shape)) if self.check_dims else self._fixed_axes()
+        return tuple(size if axis in fixed else -1 for axis, size in enumerate(self.shape))
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        return all(want < 0 or want == got for want, got in zip(self.shape, shape, strict=False))
+        return _fits(self.shape, shape)
+
+
+def _fits(required: Sequence[int], shape: Sequence[int]) -> bool:
+    return all(want < 0 or want == got for want, got in zip(required, shape, strict=False))
+
+
+def check_sizes(name: str, required: Sequence[int], shape: Sequence[int]) -> None:
+    """Refuse a shape of the right rank that has other sizes, and say if only their order is off."""
+    if _fits(required, shape):
+        return
+    message, rank = f"{name!r} takes the shape {list(required)}, not {list(shape)}", len(shape)
+    for order, channels, given, wanted in (
+        ((0, rank - 1, *range(1, rank - 1)), 1, "last", "first"),
+        ((0, *range(2, rank), 1), -1, "first", "last"),
+    ):
+        if rank > 3 and shape[order[channels]] == required[channels] != shape[channels]:
+            raise FeedError(
+                f"{message}. That looks channels-{given}, and the model takes channels {wanted}: "
+                f"feed x.transpose{order}"
+            )
+    raise FeedError(message)
 
 
 def feed_specs(computation: Computation, strict: bool) -> dict[str, FeedSpec]:
@@ -107,13 +150,20 @@ def feed_specs(computation: Computation, strict: bool) -> dict[str, FeedSpec]:
     for name, node in computation.feeds.items():
         checked = node.variable is not None and node.variable.proto.need_check_feed
         specs[name] = FeedSpec(
-            name, node.variable, strict=strict or checked, check_dims=checked and not strict
+            name,
+            node.variable,
+            strict=strict or checked,
+            check_dims=checked and not strict,
+            fixed_axes=functools.partial(fixed_axes, computation, node),
         )
     return specs
 
 
 def report_unknown_feeds(computation: Computation, feeds: Iterable[str]) -> None:
-    """A name that the program lacks is harmless, unless it is a misspelling of one it needs."""
+    """Refuse a name that the program lacks, unless it is plainly a spare, such as a label.
+
+    Fluid passes over any, and scripts count on that to feed a model what its training took.
+    """
     if unknown := [name for name in feeds if name not in computation.graph.latest]:
         unfed = [
             name
@@ -123,21 +173,17 @@ def report_unknown_feeds(computation: Computation, feeds: Iterable[str]) -> None
         ]
         if unfed:
             raise FeedError(f"the program has no variable {unknown[0]!r}, and still needs {unfed}")
+        for name in unknown:
+            if close := difflib.get_close_matches(name, computation.state, 1):
+                raise FeedError(f"the program has no variable {name!r}. Is {close[0]!r} meant?")
+        if is_training(computation.program):
+            raise FeedError(
+                f"the program has no variable {unknown[0]!r}, so it would train without that "
+                "value. Correct the name, or leave it out of the feed"
+            )
         warnings.warn(f"the program has no variable {unknown[0]!r}, so it is not fed", stacklevel=2)
 
 
 def _kind(dtype: Any) -> str | None:
     kinds = {"bool": np.bool_, "integer": np.integer, "float": np.floating, "complex": np.inexact}
     return next((name for name, kind in kinds.items() if jnp.issubdtype(dtype, kind)), None)
-
-
-def check_untruncated(name: str, value: Any) -> None:
-    """Refuse 64-bit integers that JAX would narrow, as it does unless its x64 mode is on."""
-    for leaf in jax.tree.leaves(value):
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "iu":
-            narrow = leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False)
-            if narrow is not leaf and (lost := leaf[narrow != leaf]).size:
-                raise FeedError(
-                    f"{name!r} holds {lost[0]}, which JAX would cut to 32 bits. "
-                    "Call this under `with jax.enable_x64():`."
-                )

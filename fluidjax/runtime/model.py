@@ -18,6 +18,8 @@ import numpy as np
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.step import fresh_keys, guarding_booleans
+from fluidjax.bridge.wide import check_untraced, first_lost, hashed_feeds
 from fluidjax.errors import FeedError, FluidError, OpError
 from fluidjax.formats.files import listing
 from fluidjax.formats.models import Layout, read_model, write_model
@@ -25,13 +27,16 @@ from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Program
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
+from fluidjax.runtime import detections
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import give_up, read_only_copy
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import ANYWHERE
 from fluidjax.runtime.state import as_declared
-from fluidjax.runtime.tensor import to_user
+from fluidjax.runtime.tensor import Rows, to_user
+from fluidjax.values import Ragged
+from fluidjax.values.tagged import untag
 
 
 def load(
@@ -92,6 +97,7 @@ class Model:
             computation = self._lower()
         self._executable = Executable(computation, self._device, self._options, strict=True)
         self._weights = _Weights(self)
+        self._counters = detections.counters(program, self.fetch_names)
         self._known = frozenset(
             variable.name for variable in program.list_vars() if variable.persistable
         )
@@ -102,8 +108,8 @@ class Model:
     def run(self, feed: Mapping[str, Any], return_numpy: bool = True) -> list[Any]:
         """The fetches, in order, for a feed of arrays, lists, `Ragged` values or `LoDTensor`s.
 
-        With `return_numpy`, a ragged result is its rows alone; without, every result is a
-        `LoDTensor`.
+        With `return_numpy`, a ragged result is an array of its rows that also has `lod()`; without,
+        every result is a `LoDTensor`.
         """
         self._check_names(self.params)
         converted, specs = self._convert(feed), self._executable.feed_specs
@@ -117,17 +123,34 @@ class Model:
                         f"{error}\n{name!r} is declared {declared}, but was fed {list(shape)}",
                     )
             raise
-        return [to_user(value, return_numpy) for value in fetches]
+        self._check_detections(converted, fetches)
+        return [
+            Rows.of(x) if return_numpy and isinstance(x, Ragged) else to_user(x, return_numpy)
+            for x in fetches
+        ]
 
-    def apply(self, params: Mapping[str, Any], feed: Mapping[str, Any]) -> list[Any]:
+    def _check_detections(self, feed: Mapping[str, Any], fetches: Sequence[Any]) -> None:
+        if self._counters:
+            outputs = dict(zip(self.fetch_names, map(untag, fetches), strict=True))
+            detections.uncounted(outputs, self._counters, detections.count_images(feed))
+
+    def apply(
+        self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array | None = None
+    ) -> list[Any]:
         """The fetches as a pure JAX function, for use under `jit`, `grad` and `vmap`.
 
         Ragged results are `Ragged`. An index out of range raises where values are known. Where
-        they are traced, it turns the results to NaN, or to the lowest integer.
+        they are traced, it turns the results to NaN, or to the lowest integer; if one is boolean,
+        the compiled code raises.
+
+        Args:
+            key: For a model that draws random numbers. Without it a direct call draws new ones,
+                and a trace, which would repeat them, is refused.
         """
-        self._check_names(params)
-        keys = KeySource.of(self._weights.seed)
-        return self._executable.apply(params, self._convert(feed), keys)[0]
+        keys = KeySource.of(0) if key is None else _keys_from(key)
+        if key is None and (op := self._executable.computation.random_op):
+            keys = fresh_keys(op.type, "apply a `key`", params, feed)
+        return self._apply(self._executable, params, feed, keys)[0]
 
     def apply_training(
         self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array
@@ -137,9 +160,30 @@ class Model:
         Returns:
             The fetches, and the new values of the running statistics.
         """
+        return self._apply(self._training, params, feed, _keys_from(key))
+
+    def _apply(
+        self,
+        executable: Executable,
+        params: Mapping[str, Any],
+        feed: Mapping[str, Any],
+        keys: KeySource,
+    ) -> tuple[list[Any], dict[str, Any]]:
         self._check_names(params)
-        seed, step = jax.random.bits(key, (2,), np.uint32)
-        return self._training.apply(params, self._convert(feed), KeySource.of(seed, step))[:2]
+        converted = self._convert(feed)
+        for name in self._large:
+            check_untraced(name, converted.get(name, params.get(name)))
+        fetches, updates, outcome = executable.apply(params, converted, keys)
+        self._check_detections(converted, fetches)
+        return guarding_booleans(fetches, outcome), updates
+
+    @functools.cached_property
+    def _large(self) -> set[str]:
+        """The feeds and parameters whose integers may not fit 32 bits."""
+        computation = self._executable.computation
+        with jax.enable_x64(False):
+            large = {n for n in computation.state if first_lost(self.params.get(n)) is not None}
+        return large | hashed_feeds(computation.graph.walk(), computation.feeds)
 
     @functools.cached_property
     def trainable_names(self) -> list[str]:
@@ -210,6 +254,10 @@ class Model:
 
 def _names(chosen: Sequence[str] | None, default: list[str]) -> list[str]:
     return default if chosen is None else [chosen] if isinstance(chosen, str) else list(chosen)
+
+
+def _keys_from(key: jax.Array) -> KeySource:
+    return KeySource.of(*jax.random.bits(key, (2,), np.uint32))
 
 
 def _same(a: Any, b: Any) -> bool:

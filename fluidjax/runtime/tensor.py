@@ -144,6 +144,26 @@ class SelectedRows:
         return self._tensor
 
 
+class Rows(np.ndarray[Any, Any]):
+    """The rows of a ragged result, with the LoD that says whose they are."""
+
+    _lod: Sequence[Sequence[int]] = ()
+
+    @classmethod
+    def of(cls, value: Ragged) -> np.ndarray:
+        tensor = to_user(value, return_numpy=False)
+        rows: Rows = tensor.data.view(cls)
+        rows._lod = tensor.lod()
+        return rows if rows._lod else np.asarray(rows)
+
+    def lod(self) -> list[list[int]]:
+        """Fluid's offsets, for each level. An array made from this one has none."""
+        return [list(level) for level in self._lod]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+
 def to_user(value: Any, return_numpy: bool) -> Any:
     """A fetched value as users get it: their own copy, without padding."""
     if isinstance(value, jax.Array | np.ndarray) and return_numpy:

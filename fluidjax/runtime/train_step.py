@@ -12,6 +12,7 @@ import numpy as np
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import like_carry
+from fluidjax.bridge.wide import check_untraced, check_untruncated, hashed_feeds
 from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats.checkpoints import read_checkpoint
@@ -22,7 +23,7 @@ from fluidjax.ir.passes.modes import for_inference
 from fluidjax.ir.program import GRAD
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.executor import fetch_names
-from fluidjax.runtime.feeds import check_untruncated, report_unknown_feeds
+from fluidjax.runtime.feeds import report_unknown_feeds
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import host_copy
 from fluidjax.runtime.places import device_of
@@ -67,6 +68,8 @@ class TrainStep:
         self._read = [name for name in computation.state if name in self._declared]
         self._written = [name for name in computation.updates if name in self._declared]
         self.feed_names = _feed_names(computation)
+        inputs = {name: computation.state[name] for name in self.feed_names}
+        self._hashed = hashed_feeds(computation.graph.walk(), inputs)
 
     def _lower(self, feeds: Sequence[str]) -> Computation:
         return Computation.of_step(Graph(self._program.global_block()), feeds, self.fetch_names)
@@ -161,6 +164,11 @@ class TrainStep:
         """
         if not isinstance(batch, Mapping):
             raise FeedError(f"a batch maps {self.feed_names} to values; got {type(batch).__name__}")
+        for name in self._hashed:
+            check_untraced(name, batch.get(name))
+        return self._step(state, batch)
+
+    def _step(self, state: TrainState, batch: Mapping[str, Any]) -> tuple[TrainState, list[Any]]:
         feeds = tuple(sorted(batch))
         executable = self._executables.get(feeds, lambda: self._prepare(feeds))
         feed, keys = executable.convert(batch), KeySource.of(state.seed, state.step)

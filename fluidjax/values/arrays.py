@@ -57,3 +57,18 @@ def form_of(value: Any) -> Any:
     """The structure, shapes and dtypes of a pytree: what two branches or turns must agree on."""
     leaves, structure = jax.tree.flatten(value)
     return structure, [(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in leaves]
+
+
+def split_leaves(
+    tree: Any, chosen: Callable[[Any], bool]
+) -> tuple[list[Any], Callable[[Any], Any]]:
+    """The chosen leaves of a pytree, and a function that rebuilds it around others."""
+    leaves, structure = jax.tree.flatten(tree)
+
+    def rebuild(replacements: Any) -> Any:
+        new = iter(replacements)
+        return jax.tree.unflatten(
+            structure, [next(new) if chosen(leaf) else leaf for leaf in leaves]
+        )
+
+    return [leaf for leaf in leaves if chosen(leaf)], rebuild

@@ -10,11 +10,11 @@ import numpy as np
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats import arrays
 from fluidjax.formats.files import listing
+from fluidjax.runtime import detections
 from fluidjax.runtime.model import Model
 from fluidjax.runtime.tensor import SelectedRows
 from fluidjax.values import Ragged, instances
 from fluidjax.values.ragged import values_of
-from fluidjax.workflows import detections
 
 if TYPE_CHECKING:
     from fluidjax.data import DataFeed
@@ -49,11 +49,11 @@ def slot_feeds(model: Model, slots: "DataFeed") -> Iterator[Feed]:
 def predict(model: Model, feeds: Iterable[Feed]) -> dict[str, Any]:
     """The outputs for all the feeds, joined. Item `i` of a tensor array is named `NAME.i`."""
     parts, sizes, uncounted = collections.defaultdict(list), list[int](), set[str]()
-    counters = detections.counters(model.program)
+    counters = detections.counters(model.program, model.fetch_names)
     for feed in feeds:
         fetched = dict(zip(model.fetch_names, model.run(feed, return_numpy=False), strict=True))
         outputs = dict(_flattened(fetched))
-        sizes.append(max((instances.size_of(value) or 1 for value in feed.values()), default=1))
+        sizes.append(detections.count_images(feed))
         uncounted.update(detections.uncounted(outputs, counters, sizes[-1]))
         for name, value in outputs.items():
             parts[name].append(value)

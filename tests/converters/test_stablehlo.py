@@ -22,17 +22,19 @@ def test_matches_paddle_at_two_sizes(tmp_path, name):
     assert (artifact.fun_name, artifact.platforms) == ("fluidjax_v1", ("cpu", "cuda"))
     for feed, expected in steps[:2]:
         flat = {n: (x.values, *x.offsets) if isinstance(x, Ragged) else x for n, x in feed.items()}
-        results = [
-            Ragged.from_offsets(y[0][: y[-1][-1]], y[1:]) if isinstance(y, tuple) else y
-            for y in jax.device_get(artifact.call(flat))
-        ]
+        with jax.enable_x64():
+            results = [
+                Ragged.from_offsets(y[0][: y[-1][-1]], y[1:]) if isinstance(y, tuple) else y
+                for y in jax.device_get(artifact.call(flat))
+            ]
         assert_same(results, expected, tolerance)
 
 
 def test_is_checked_and_readable(tmp_path):
     program, weights = linear()
     conversion = convert(program, "stablehlo", tmp_path / "a", mlir=tmp_path / "a.mlir", **weights)
-    assert conversion.notes == ["'x' takes [batch, 2]"]
+    signature, expiry = conversion.notes
+    assert signature == "'x' takes [batch, 2]" and "convert again" in expiry
     assert [difference.passed for difference in conversion.differences] == [True]
     assert "tensor<?x2xf32>" in (tmp_path / "a.mlir").read_text()
 
@@ -69,4 +71,4 @@ def test_a_seeded_program_draws_what_the_check_expects(tmp_path):
     program, _ = model(("dropout", "X=x", "Out=y Mask=m"), x=np.ones((1, 64), "f"))
     program.random_seed, feed = 7, {"x": np.ones((1, 64), "f")}
     [[(expected, _)]] = Source(program, {}).run(feed)
-    np.testing.assert_array_equal(exported(program, tmp_path).call(feed)[0], expected)
+    np.testing.assert_array_equal(exported(program, tmp_path).call(feed, np.uint32(0))[0], expected)

@@ -20,6 +20,7 @@ def test_it_trains_under_jit_on_batches_of_any_size():
         shares = regression.split(batch := regression.batch(sum(sizes)), sizes)
         state, (losses,) = jitted(state, step.shard(batch))
         assert_close(losses[: len(sizes), 0], [regression.error(w, share) for share in shares])
+        assert np.isnan(losses[len(sizes) :]).all()
         assert_close(state.variables["w"], w := regression.descend(w, shares))
     assert state.step == 2
     with pytest.raises(fluidjax.FluidError, match=r"step\.shard"):

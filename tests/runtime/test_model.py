@@ -117,7 +117,7 @@ def test_a_wrong_feed_is_named(lenet):
         ({name: image[0]}, f"{name}.* 4 dimensions"),
         ({name: image.astype("uint8")}, f"{name}.*float32.*uint8"),
         ({name: "image.png"}, f"{name}.*float32"),
-        ({name: np.tile(image, (1, 1, 2, 2))}, f"(?s)mul.*{name}.* is declared"),
+        ({name: np.tile(image, (1, 1, 2, 2))}, rf"{name}.* takes the shape \[-1, 1, 28, 28\]"),
     ]:
         with pytest.raises(fluidjax.FluidError, match=cause):
             model.run(feed)

@@ -1,14 +1,17 @@
-"""`fluidjax run` always says which image a detection belongs to."""
+"""A result always says which image a detection belongs to."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from fluidjax import fluid
+from fluidjax import fluid, load
+from fluidjax.errors import FeedError
 from fluidjax.formats.arrays import write_npz
 from fluidjax.formats.models import write_model
 from tests.cli import networks
+from tests.converters.conftest import converted  # noqa: F401
 from tests.programs import MODELS, recorded_steps
 
 # Two boxes that lie apart, so each is kept if its score passes the threshold.
@@ -73,3 +76,24 @@ def test_a_two_stage_detector_of_fluid_gives_what_fluid_does(fluidjax):
     boxes = expected[0].values
     assert outputs[0]["lod"] == [[0, len(boxes), 2 * len(boxes)]]
     np.testing.assert_allclose(outputs[0]["values"], np.concatenate([boxes, boxes]), **tolerance)
+
+
+def test_a_model_gives_the_lod_with_the_rows(fluidjax):
+    save_detector("multiclass_nms", Out="kept")
+    save_images(COUNTS)
+    (found,) = load("model").run(dict(np.load("in.npz")))
+    assert found.lod() == [[0, 2, 2, 2, 3]] and found.shape == (3, 6)
+    assert type(found * 2) is np.ndarray and found[1:].lod() == []
+
+
+def test_plain_rows_need_their_counts_in_python_too(fluidjax, converted):  # noqa: F811
+    save_detector("multiclass_nms3", Out="kept", Index="index", NmsRoisNum="counts")
+    save_images(COUNTS)
+    feed, model, source = dict(np.load("in.npz")), load("model"), converted("model")
+    for run in model.run, partial(model.apply, {}), partial(source.apply, {}):
+        with pytest.raises((FeedError, source.ops.FeedError), match="which of the 4 images"):
+            run(feed)
+        assert run({name: x[:1] for name, x in feed.items()})[0].shape == (2, 6)
+    both = ["found", "counts"]
+    assert load("model", fetches=both).run(feed)[1].tolist() == COUNTS
+    assert converted("model", fetches=both).apply({}, feed)[1].tolist() == COUNTS

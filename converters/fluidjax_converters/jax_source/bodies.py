@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fluidjax.bridge.gradients import limit_gradient
-from fluidjax.bridge.interpreter import definition_of
+from fluidjax.bridge.interpreter import definition_of, draws
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.graph import READS, WRITES, NodeSlots, names
 from fluidjax.ir.program import GRAD
@@ -15,7 +15,7 @@ from fluidjax.ops.registry import Slot
 from fluidjax.ops.versions import FLUID
 from fluidjax_converters.jax_source import text
 from fluidjax_converters.jax_source.arguments import literal_attributes, mentioned
-from fluidjax_converters.jax_source.calls import Caller, draws
+from fluidjax_converters.jax_source.calls import Caller
 from fluidjax_converters.jax_source.kinds import ValueKind
 from fluidjax_converters.jax_source.liveness import live_ops, loop_counters
 from fluidjax_converters.jax_source.support import blocks, pullbacks

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fluidjax.bridge.interpreter import definition_of
+from fluidjax.bridge.interpreter import definition_of, draws
 from fluidjax.bridge.random import own_seed
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ops.registry import parameter_name
@@ -156,12 +156,3 @@ class Caller:
 def _elements(node: VarNode) -> str:
     constant = constant_of(node)
     return "" if constant is None else ", ".join(map(str, constant.ravel().tolist())) or "()"
-
-
-def draws(op: OpNode) -> bool:
-    """Whether the op needs random keys. Dropout and its kin do not at inference."""
-    op = op.forward or op
-    if op.block:
-        return any(map(draws, op.block.ops))
-    taken = definition_of(op).attributes
-    return "rng" in taken and not ("is_test" in taken and op.attrs.get("is_test"))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.partition import Segment, host_reason, partition
 from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.wide import hashed_feeds
 from fluidjax.ir import VarNode
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.values import Ragged
@@ -75,6 +76,13 @@ def _inference(source: Source, uses: Uses) -> ModelText:
     used = {node: keys[node] for node in stages.used if node in keys}
     prepare, read = _prepare(computation, caller, used, weights)
     fetched = text.called(uses(boundary.fetched), map(stages.spell, computation.fetches))
+    if source.box_counters:
+        counters = text.mapped((n, text.literal(x)) for n, x in source.box_counters.items())
+        fetched = text.called(uses(boundary.counted), [fetched, "OUTPUTS", counters, "feed"])
+    seed, key_source = ", seed=0", f"{uses(KeySource)}.of(seed)" if stages.draws else ""
+    if op := computation.random_op:
+        seed = ", seed=None"
+        key_source = f"{uses(boundary.keys_of)}(seed, {text.quoted(op.type)}, params, feed)"
     functions = [
         [
             "def load_params():",
@@ -84,10 +92,10 @@ def _inference(source: Source, uses: Uses) -> ModelText:
             f"    return {uses(boundary.on_device)}(params)",
         ],
         [
-            f"def apply(params, feed{', seed=0' * stages.draws}):",
+            f"def apply(params, feed{seed * stages.draws}):",
             '    """The values of OUTPUTS, in a list."""',
             f"    feed = {uses(boundary.checked)}(feed, INPUTS)",
-            *([f"    keys = {uses(KeySource)}.of(seed)"] if stages.draws else ()),
+            *([f"    keys = {key_source}"] if stages.draws else ()),
             *stages.calls,
             *text.wrapped(text.returned([fetched]), 1),
         ],
@@ -209,6 +217,10 @@ def _input(source: Source, uses: Uses, name: str) -> text.Code:
     expected = source.expected[name]
     arguments: list[text.Code] = [text.quoted(str(expected.dtype))]
     if expected.strict and expected.shape:
-        arguments.append(text.literal([None if size < 0 else size for size in expected.shape]))
+        arguments.append(
+            text.literal([None if size < 0 else size for size in expected.required_shape])
+        )
     arguments += ["ragged=True"] * (name in source.ragged_feeds)
+    hashed = hashed_feeds(source.computation.graph.walk(), source.computation.feeds)
+    arguments += ["hashed=True"] * (name in hashed)
     return text.called(uses(boundary.Input), arguments)

@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
+from fluidjax.bridge.interpreter import draws
 from fluidjax.bridge.partition import Segment
+from fluidjax.bridge.wide import computes_int64, wide_dtypes
 from fluidjax.ir import OpNode, VarNode
 from fluidjax_converters.jax_source import text
 from fluidjax_converters.jax_source.bodies import Body
-from fluidjax_converters.jax_source.calls import Caller, draws
+from fluidjax_converters.jax_source.calls import Caller
 from fluidjax_converters.jax_source.kinds import ValueKind
 from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.support import stages
@@ -82,10 +84,11 @@ class Stages:
         results: list[text.Code] = [body.spell(node) for node in stage.outputs]
         if stage.updates:
             results.append(text.mapped((n, body.spell(x)) for n, x in stage.updates.items()))
+        inputs = {self._params[n]: n for n in weights} | {x: n for n, x in parameters.items()}
         keys = ["keys"] * any(map(draws, stage.ops))
         self.functions.append(
             [
-                *self._decorator(stage.segment.on_host, known),
+                *self._decorator(stage, known, wide_dtypes(inputs)),
                 *text.wrapped(
                     text.called(f"def {title}", ["params", *parameters.values(), *keys], ":"), 0
                 ),
@@ -96,8 +99,14 @@ class Stages:
         call = text.called(title, [self._holder, *map(self.spell, parameters), *keys])
         self._call(call, stage, {node: body.spell(node) for node in stage.outputs})
 
-    def _decorator(self, on_host: bool, known: Sequence[str]) -> list[str]:
-        uses = self._caller.uses
+    def _decorator(
+        self, stage: _Stage, known: Sequence[str], dtypes: Mapping[str, str]
+    ) -> list[str]:
+        uses, on_host = self._caller.uses, stage.segment.on_host
+        if computes_int64(stage.ops) and not on_host:
+            widths = text.mapped((name, text.quoted(dtype)) for name, dtype in dtypes.items())
+            arguments: list[text.Code] = [widths, *map(text.quoted, known)]
+            return text.wrapped(text.called(f"@{uses(stages.compiled_with_int64)}", arguments), 0)
         if known and not on_host:
             decorator = text.called(f"@{uses(stages.compiled_for_each)}", map(text.quoted, known))
             return text.wrapped(decorator, 0)

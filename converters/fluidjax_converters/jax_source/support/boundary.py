@@ -1,7 +1,7 @@
 """Where values enter and leave a converted model."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,18 @@ import numpy as np
 from jax import Array
 from safetensors.numpy import load_file
 
-from fluidjax.bridge.step import like_carry, zero_padded
+from fluidjax.bridge.random import KeySource
+from fluidjax.bridge.step import fresh_keys, like_carry, zero_padded
+from fluidjax.bridge.wide import check_untraced, first_lost
+from fluidjax.bridge.x64 import unshared
 from fluidjax.errors import FeedError, FormatError
+from fluidjax.runtime.detections import count_images, uncounted
+from fluidjax.runtime.feeds import check_sizes
 from fluidjax.runtime.state import TrainState
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.tagged import untag
+from fluidjax_converters.jax_source.support.stages import LARGE_WEIGHTS
 
 
 def read_weights(path: Path) -> dict[str, Any]:
@@ -35,6 +41,8 @@ def on_device(values: Mapping[str, Any]) -> dict[str, Any]:
     def place(x: Any) -> Any:
         return jax.device_put(x) if jax.dtypes.canonicalize_dtype(x.dtype) == x.dtype else x
 
+    with jax.enable_x64(False):
+        LARGE_WEIGHTS.update(name for name, x in values.items() if first_lost(x) is not None)
     placed: dict[str, Any] = jax.tree.map(place, jax.device_get(dict(values)))
     return placed
 
@@ -46,6 +54,7 @@ class Input:
     dtype: str
     shape: tuple[int | None, ...] | None = None
     ragged: bool = False
+    hashed: bool = False  # whether it takes ids of any size
 
 
 def checked(feed: Mapping[str, Any], inputs: Mapping[str, Input]) -> dict[str, Any]:
@@ -79,17 +88,40 @@ def _checked_array(name: str, value: Any, wanted: Input) -> Any:
         raise FeedError(f"{name!r} takes {dtype}, but was fed {array.dtype}")
     if wanted.shape is not None and array.ndim != len(wanted.shape):
         raise FeedError(f"{name!r} takes the shape {wanted.shape}, but was fed {array.shape}")
+    check_sizes(name, [-1 if size is None else size for size in wanted.shape or ()], array.shape)
+    if wanted.hashed:
+        check_untraced(name, array)
+    if isinstance(array, Array) and array.dtype.itemsize < dtype.itemsize and not is_traced(array):
+        array = np.asarray(array)  # JAX's own cast would stop at 32 bits.
     if isinstance(array, Array):
         return array if array.dtype == dtype else array.astype(jax.dtypes.canonicalize_dtype(dtype))
     cast = array.astype(dtype, copy=False)
     if dtype.kind in "iu" and dtype.itemsize < 8 and not np.array_equal(cast, array):
         raise FeedError(f"{name!r} takes {dtype}, which cannot hold {array[cast != array][0]}")
-    return cast
+    return unshared(cast)
+
+
+def keys_of(seed: Any, op: str, *arguments: Any) -> KeySource:
+    """The keys of a model in which `op` draws random numbers. Without a seed, new ones."""
+    if seed is None:
+        return fresh_keys(op, "apply a `seed`", *arguments)
+    return KeySource.of(seed, seed)  # An op with a seed of its own heeds only the second.
 
 
 def fetched(*values: Any) -> list[Any]:
     """The results as callers get them. Under a trace, ragged ones keep zeros for padding."""
     return [_fetched(untag(value)) for value in values]
+
+
+def counted(
+    results: list[Any],
+    names: Sequence[str],
+    counters: Mapping[str, Sequence[str]],
+    feed: Mapping[str, Any],
+) -> list[Any]:
+    """A detector's results, unless they leave it open which image each box belongs to."""
+    uncounted(dict(zip(names, results, strict=True)), counters, count_images(feed))
+    return results
 
 
 def _fetched(value: Any) -> Any:

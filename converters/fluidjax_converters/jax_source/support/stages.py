@@ -13,13 +13,13 @@ import numpy as np
 from jax import Array
 
 from fluidjax.bridge.cuts import NOT_KNOWN
-from fluidjax.bridge.step import Outcome, spoiled, traced_step
+from fluidjax.bridge.step import Outcome, guarding_booleans, is_staging, spoiled, traced_step
+from fluidjax.bridge.wide import Leaving, Named, check_untraced, check_untruncated, wide_step
 from fluidjax.errors import UnsupportedError
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues
 from fluidjax.ops.calling import NeedsExactRows
 from fluidjax.runtime.compiler import jit_with_cpu_options
-from fluidjax.runtime.feeds import check_untruncated
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.buckets import Buckets
 from fluidjax.values.tensor_array import Irregular
@@ -27,6 +27,7 @@ from fluidjax.values.tensor_array import Irregular
 Stage = Callable[..., Any]
 
 OP_BY_OP = contextvars.ContextVar("op_by_op", default=False)
+LARGE_WEIGHTS = set[str]()  # those that were loaded with integers past 32 bits
 _UNTRACEABLE = (*NOT_KNOWN, Irregular, NeedsExactRows, NeedsKnownValues)
 
 
@@ -49,11 +50,6 @@ def _pinned(value: Any) -> _Constant:
     return _Constant(value, (structure, *((x.shape, x.dtype, x.tobytes()) for x in leaves)))
 
 
-@jax.jit
-def _traced_under_jit() -> Any:
-    return 0
-
-
 @contextlib.contextmanager
 def _settings(transformed: bool) -> Iterator[None]:
     """Called directly, a model has Fluid's 64-bit types. Under a transformation, its caller's."""
@@ -71,7 +67,11 @@ def _op_by_op() -> Iterator[None]:
         OP_BY_OP.reset(token)
 
 
-def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
+def _plain_step(body: Callable[..., Any], params: Named, values: Named) -> Any:
+    return traced_step(lambda: body(params, values, lambda name, value: None), params)
+
+
+def compiled(function: Stage, known: Collection[str] = (), step: Stage = _plain_step) -> Stage:
     """Jit a function of `params` and some values, once for each value of those that are `known`.
 
     An index out of range raises, or spoils the results under the caller's own trace. If shapes
@@ -80,14 +80,19 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
     names, buckets = list(inspect.signature(function).parameters)[1:], Buckets()
 
     def evaluate(params: Mapping[str, Any], *values: Any) -> tuple[Any, Outcome]:
-        def body() -> tuple[Any, dict[str, Any]]:
+        def body(params: Named, given: Named, leaving: Leaving) -> tuple[Any, Named]:
             checks.blame(function.__name__)
-            result = function(params, *(x.value if isinstance(x, _Constant) else x for x in values))
+            result = function(params, *given.values())
             results = result if isinstance(result, tuple) else (result,)
             # A dict of updates comes last, if there is one.
-            return (results[:-1], results[-1]) if isinstance(results[-1], dict) else (results, {})
+            updates = results[-1] if isinstance(results[-1], dict) else {}
+            results = results[:-1] if updates else results
+            for value in (*results, *updates.values()):
+                leaving("a result", value)
+            return results, updates
 
-        results, updates, outcome = traced_step(body, params)
+        arguments = (x.value if isinstance(x, _Constant) else x for x in values)
+        results, updates, outcome = step(body, params, dict(zip(names, arguments, strict=True)))
         results = (*spoiled(results, outcome), *[updates] * bool(updates))
         return results[0] if len(results) == 1 else results, outcome
 
@@ -100,9 +105,11 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
     @functools.wraps(function)
     def run(params: Mapping[str, Any], *values: Any) -> Any:
         given = dict(zip(names, values, strict=True))
-        transformed = is_traced((_traced_under_jit(), params, values))
+        transformed = is_staging() or is_traced((params, values))
         for name, value in (*params.items(), *given.items()) if transformed else ():
             check_untruncated(name, value)
+            if name in LARGE_WEIGHTS:
+                check_untraced(name, value)
         given |= {name: _pinned(given[name]) for name in known if not is_traced(given[name])}
         staged = (
             given | buckets.pad({n: x for n, x in given.items() if not is_traced(x)})
@@ -115,7 +122,9 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
                 with _op_by_op():
                     result, outcome = evaluate(jax.tree.map(jnp.asarray, params), *arrays)
             outcome.throw()
-        return result
+        # A step that raised would lose the state that was donated to it.
+        updates = isinstance(result[-1] if isinstance(result, tuple) else result, dict)
+        return result if updates else guarding_booleans(result, outcome)
 
     return run
 
@@ -123,6 +132,12 @@ def compiled(function: Stage, known: Collection[str] = ()) -> Stage:
 def compiled_for_each(*known: str) -> Callable[[Stage], Stage]:
     """`compiled`, for a function with arguments whose values decide shapes."""
     return functools.partial(compiled, known=known)
+
+
+def compiled_with_int64(dtypes: Mapping[str, str], *known: str) -> Callable[[Stage], Stage]:
+    """`compiled`, for a function whose int64 arithmetic stays exact under a 32-bit trace."""
+    step = functools.partial(wide_step, dtypes=dtypes)
+    return functools.partial(compiled, known=known, step=step)
 
 
 def on_host(function: Stage) -> Stage:
@@ -133,7 +148,7 @@ def on_host(function: Stage) -> Stage:
 
     @functools.wraps(function)
     def run(params: Mapping[str, Any], *values: Any) -> Any:
-        if is_traced((_traced_under_jit(), values)):
+        if is_staging() or is_traced(values):
             raise UnsupportedError(
                 f"{function.__name__} has shapes that depend on values, so JAX cannot trace it. "
                 "Call the model outside jit and grad, or transform only its compiled functions"
