@@ -1,5 +1,6 @@
 """Executable: a computation made ready for one device. Whatever runs a program goes through it."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,15 +13,13 @@ from fluidjax.bridge.interpreter import Context, Environment, is_random
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, spoiled, traced_step, zero_padded
-from fluidjax.bridge.wide import Leaving, check_untruncated, computes_int64, wide_dtypes, wide_step
-from fluidjax.bridge.x64 import unshared
 from fluidjax.cache import count_compilation, shared_property
 from fluidjax.errors import FeedError
 from fluidjax.ir import Program, VarNode
 from fluidjax.ir.graph import free_variables
 from fluidjax.numpy_tier import xla
 from fluidjax.runtime.constants import Constants
-from fluidjax.runtime.feeds import feed_specs
+from fluidjax.runtime.feeds import check_untruncated, feed_specs
 from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import HeldSignals, host_copy
@@ -149,7 +148,7 @@ class Executable:
     def apply(
         self, state: Mapping[str, Any], feed: Mapping[str, Any], keys: KeySource
     ) -> tuple[list[Any], dict[str, Any], Outcome]:
-        """The fetches and the updates as a pure function, in the types of the caller's x64 mode.
+        """The fetches and the updates as a pure function, in the caller's x64 mode.
 
         A failed check raises if its outcome is known. If that is traced, the fetches are spoiled
         and the updates are the old values.
@@ -160,7 +159,7 @@ class Executable:
             raise FeedError(
                 f"the parameters lack {lacking[0]!r} ({len(lacking)} are missing in all)"
             )
-        state = {name: unshared(state[name]) for name in needed if name in state}
+        state = {name: state[name] for name in needed if name in state}
         for name, value in (*state.items(), *feed.items()):
             check_untruncated(name, value)
         try:
@@ -186,24 +185,9 @@ class Executable:
         self, state: Mapping[str, Any], feed: Mapping[str, Any], keys: Any, on_host: bool = False
     ) -> tuple[list[Any], dict[str, Any], Outcome]:
         feed = {name: zero_padded(value) for name, value in feed.items()}
-        pure, dtypes = self._pure, wide_dtypes({**self._pure.state, **self._pure.feeds})
-        targets = set(pure.targets)
-
-        def body(state: Mapping[str, Any], feed: Mapping[str, Any], leaving: Leaving) -> Any:
-            # A check after the optimizer's ops would cost a copy of each sparse table.
-            def on_write(node: VarNode, value: Any) -> None:
-                if node in targets:
-                    leaving(repr(node.name), value)
-
-            return pure(state, feed, keys, on_host=on_host, on_write=on_write)
-
         with self.options.tracing():
-            if computes_int64(pure.ops):
-                fetches, updates, outcome = wide_step(body, state, feed, dtypes)
-            else:
-                fetches, updates, outcome = traced_step(
-                    lambda: pure(state, feed, keys, on_host=on_host), state
-                )
+            body = functools.partial(self._pure, state, feed, keys, on_host=on_host)
+            fetches, updates, outcome = traced_step(body, state)
         if not on_host:
             count_compilation()
         return [spoiled(zero_padded(untag(x)), outcome) for x in fetches], updates, outcome
