@@ -15,7 +15,10 @@ from fluidjax.formats.unpickler import unpickle
 __all__ = ["test10", "test100", "train10", "train100"]
 
 URL_PREFIX = "https://dataset.bj.bcebos.com/cifar/"
-_CHECKSUMS = {10: "c58f30108f718f92721af3b95e74349a", 100: "eb9058c3a382ffc7106e4002c42a8d85"}
+CIFAR10_URL = f"{URL_PREFIX}cifar-10-python.tar.gz"
+CIFAR10_MD5 = "c58f30108f718f92721af3b95e74349a"
+CIFAR100_URL = f"{URL_PREFIX}cifar-100-python.tar.gz"
+CIFAR100_MD5 = "eb9058c3a382ffc7106e4002c42a8d85"
 
 
 def reader_creator(filename: str, sub_name: str, cycle: bool = False) -> Reader:
@@ -37,8 +40,8 @@ def reader_creator(filename: str, sub_name: str, cycle: bool = False) -> Reader:
 
 
 def _archive(classes: int) -> str:
-    url = f"{URL_PREFIX}cifar-{classes}-python.tar.gz"
-    return common.download(url, "cifar", _CHECKSUMS[classes])
+    url, md5 = (CIFAR10_URL, CIFAR10_MD5) if classes == 10 else (CIFAR100_URL, CIFAR100_MD5)
+    return common.download(url, "cifar", md5)
 
 
 def train10(cycle: bool = False) -> Reader:

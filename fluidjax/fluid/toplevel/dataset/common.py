@@ -1,25 +1,32 @@
 """Paddle's cache folder."""
 
 import contextlib
+import glob
 import hashlib
 import http.client
+import importlib
 import os
+import pickle
 import sys
 import tarfile
 import urllib.request
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from fluidjax.errors import FluidError, FormatError
+from fluidjax.fluid.data_feeder import Reader, in_groups
 from fluidjax.formats.atomic import atomic_file
 
-__all__ = ["DATA_HOME", "download", "md5file"]
+__all__ = ["DATA_HOME", "cluster_files_reader", "download", "md5file", "split"]
 
 DATA_HOME = os.path.expanduser("~/.cache/paddle/dataset")
 _TIMEOUT_SECONDS = 30
+_DAMAGE = OSError, EOFError, ValueError, KeyError, tarfile.TarError, zipfile.BadZipFile, zlib.error
 
 
 def md5file(fname: str) -> str:
@@ -59,7 +66,7 @@ def parsing(path: str) -> Iterator[None]:
     """Name the file in any error that its content causes."""
     try:
         yield
-    except (OSError, EOFError, ValueError, KeyError, tarfile.TarError, zlib.error) as error:
+    except _DAMAGE as error:
         raise FormatError(f"{path} is damaged ({error}). Delete it to download it anew.") from None
 
 
@@ -80,3 +87,32 @@ def vocabulary(counts: Counter[Any], cutoff: int) -> dict[Any, int]:
     """Ids for the words seen more than `cutoff` times, commonest first, and last for "<unk>"."""
     kept = sorted((w for w in counts if counts[w] > cutoff), key=os.fsencode)
     return {w: i for i, w in enumerate([*sorted(kept, key=lambda w: -counts[w]), "<unk>"])}
+
+
+def optional(module: str, advice: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise FluidError(advice) from None
+
+
+def split(
+    reader: Reader, line_count: int, suffix: str = "%05d.pickle", dumper: Any = pickle.dump
+) -> None:
+    """Write the samples into numbered files, `line_count` in each."""
+    for number, samples in enumerate(in_groups(reader(), line_count, drop_last=False)):
+        with atomic_file(suffix % number) as file:
+            dumper(samples, file)
+
+
+def cluster_files_reader(
+    files_pattern: str, trainer_count: int, trainer_id: int, loader: Any = pickle.load
+) -> Reader:
+    """The samples in one trainer's share of the files that `split` wrote."""
+
+    def reader() -> Iterator[Any]:
+        for path in sorted(glob.glob(files_pattern))[trainer_id::trainer_count]:
+            with open(path, "rb") as file:
+                yield from loader(file)
+
+    return reader

@@ -1,18 +1,15 @@
 """Oxford's 102 flowers. A sample is 3 x 224 x 224 BGR values, centred and flat, and a class."""
 
 import functools
-import importlib
 import itertools
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fluidjax.errors import FluidError
 from fluidjax.fluid.data_feeder import Reader
 from fluidjax.fluid.reader_decorators import map_readers, xmap_readers
-from fluidjax.fluid.toplevel.dataset import common
+from fluidjax.fluid.toplevel.dataset import common, image
 
 __all__ = ["test", "train", "valid"]
 
@@ -28,23 +25,12 @@ _MEANS = np.array([103.94, 116.78, 123.68], np.float32)
 _SHORT_SIDE, _CROP = 256, 224
 
 
-def _optional(module: str, advice: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise FluidError(advice) from None
-
-
 def default_mapper(is_train: bool, sample: tuple[bytes, int]) -> tuple[np.ndarray, int]:
     """Decode, resize and crop a picture: at random and perhaps mirrored, or in the middle."""
-    cv2 = _optional("cv2", "decoding flowers needs opencv-python, or a mapper of your own")
-    image = cv2.imdecode(np.frombuffer(sample[0], np.uint8), cv2.IMREAD_COLOR)
-    sides = np.array(image.shape[:2]) * _SHORT_SIDE // min(image.shape[:2])
-    image = cv2.resize(image, tuple(sides[::-1].tolist()), interpolation=cv2.INTER_CUBIC)
-    top, left = (np.random.randint(n + 1) if is_train else n // 2 for n in sides - _CROP)
-    image = image[top : top + _CROP, left : left + _CROP]
-    image = image[:, ::-1] if is_train and not np.random.randint(2) else image
-    return (image - _MEANS).transpose(2, 0, 1).ravel(), sample[1]
+    picture = image.load_image_bytes(sample[0])
+    return image.simple_transform(
+        picture, _SHORT_SIDE, _CROP, is_train, mean=_MEANS
+    ).ravel(), sample[1]
 
 
 train_mapper = functools.partial(default_mapper, True)
@@ -52,7 +38,7 @@ test_mapper = functools.partial(default_mapper, False)
 
 
 def _row(path: str, name: str) -> Any:
-    matlab = _optional("scipy.io", f"reading {path} needs scipy: pip install scipy")
+    matlab = common.optional("scipy.io", f"reading {path} needs scipy: pip install scipy")
     with common.parsing(path):
         return matlab.loadmat(path)[name][0].tolist()
 

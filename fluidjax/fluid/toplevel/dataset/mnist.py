@@ -13,10 +13,14 @@ from fluidjax.fluid.toplevel.dataset import common
 __all__ = ["test", "train"]
 
 URL_PREFIX = "https://dataset.bj.bcebos.com/mnist/"
-_CHECKSUMS = {
-    "train": ("f68b3c2dcbeaaa9fbdd348bbdeb94873", "d53e105ee54ea40749a09fcbcd1e9432"),
-    "t10k": ("9fb629c4189551a2d022fa330f9573f3", "ec29112dd5afa0611ce80d1b7f02629c"),
-}
+TRAIN_IMAGE_URL = f"{URL_PREFIX}train-images-idx3-ubyte.gz"
+TRAIN_IMAGE_MD5 = "f68b3c2dcbeaaa9fbdd348bbdeb94873"
+TRAIN_LABEL_URL = f"{URL_PREFIX}train-labels-idx1-ubyte.gz"
+TRAIN_LABEL_MD5 = "d53e105ee54ea40749a09fcbcd1e9432"
+TEST_IMAGE_URL = f"{URL_PREFIX}t10k-images-idx3-ubyte.gz"
+TEST_IMAGE_MD5 = "9fb629c4189551a2d022fa330f9573f3"
+TEST_LABEL_URL = f"{URL_PREFIX}t10k-labels-idx1-ubyte.gz"
+TEST_LABEL_MD5 = "ec29112dd5afa0611ce80d1b7f02629c"
 
 
 def _read_idx(path: str, rank: int) -> np.ndarray:
@@ -39,16 +43,11 @@ def reader_creator(image_filename: str, label_filename: str, buffer_size: int = 
     return reader
 
 
-def _part(name: str) -> Reader:
-    urls = (f"{URL_PREFIX}{name}-{kind}-ubyte.gz" for kind in ("images-idx3", "labels-idx1"))
-    pairs = zip(urls, _CHECKSUMS[name], strict=True)
-    images, labels = (common.download(url, "mnist", checksum) for url, checksum in pairs)
-    return reader_creator(images, labels)
-
-
 def train() -> Reader:
-    return _part("train")
+    images = common.download(TRAIN_IMAGE_URL, "mnist", TRAIN_IMAGE_MD5)
+    return reader_creator(images, common.download(TRAIN_LABEL_URL, "mnist", TRAIN_LABEL_MD5))
 
 
 def test() -> Reader:
-    return _part("t10k")
+    images = common.download(TEST_IMAGE_URL, "mnist", TEST_IMAGE_MD5)
+    return reader_creator(images, common.download(TEST_LABEL_URL, "mnist", TEST_LABEL_MD5))
