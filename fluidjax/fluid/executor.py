@@ -52,6 +52,7 @@ class Executor(executor.Executor):
             program = default_main_program()
         elif not isinstance(program, ir.Program | CompiledProgram):
             raise BuildTypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
+        _set_learning_rates(getattr(program, "_program", program), scope or global_scope())
         if use_prune or _may_hold_ops(fetch_list):
             program, feed, fetch_list = self._prune(program, feed, fetch_list, use_prune)
         if isinstance(program, CompiledProgram):
@@ -84,6 +85,12 @@ class Executor(executor.Executor):
         dropped = source.global_block().vars.keys() - program_of(pruned).global_block().vars.keys()
         kept = [{name: x for name, x in one.items() if name not in dropped} for one in feeds]
         return pruned, kept if isinstance(feed, list | tuple) else kept[0], names
+
+
+def _set_learning_rates(program: Any, scope: Scope) -> None:
+    for name, scheduler in getattr(program, "_schedulers", {}).items():
+        if variable := program.global_block().vars.get(name):
+            scope.write(name, np.array([scheduler()], variable.numpy_dtype))
 
 
 def _may_hold_ops(fetch_list: Any) -> bool:

@@ -33,6 +33,8 @@ class Program(ir.Program):
         self._op_role = OpRole.Forward
         self._op_role_var: list[str] = []
         self._appending_grad_times = 0
+        # For a variable that holds a learning rate, the function that gives it before each run.
+        self._schedulers: dict[str, Any] = {}
 
     def global_seed(self, seed: int = 0) -> None:
         """Seed this program, and all that are made from now on."""
@@ -59,6 +61,14 @@ class Program(ir.Program):
 
     def _copy_dist_param_info_from(self, other: Program) -> None:
         """Nothing to do: no parameter lies on a server."""
+
+    @property
+    def lr_scheduler(self) -> Any:
+        if not self._schedulers:
+            raise AttributeError("no optimizer of this program has a scheduler")
+        return next(reversed(self._schedulers.values()))
+
+    lr_sheduler = lr_scheduler  # Paddle's spelling up to 2.4.
 
     @property
     def num_blocks(self) -> int:
@@ -130,6 +140,7 @@ class Program(ir.Program):
             new.vars = {name: variable._copy_to(new) for name, variable in block.vars.items()}
         program.current_block_idx = self.current_block_idx
         program._appending_grad_times = self._appending_grad_times
+        program._schedulers = dict(self._schedulers)
         return program
 
     def __deepcopy__(self, memo: Any) -> Self:

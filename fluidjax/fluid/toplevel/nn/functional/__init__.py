@@ -1,0 +1,9 @@
+"""`paddle.nn.functional`, as spellings of Fluid's layers."""
+
+# ruff: noqa: F403
+from fluidjax.fluid import missing
+from fluidjax.fluid.toplevel.nn.functional.activation import *
+from fluidjax.fluid.toplevel.nn.functional.common import *
+from fluidjax.fluid.toplevel.nn.functional.loss import *
+
+__getattr__ = missing.explainer(__name__, "paddle.nn.functional")

@@ -1,0 +1,63 @@
+"""Activations. Several have other defaults than in Fluid."""
+
+from typing import Any
+
+from fluidjax.fluid import layers
+from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.layers import elu, relu, selu, sigmoid, softplus, softsign, tanh
+from fluidjax.fluid.layers import logsigmoid as log_sigmoid
+from fluidjax.fluid.layers import tanh_shrink as tanhshrink
+from fluidjax.fluid.toplevel.paddle2 import new_op
+
+__all__ = [
+    "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_sigmoid",
+    "log_softmax", "mish", "relu", "relu6", "selu", "sigmoid", "silu", "softmax", "softplus",
+    "softsign", "swish", "tanh", "tanhshrink",
+]  # fmt: skip
+
+Name = str | None
+
+
+def gelu(x: Variable, approximate: bool = False, name: Name = None) -> Variable:
+    return layers.gelu(x, approximate)
+
+
+def relu6(x: Variable, name: Name = None) -> Variable:
+    return layers.relu6(x, name=name)
+
+
+def leaky_relu(x: Variable, negative_slope: float = 0.01, name: Name = None) -> Variable:
+    return layers.leaky_relu(x, negative_slope, name)
+
+
+def hardtanh(x: Variable, min: float = -1.0, max: float = 1.0, name: Name = None) -> Variable:
+    return layers.brelu(x, min, max, name)
+
+
+def hardsigmoid(
+    x: Variable, slope: float = 0.1666667, offset: float = 0.5, name: Name = None
+) -> Variable:
+    return layers.hard_sigmoid(x, slope, offset, name)
+
+
+def hardswish(x: Variable, name: Name = None) -> Variable:
+    return layers.hard_swish(x, name=name)
+
+
+def swish(x: Variable, name: Name = None) -> Variable:
+    return layers.swish(x, name=name)
+
+
+silu = swish
+
+
+def mish(x: Variable, name: Name = None) -> Variable:
+    return layers.mish(x, name=name)
+
+
+def softmax(x: Variable, axis: int = -1, dtype: Any = None, name: Name = None) -> Variable:
+    return layers.softmax(x if dtype is None else x.astype(dtype), name=name, axis=axis)
+
+
+def log_softmax(x: Variable, axis: int = -1, dtype: Any = None, name: Name = None) -> Any:
+    return new_op("log_softmax", {"X": x if dtype is None else x.astype(dtype)}, axis=axis)

@@ -1,0 +1,195 @@
+"""Learning rates that a script steps in Python. Each run of its program reads the latest."""
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fluidjax.fluid import missing
+
+__getattr__ = missing.explainer(__name__, "paddle.optimizer.lr")
+
+
+class LRScheduler:
+    """A subclass gives `get_lr`, from `base_lr` and `last_epoch`."""
+
+    def __init__(
+        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.base_lr = self.last_lr = float(learning_rate)
+        self.last_epoch, self.verbose = last_epoch, verbose
+        self.step()
+
+    def __call__(self) -> float:
+        return self.last_lr
+
+    def get_lr(self) -> float:
+        raise NotImplementedError(f"{type(self).__name__} must override get_lr")
+
+    def step(self, epoch: int | None = None) -> None:
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self.last_lr = self.get_lr()
+        if self.verbose:
+            print(f"Epoch {self.last_epoch}: the learning rate is {self.last_lr}")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        vars(self).update({key: state_dict[key] for key in self.state_dict()})
+
+    set_dict = set_state_dict
+
+
+class _Fields(LRScheduler):
+    """A scheduler that is a dataclass of its arguments."""
+
+    last_epoch: int
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        rate = getattr(self, "learning_rate", 0.1)
+        super().__init__(rate() if callable(rate) else rate, self.last_epoch, self.verbose)
+
+
+@dataclasses.dataclass(eq=False)
+class NoamDecay(_Fields):
+    d_model: int
+    warmup_steps: int
+    learning_rate: float = 1.0
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        decayed = self.last_epoch**-0.5 if self.last_epoch else 1
+        rising = self.last_epoch * self.warmup_steps**-1.5
+        return float(self.base_lr * self.d_model**-0.5 * min(decayed, rising))
+
+
+@dataclasses.dataclass(eq=False)
+class PiecewiseDecay(_Fields):
+    boundaries: Sequence[int]
+    values: Sequence[float]
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.values[bisect.bisect(self.boundaries, self.last_epoch)]
+
+
+@dataclasses.dataclass(eq=False)
+class NaturalExpDecay(_Fields):
+    learning_rate: float
+    gamma: float
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.base_lr * math.exp(-self.gamma * self.last_epoch)
+
+
+@dataclasses.dataclass(eq=False)
+class InverseTimeDecay(_Fields):
+    learning_rate: float
+    gamma: float
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
+
+
+@dataclasses.dataclass(eq=False)
+class ExponentialDecay(_Fields):
+    learning_rate: float
+    gamma: float
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+@dataclasses.dataclass(eq=False)
+class StepDecay(_Fields):
+    learning_rate: float
+    step_size: int
+    gamma: float = 0.1
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+@dataclasses.dataclass(eq=False)
+class MultiStepDecay(_Fields):
+    learning_rate: float
+    milestones: Sequence[int]
+    gamma: float = 0.1
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** bisect.bisect(self.milestones, self.last_epoch)
+
+
+@dataclasses.dataclass(eq=False)
+class LambdaDecay(_Fields):
+    learning_rate: float
+    lr_lambda: Callable[[int], float]
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+@dataclasses.dataclass(eq=False)
+class CosineAnnealingDecay(_Fields):
+    learning_rate: float
+    T_max: int
+    eta_min: float = 0
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        height = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
+        return self.eta_min + (self.base_lr - self.eta_min) * height
+
+
+@dataclasses.dataclass(eq=False)
+class PolynomialDecay(_Fields):
+    learning_rate: float
+    decay_steps: int
+    end_lr: float = 0.0001
+    power: float = 1.0
+    cycle: bool = False
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        cycles = max(math.ceil(self.last_epoch / self.decay_steps), 1) if self.cycle else 1
+        left = max(1 - self.last_epoch / (self.decay_steps * cycles), 0)
+        return float((self.base_lr - self.end_lr) * left**self.power + self.end_lr)
+
+
+@dataclasses.dataclass(eq=False)
+class LinearWarmup(_Fields):
+    learning_rate: float | LRScheduler
+    warmup_steps: int
+    start_lr: float
+    end_lr: float
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def get_lr(self) -> float:
+        if self.last_epoch < self.warmup_steps:
+            return (
+                self.start_lr + (self.end_lr - self.start_lr) * self.last_epoch / self.warmup_steps
+            )
+        if not isinstance(self.learning_rate, LRScheduler):
+            return self.learning_rate
+        self.learning_rate.step(self.last_epoch - self.warmup_steps)
+        return self.learning_rate()

@@ -1,0 +1,96 @@
+"""`paddle.static`: Fluid's programs and executors, as Paddle 2.0 to 2.4 spell them."""
+
+# ruff: noqa: F401
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from fluidjax import fluid
+from fluidjax.fluid import (
+    BuildStrategy,
+    CompiledProgram,
+    ExecutionStrategy,
+    ParallelExecutor,
+    Program,
+    Scope,
+    Variable,
+    WeightNormParamAttr,
+    append_backward,
+    cpu_places,
+    cuda_places,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    global_scope,
+    gradients,
+    load,
+    load_program_state,
+    missing,
+    name_scope,
+    program_guard,
+    save,
+    scope_guard,
+    set_program_state,
+)
+from fluidjax.fluid.contrib import mixed_precision as amp
+from fluidjax.fluid.framework.operator import listed
+from fluidjax.fluid.io import load_vars, save_vars
+from fluidjax.fluid.layers import (
+    Print,
+    accuracy,
+    auc,
+    create_global_var,
+    create_parameter,
+    py_func,
+)
+from fluidjax.fluid.optimizer import ExponentialMovingAverage
+from fluidjax.fluid.toplevel import device, paddle2
+from fluidjax.fluid.toplevel.static import nn
+from fluidjax.formats.files import PathLike
+
+__getattr__ = missing.explainer(__name__, "paddle.static")
+
+
+class Executor(fluid.Executor):
+    """Without a place, it runs where `paddle.set_device` says."""
+
+    def __init__(self, place: Any = None, *, precision: str | None = None) -> None:
+        place = place or device.get_device()
+        super().__init__(device.place_of(place), precision=precision)
+
+
+def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: int = 0) -> Variable:
+    paddle2.stamp(default_main_program())
+    return fluid.data(name, shape, dtype or paddle2.get_default_dtype(), lod_level)
+
+
+def _files(path_prefix: PathLike) -> tuple[str, str, str]:
+    folder, name = os.path.split(path_prefix)
+    return folder or ".", f"{name}.pdmodel", f"{name}.pdiparams"
+
+
+def save_inference_model(
+    path_prefix: PathLike,
+    feed_vars: Any,
+    fetch_vars: Any,
+    executor: Any,
+    program: Program | None = None,
+    clip_extra: bool = True,
+) -> None:
+    """Write `path_prefix` with the suffixes .pdmodel and .pdiparams."""
+    (folder, *files), names = _files(path_prefix), [variable.name for variable in listed(feed_vars)]
+    fluid.io.save_inference_model(folder, names, fetch_vars, executor, program, files[0], files[1])
+
+
+def load_inference_model(
+    path_prefix: PathLike,
+    executor: Any,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+) -> list[Any]:
+    """With file names, `path_prefix` is their folder."""
+    if model_filename or params_filename or not os.path.exists(f"{path_prefix}.pdmodel"):
+        return fluid.io.load_inference_model(path_prefix, executor, model_filename, params_filename)
+    folder, model, params = _files(path_prefix)
+    has_params = os.path.exists(os.path.join(folder, params))
+    return fluid.io.load_inference_model(folder, executor, model, params if has_params else None)

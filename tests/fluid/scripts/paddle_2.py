@@ -1,0 +1,112 @@
+"""Static-graph code of Paddle 2. Under the real one, this prints `tests/fixtures/paddle_2.json`."""
+
+# ruff: noqa: E501
+
+import json
+
+import numpy as np
+
+# Each line is evaluated, and its results and the gradient of their sum for `x` are kept.
+EXPRESSIONS = """
+    p.sum(x), p.mean(x, 1, True), p.max(x, [0, 1]), p.min(x, -1), p.prod(x, 1), p.logsumexp(x, 1)
+    p.var(x, 0), p.std(x), p.norm(x), p.norm(x, 1, 1, True), p.cumsum(x), p.sum(x > 0, 1)
+    p.add(x, row), p.subtract(row, x), p.multiply(x, row), p.divide(x, row), p.maximum(x, row)
+    p.pow(x, 2), p.clip(x, max=0.5), p.neg(x), p.tan(x), p.log2(row), p.add_n([x, x]), p.isnan(x)
+    p.matmul(x, x, transpose_y=True), x @ row, p.matmul(image, p.t(x)[:2]), p.mod(ids - 1, ids + 2)
+    p.reshape(x, [-1]), p.flatten(image, 1), p.squeeze(p.unsqueeze(x, [0, 2]), [0, 1]), p.numel(x)
+    p.concat([x, x], -1), p.stack([x, x], 1), *p.split(x, [1, -1], 1), *p.unbind(x), p.flip(x, -1)
+    p.expand(x, [2, -1, -1]), p.tile(x, [2, 1]), p.expand_as(row, x), p.roll(x, 1, 1), p.tril(x)
+    p.gather(x, ids, 1), p.gather(p.t(x), ids), p.index_select(x, ids, 1), x.reshape([3, 2]).sum(0)
+    p.argmax(x), p.argmin(x, 1, True), p.sort(x, 0), p.argsort(x, descending=True), *p.topk(x, 1, 0)
+    p.where(x > 0, x, row), p.masked_select(x, x > 0), p.nonzero(x > 0), p.equal_all(x, x)
+    p.full([2], 3), p.ones_like(x, "int32"), p.arange(4), p.linspace(0, 1, 3), p.eye(2) @ x
+    F.leaky_relu(x), F.hardsigmoid(x), F.hardswish(x), F.hardtanh(x), F.gelu(x), F.silu(x), F.mish(x)
+    F.softmax(x, 0) * x, F.log_softmax(x), F.dropout(x, training=False), F.normalize(x), F.softplus(x)
+    F.linear(p.t(x), x, row), F.embedding(ids, p.t(x), 0), F.one_hot(ids, 3), F.cosine_similarity(x, x + 1)
+    F.pad(x, [1, 0, 0, 2]), F.pad(image, [1, 0, 0, 1], "reflect"), F.pad(image[0], [0, 1], data_format="NCL")
+    F.max_pool2d(image, 2), F.avg_pool2d(image, 2, 1, 1), F.adaptive_avg_pool2d(image, 1), F.adaptive_max_pool2d(image, 1)
+    F.interpolate(image, [4, 3], mode="bilinear"), F.interpolate(image, scale_factor=2)
+    F.cross_entropy(x, ids), F.cross_entropy(x, ids, row), F.cross_entropy(x, ids, ignore_index=0)
+    F.cross_entropy(x, ids.unsqueeze(1), reduction="none"), F.cross_entropy(x, F.one_hot(ids, 3), soft_label=True)
+    F.cross_entropy(F.softmax(x), ids, reduction="sum", use_softmax=False), F.nll_loss(x, ids, row)
+    F.mse_loss(x, x * x), F.l1_loss(x, x * x, "sum"), F.smooth_l1_loss(x, x * x), F.kl_div(x, chances)
+    F.binary_cross_entropy(F.sigmoid(x), chances), F.binary_cross_entropy_with_logits(x, chances, row)
+"""
+OPTIMIZERS = """
+    SGD(0.1, weight_decay=0.1)
+    Momentum(lr.StepDecay(0.1, 1, 0.5), grad_clip=p.nn.ClipGradByGlobalNorm(1.0))
+    Adam(0.1, epsilon=0.1)
+    AdamW(0.1, weight_decay=0.5, apply_decay_param_fun=lambda name: "w_" in name)
+    Adamax()
+    Adagrad(0.1)
+    RMSProp(0.01, momentum=0.5)
+"""
+SCHEDULERS = """
+    NoamDecay(4, 3), PiecewiseDecay([1, 3], [3, 2, 1]), NaturalExpDecay(1, 0.5)
+    InverseTimeDecay(1, 0.5), ExponentialDecay(1, 0.5), MultiStepDecay(1, [2, 4])
+    LambdaDecay(2, lambda n: n), CosineAnnealingDecay(1, 4, 0.1), PolynomialDecay(1, 3, 0.1, 2, True)
+    PolynomialDecay(1, 3), LinearWarmup(StepDecay(1, 2), 2, 0.5, 1), LinearWarmup(2.0, 2, 0, 1)
+"""
+FEED = {
+    "x": np.float32([[0.5, -1.5, 2], [-0.25, 1.25, 0.75]]),
+    "row": np.float32([0.6, 1, 3]),
+    "chances": np.float32([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1]]),
+    "ids": np.int64([2, 0]),
+    "image": np.float32([[[[1, 4], [-2, 3]]]]),
+}
+
+
+def lines(text):
+    return [line.strip() for line in text.strip().splitlines()]
+
+
+def inputs(p):
+    return {name: p.static.data(name, x.shape, x.dtype) for name, x in FEED.items()}
+
+
+def evaluated(p, line):
+    names = inputs(p)
+    names["x"].stop_gradient = False
+    results = list(eval(f"({line})", {"p": p, "F": p.nn.functional, **names}))
+    total = p.add_n([p.sum(y).reshape([1]) for y in results if y.dtype == p.float32])
+    results += [y for y in p.static.gradients(total, names["x"]) if y is not None]
+    fetched = p.static.Executor().run(feed=FEED, fetch_list=results)
+    # A single number has no axis from 2.5 on.
+    return [[str(y.dtype), list(y.shape or [1]), y.ravel().tolist()] for y in fetched]
+
+
+def trained(p, line):
+    names, start = inputs(p), p.ParamAttr(initializer=p.nn.initializer.Constant(0.5))
+    y = p.static.nn.fc(names["x"], 3, weight_attr=start, activation="tanh")
+    loss = p.nn.functional.mse_loss(y, names["chances"])
+    optimizer = eval("p.optimizer." + line, {"p": p, "lr": p.optimizer.lr})
+    optimizer.minimize(loss)
+    executor, losses = p.static.Executor(p.CPUPlace()), []
+    executor.run(p.static.default_startup_program())
+    for _ in range(4):
+        losses.append(executor.run(feed=FEED, fetch_list=[loss])[0].item())
+        if "lr." in line:
+            p.static.default_main_program().lr_scheduler.step()
+    return [["float32", [4], losses]]
+
+
+def scheduled(p, line):
+    schedulers = eval(line, dict(vars(p.optimizer.lr)))
+    return [["float64", [7], [(each(), each.step())[0] for _ in range(7)]] for each in schedulers]
+
+
+CASES = {
+    line: function
+    for text, function in [(EXPRESSIONS, evaluated), (OPTIMIZERS, trained), (SCHEDULERS, scheduled)]
+    for line in lines(text)
+}
+
+if __name__ == "__main__":
+    import paddle
+
+    paddle.enable_static()
+    rows = []
+    for line, function in CASES.items():
+        with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+            rows.append(f"{json.dumps(line)}: {json.dumps(function(paddle, line))}")
+    print("{\n" + ",\n".join(rows) + "\n}")
