@@ -2,7 +2,10 @@
 
 import inspect
 import pathlib
+from collections.abc import Collection
 from typing import Any
+
+import numpy as np
 
 from fluidjax.bridge.shape_tracing import SHAPE_ERRORS, trace_shapes
 from fluidjax.errors import OpError
@@ -14,6 +17,8 @@ from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec
 _PACKAGE = pathlib.Path(__file__).parents[1]
 _CODES = {"dense": Kind.LOD_TENSOR, "sparse": Kind.SELECTED_ROWS, "array": Kind.LOD_TENSOR_ARRAY}
 _KINDS: dict[int, Any] = {code: kind for kind, code in _CODES.items()}
+# `layers.data` declares float32 by default, and scripts feed it integers all the same.
+_INDEX_SLOTS = "Label", "Labels", "Index", "Ids"
 
 
 class ShapeError(OpError, ValueError):
@@ -32,7 +37,10 @@ def infer_shapes(op: Operator) -> None:
     try:
         answer = _answer(op, signature)
     except SHAPE_ERRORS as error:
-        raise ShapeError(_describe(op, signature, error)) from None
+        try:
+            answer = _answer(op, _signature(op, whole=_INDEX_SLOTS))
+        except SHAPE_ERRORS:
+            raise ShapeError(_describe(op, signature, error)) from None
     if "XShape" in op.outputs and "X" in signature:
         answer = {**answer, "XShape": signature["X"].with_shape((0, *signature["X"].shape))}
     # An op changes what kind of variable it writes only if it reads something unusual.
@@ -47,13 +55,20 @@ def infer_shapes(op: Operator) -> None:
                 )
 
 
-def _signature(op: Operator) -> OpSignature:
-    def spec(name: str) -> Spec:
+def _signature(op: Operator, whole: Collection[str] = ()) -> OpSignature:
+    """The slots `whole` count as int64, unless a feed is held to what they are declared to be."""
+
+    def spec(slot: str, name: str) -> Spec:
         if (x := op.block.find_var(name)) is None:
             return Spec((), None)
-        return Spec(x.shape, x.numpy_dtype, x.lod_level, _KINDS.get(x.kind, "other"))
+        dtype = (
+            np.dtype(np.int64) if slot in whole and not x.proto.need_check_feed else x.numpy_dtype
+        )
+        return Spec(x.shape, dtype, x.lod_level, _KINDS.get(x.kind, "other"))
 
-    inputs = {slot: list(map(spec, names)) for slot, names in op.inputs.items() if names}
+    inputs = {
+        slot: [spec(slot, name) for name in names] for slot, names in op.inputs.items() if names
+    }
     attrs = {name: value for name, value in op.attrs.items() if not name.startswith("op_")}
     counts = {slot: len(names) for slot, names in op.outputs.items()}
     version = op.block.program.paddle_version

@@ -15,8 +15,8 @@ INERT = frozenset(
     """ grad_merge_cond_name name op_callstack op_namescope op_role op_role_var
     skip_eager_deletion_vars struct_name activation_bits bit_length quantization_type skip_quant
     quantize_weight_bits support_int8 use_quantizer weight_bits weight_quant_axis with_quant_attr"""
-    # The graph, the random stream and the parallel builder read these on the op's behalf.
-    """ sub_block seed fix_seed use_sync_bn""".split()
+    # The graph, the random stream, passes and the parallel builder read these for the op.
+    """ sub_block seed fix_seed use_sync_bn op_checkpoint op_precision""".split()
 )
 # Hints to Paddle's executor, and the ranges that calibration measured for slots and weights.
 _INERT_FORMS = re.compile(r"@[A-Z_]+@|(out|[A-Z]\w*|\w+\d)_threshold|.+(_quant_scale|\.min|\.max)")

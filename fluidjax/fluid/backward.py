@@ -6,8 +6,10 @@ from typing import Any
 
 from fluidjax import ir
 from fluidjax.fluid.framework import Operator, Parameter, Variable
+from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.ir.backward import append
+from fluidjax.ir.passes.recompute import CHECKPOINT
 
 __all__ = ["append_backward", "gradients"]
 
@@ -23,6 +25,16 @@ def _names(items: Iterable[Any] | None, what: str) -> list[str]:
     return names
 
 
+def mark_checkpoints(block: ir.Block, checkpoints: Iterable[Variable | str]) -> None:
+    """Have the backward pass keep these variables, and compute those before each again."""
+    writers = {name: op for op in block.ops for name in op.output_arg_names}
+    for name in _names(checkpoints, "checkpoints"):
+        if name in writers:
+            writers[name].set_attr(CHECKPOINT, True)
+        elif name not in block.vars:
+            raise BuildError(f"the checkpoint {name!r} is not in the block that computes the loss")
+
+
 def append_backward(
     loss: Variable,
     parameter_list: Iterable[Variable | str] | None = None,
@@ -36,10 +48,12 @@ def append_backward(
         parameter_list: The parameters to return. By default, all that are trainable.
         no_grad_set: Variables that pass no gradient, besides those with `stop_gradient`.
         callbacks: Each is called with `block` and `context` after every op that is appended.
-        checkpoints: Has no effect: XLA chooses what to keep and what to compute again.
+        checkpoints: Variables to keep. What lies between them is computed again, to save memory.
     """
     if not isinstance(loss, Variable):
         raise TypeError(f"the loss must be a Variable, not a {type(loss).__name__}")
+    if checkpoints is not None:
+        mark_checkpoints(loss.block, checkpoints)
     main, block = loss.block.program.global_block(), loss.block.program._backward_block()
     if parameter_list is None:
         parameter_list = [parameter for parameter in main.all_parameters() if parameter.trainable]

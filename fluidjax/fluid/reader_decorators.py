@@ -5,8 +5,10 @@ import contextlib
 import itertools
 import multiprocessing
 import multiprocessing.connection
+import os
 import pickle
 import random
+import signal
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +22,8 @@ __all__ = [
     "ComposeNotAligned", "batch", "buffered", "cache", "chain", "compose", "firstn", "map_readers",
     "multiprocess_reader", "shuffle", "xmap_readers",
 ]  # fmt: skip
+
+_SECONDS_TO_END = 1
 
 
 class ComposeNotAligned(ValueError):
@@ -106,8 +110,17 @@ def xmap_readers(
     return mapped
 
 
+def _end_with_children(*_: Any) -> None:
+    for child in multiprocessing.active_children():
+        child.kill()
+    os._exit(0)
+
+
 def _send_all(reader: Reader, pipe: Any, ahead: int) -> None:
     """Send each sample in a tuple; then an empty one, or the text of an error."""
+    # A daemon ends with its parent, but may start no process, as a reader with a pool does.
+    multiprocessing.current_process().daemon = False
+    signal.signal(signal.SIGTERM, _end_with_children)
     try:
         # Pickled at once, since the reader runs ahead and may refill its arrays.
         for message in Background((pickle.dumps((sample,)) for sample in reader()), ahead):
@@ -130,6 +143,8 @@ def _forked(reader: Reader, ahead: int) -> Iterator[Any]:
     try:
         yield ours
     finally:
+        process.terminate()
+        process.join(_SECONDS_TO_END)
         process.kill()
         process.join()
         ours.close()

@@ -4,10 +4,12 @@ from collections.abc import Collection
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import has_effects
+from fluidjax.bridge.partition import host_reason
 from fluidjax.ir.passes.layout import to_channels_last
 from fluidjax.ir.passes.precision import to_bfloat16
 from fluidjax.ir.passes.precompute import precompute
 from fluidjax.ir.passes.prune import needed_ops
+from fluidjax.ir.passes.recompute import recompute
 from fluidjax.runtime.options import Options
 
 
@@ -20,8 +22,8 @@ def optimize(
     """
     computation = computation.copy()
     graph, constants = computation.graph, {computation.state[name] for name in weights}
-    if options.precision == "bfloat16":
-        to_bfloat16(graph)
+    recompute(graph, lambda op: not has_effects(op) and not host_reason(op))
+    to_bfloat16(graph, all_products=options.precision == "bfloat16")
     # XLA chooses its own layouts for a GPU.
     if options.optimize and target == "cpu":
         to_channels_last(graph)

@@ -1,9 +1,15 @@
 """Saving and loading, and the readers that Fluid also offers here."""
 
 from fluidjax.fluid import reader_decorators
-from fluidjax.fluid.io.inference import load_inference_model, save_inference_model
+from fluidjax.fluid.io.inference import (
+    append_fetch_ops,
+    load_inference_model,
+    prepend_feed_ops,
+    save_inference_model,
+)
 from fluidjax.fluid.io.states import load, load_program_state, save, set_program_state
 from fluidjax.fluid.io.variables import (
+    _clone_var_in_block_,
     get_parameter_value,
     get_parameter_value_by_name,
     get_program_parameter,
@@ -24,6 +30,8 @@ from fluidjax.fluid.reader_decorators import *  # noqa: F403
 __all__ = [
     "DataLoader",
     "PyReader",
+    "_clone_var_in_block_",
+    "append_fetch_ops",
     "get_parameter_value",
     "get_parameter_value_by_name",
     "get_program_parameter",
@@ -37,6 +45,7 @@ __all__ = [
     "load_persistables",
     "load_program_state",
     "load_vars",
+    "prepend_feed_ops",
     "save",
     "save_inference_model",
     "save_params",

@@ -18,6 +18,8 @@ from fluidjax.formats.atomic import atomic_file
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import read_model, write_model
 from fluidjax.formats.programs import serialize_program
+from fluidjax.ir.passes.precision import PRECISION
+from fluidjax.ir.passes.recompute import CHECKPOINT
 from fluidjax.runtime.scope import global_scope
 
 
@@ -58,6 +60,9 @@ def save_inference_model(
         if unused := [name for name in feeds if name not in program.global_block().vars]:
             raise ValueError(f"the targets do not depend on {unused[0]!r}, so it cannot be a feed")
         program.set_interface(feeds, fetches)
+        for op in program.global_block().ops:  # Whoever loads a model chooses its precision.
+            op.remove_attr(PRECISION)
+            op.remove_attr(CHECKPOINT)
     else:
         model_filename += ".main_program"
     if program_only:
@@ -72,6 +77,18 @@ def save_inference_model(
         params_filename=params_filename and os.path.basename(params_filename),
     )
     return fetches
+
+
+def prepend_feed_ops(
+    inference_program: Program, feed_target_names: Sequence[str], feed_holder_name: str = "feed"
+) -> None:
+    inference_program.set_interface(feed_target_names, inference_program.fetch_names)
+
+
+def append_fetch_ops(
+    inference_program: Program, fetch_target_names: Sequence[str], fetch_holder_name: str = "fetch"
+) -> None:
+    inference_program.set_interface(inference_program.feed_names, fetch_target_names)
 
 
 def load_inference_model(

@@ -3,15 +3,16 @@
 import functools
 import io
 import os
+import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
-from fluidjax.fluid.framework import Parameter, Program, Variable, default_main_program
+from fluidjax.fluid.framework import Block, Parameter, Program, Variable, default_main_program
 from fluidjax.formats.checkpoints import load_variables, save_variables, variable_files
 from fluidjax.formats.files import PathLike, listing
 from fluidjax.formats.tensors import read_combined, write_combined
@@ -54,6 +55,10 @@ def get_parameter_value_by_name(
     return get_parameter_value(program_of(program).global_block().var(name), executor)
 
 
+def _clone_var_in_block_(block: Block, var: Variable) -> Variable:
+    return block._clone_variable(var)
+
+
 def program_of(program: Any) -> Program:
     """The program meant: the default one for None, and the source of a compiled one."""
     program = default_main_program() if program is None else getattr(program, "_program", program)
@@ -71,12 +76,27 @@ def values_of(variables: Iterable[Variable]) -> dict[str, Any]:
     return values
 
 
+def renumbering_hint(name: str, saved: Iterable[Any]) -> str:
+    """Sentences for an error, if `name` was saved with other numbers in it."""
+    pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", name))))
+    if not (alike := sorted(repr(other) for other in saved if pattern.fullmatch(str(other)))):
+        return ""
+    return (
+        f" It has {listing(alike)}. Layers are numbered as they are made, so a network that is "
+        "built twice, as by a notebook's cell, gets other names. Build it inside "
+        "`with fluid.unique_name.guard():`"
+    )
+
+
 def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source: object) -> None:
     """Put copies of the variables' values into the global scope, unless any does not fit."""
     checked, needed = {}, functools.cache(lambda program: needed_names(program.to_proto()))
     for variable in variables:
         if variable.name not in values:
-            raise FormatError(f"{source} lacks {variable.name!r}, so nothing was loaded")
+            hint = renumbering_hint(variable.name, values)
+            raise FormatError(
+                f"{source} lacks {variable.name!r}, so nothing was loaded{hint and '.'}{hint}"
+            )
         value = values[variable.name]
         is_tree = isinstance(value, Ragged | SparseRows)
         value = jax.tree.map(np.array, value) if is_tree else np.array(value)
@@ -154,6 +174,13 @@ def save_vars(
     return None
 
 
+def _require_same_numbering(folder: PathLike, names: Sequence[str]) -> None:
+    if lacking := [name for name in names if not os.path.lexists(os.path.join(folder, name))]:
+        saved = variable_files(folder, set(names)) if os.path.isdir(folder) else []
+        if hint := renumbering_hint(lacking[0], saved):
+            raise FormatError(f"{folder} lacks {lacking[0]!r}, so nothing was loaded.{hint}")
+
+
 def load_vars(
     executor: Any,
     dirname: PathLike | None,
@@ -179,6 +206,8 @@ def load_vars(
         raise ValueError("without a dirname, filename must be the bytes of a combined file")
     else:
         filename = None if filename is None else os.fsdecode(filename)
+        if filename is None:
+            _require_same_numbering(dirname, names)
         set_values(variables, load_variables(dirname, names, filename), dirname)
         # A predicate of one's own is usually "its file exists", which hides a mismatch of names.
         if vars is None and filename is None and predicate not in (is_parameter, is_persistable):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 
 __all__ = [
@@ -28,6 +29,14 @@ def convert_to_list(value: Any, n: int, name: str, dtype: Any = int) -> list[Any
     if dtype is int and any(item % 1 for item in items):
         raise BuildError(f"{name} must be whole, but is {value!r}")
     return [dtype(item) for item in items]
+
+
+def _contain_var(list_or_tuple: Sequence[Any]) -> bool:
+    return any(isinstance(item, Variable) for item in list_or_tuple)
+
+
+def _is_symmetric_padding(padding: Sequence[int], data_dim: int) -> bool:
+    return len(padding) == data_dim or list(padding[::2]) == list(padding[1::2])
 
 
 def is_sequence(seq: Any) -> bool:

@@ -58,7 +58,8 @@ def _ignored(self: Any, *args: Any, **kwargs: Any) -> None:
 class AnalysisConfig:
     """Made from a folder, from a program's file and its parameters' file, or from another config.
 
-    Switches for MKL-DNN, TensorRT, passes and memory are remembered, and change nothing.
+    Switches for MKL-DNN, TensorRT, passes and memory are remembered, and change nothing, except
+    that `enable_mkldnn_bfloat16` narrows the products.
     """
 
     Precision = Precision
@@ -106,18 +107,22 @@ class AnalysisConfig:
     set_cpu_math_library_num_threads, cpu_math_library_num_threads = _setting("threads", 1)
     disable_glog_info, glog_info_disabled = _setting("quiet", False, True)
     enable_mkldnn, mkldnn_enabled = _setting("mkldnn", False, True)
+    enable_mkldnn_bfloat16, mkldnn_bfloat16_enabled = _setting("bfloat16", False, True)
     disable_mkldnn = _setter("mkldnn", False)
     enable_tensorrt_engine, tensorrt_engine_enabled = _setting("tensorrt", False, True)
     enable_lite_engine, lite_engine_enabled = _setting("lite", False, True)
 
     delete_pass = switch_ir_debug = enable_memory_optim = enable_profile = _ignored
     set_optim_cache_dir = enable_new_executor = disable_onnxruntime = _ignored
-    set_mkldnn_op = set_mkldnn_cache_capacity = enable_mkldnn_bfloat16 = _ignored
+    set_mkldnn_op = set_mkldnn_cache_capacity = _ignored
     disable_mkldnn_fc_passes = exp_disable_tensorrt_ops = set_trt_dynamic_shape_info = _ignored
     collect_shape_range_info = enable_tuned_tensorrt_dynamic_shape = _ignored
 
     def _place(self) -> CPUPlace | CUDAPlace:
         return CUDAPlace(self.gpu_device_id()) if self.use_gpu() else CPUPlace()
+
+    def _precision(self) -> str | None:
+        return "bfloat16" if self.mkldnn_bfloat16_enabled() else None
 
     def _read(self) -> SavedModel:
         if self.model_from_memory():

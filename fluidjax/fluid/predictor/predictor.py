@@ -6,6 +6,8 @@ from typing import Any, Self
 from fluidjax.errors import FeedError
 from fluidjax.fluid.predictor.config import AnalysisConfig, NativeConfig
 from fluidjax.fluid.predictor.tensors import PaddleTensor, ZeroCopyTensor
+from fluidjax.formats.files import PathLike
+from fluidjax.formats.models import write_model
 from fluidjax.ir import Program
 from fluidjax.runtime.model import Model
 from fluidjax.runtime.tensor import LoDTensor
@@ -17,7 +19,9 @@ class PaddlePredictor:
     def __init__(self, config: AnalysisConfig | NativeConfig) -> None:
         config = config._as_analysis() if isinstance(config, NativeConfig) else config
         saved, self._by_name = config._read(), config.specify_input_name()
-        self._model = Model(Program(saved.desc), saved.params, device=config._place())
+        self._model = Model(
+            Program(saved.desc), saved.params, device=config._place(), precision=config._precision()
+        )
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -49,6 +53,11 @@ class PaddlePredictor:
 
     def get_serialized_program(self) -> bytes:
         return bytes(self._model.program.to_proto().SerializeToString())
+
+    def SaveOptimModel(self, dir: PathLike) -> None:
+        """Save the model as the files `model` and `params`. It is optimised whenever it loads."""
+        desc, params = self._model.program.to_proto(), self._model.params
+        write_model(dir, desc, params, model_filename="model", params_filename="params")
 
     def zero_copy_run(self) -> bool:
         """Run on what the input handles hold, and fill the output handles."""

@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from fluidjax.ops import checks
 from fluidjax.ops.registry import op
-from fluidjax.ops.rows import exact_rows
+from fluidjax.ops.rows import exact_rows, masked_rows
 from fluidjax.ops.specs import OpSignature, OutputSpecs, needs_shapes
-from fluidjax.values import Ragged
+from fluidjax.values import Ragged, SparseRows
+from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.tagged import untag
 
 
@@ -57,6 +59,16 @@ def print_(
     if print_phase.upper() in ("BOTH", "FORWARD" if is_forward else "BACKWARD"):
         jax.debug.callback(show, untag(x), ordered=True)
     return x
+
+
+@op("check_finite", inputs="X?", outputs="", effects=True, folds=True, measures=True, internal=True)
+def check_finite(x: Any, *, culprit: str, result: str) -> None:
+    values = x.values if isinstance(x, SparseRows) else masked_rows(untag(x))
+    if is_inexact(values):
+        message = f"FLAGS_check_nan_inf: {culprit} wrote NaN or infinity to {result!r}"
+        checks.check(
+            namespace(values).isfinite(values).all(), message.replace("{", "{{").replace("}", "}}")
+        )
 
 
 @op("get_places", inputs="", folds=True)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from fluidjax.ops.registry import op
+from fluidjax.values import SparseRows
 
 # After this many steps the running sum moves to a second one, to keep its precision.
 STEPS_PER_SUM = 16384
@@ -49,13 +50,25 @@ def average_accumulates(
     )
 
 
+def _values(grad: SparseRows | Array) -> Array:
+    return grad.values if isinstance(grad, SparseRows) else grad
+
+
+def _holding(grad: SparseRows | Array, values: Array) -> SparseRows | Array:
+    return grad.with_values(values) if isinstance(grad, SparseRows) else values
+
+
 @op("check_finite_and_unscale", inputs="X* Scale", outputs="Out* FoundInfinite")
-def check_finite_and_unscale(grads: Sequence[Array], scale: Array) -> tuple[list[Array], Array]:
+def check_finite_and_unscale(
+    grads: Sequence[SparseRows | Array], scale: Array
+) -> tuple[list[SparseRows | Array], Array]:
     """From the first gradient that is not finite on, each is multiplied by zero."""
     unscaled, found = [], jnp.zeros((), bool)
     for grad in grads:
-        found |= ~jnp.isfinite(grad).all()
-        unscaled.append((grad * jnp.where(found, 0, 1 / scale.reshape(()))).astype(grad.dtype))
+        values = _values(grad)
+        found |= ~jnp.isfinite(values).all()
+        factor = jnp.where(found, 0, 1 / scale.reshape(()))
+        unscaled.append(_holding(grad, (values * factor).astype(values.dtype)))
     return unscaled, found.reshape(1)
 
 
@@ -66,7 +79,7 @@ def check_finite_and_unscale(grads: Sequence[Array], scale: Array) -> tuple[list
     overrides={"stop_update": "StopUpdate"},
 )
 def update_loss_scaling(
-    grads: Sequence[Array],
+    grads: Sequence[SparseRows | Array],
     found: Array,
     scale: Array,
     good_steps: Array,
@@ -77,7 +90,7 @@ def update_loss_scaling(
     incr_ratio: float,
     decr_ratio: float,
     stop_update: bool | Array = False,
-) -> tuple[list[Array], Array, Array, Array]:
+) -> tuple[list[SparseRows | Array], Array, Array, Array]:
     """Zero the gradients if any overflowed, and adjust the scale after a run of like steps."""
     found, stop = found.reshape(()), jnp.reshape(stop_update, ())
     good, bad = jnp.where(found, 0, good_steps + 1), jnp.where(found, bad_steps + 1, 0)
@@ -86,7 +99,7 @@ def update_loss_scaling(
     new_scale = jnp.where(grows & jnp.isfinite(scale * incr_ratio), scale * incr_ratio, scale)
     new_scale = jnp.where(shrinks, jnp.maximum(scale * decr_ratio, 1), new_scale)
     return (
-        [jnp.where(found, 0, grad) for grad in grads],
+        [_holding(grad, jnp.where(found, 0, _values(grad))) for grad in grads],
         jnp.where(stop, scale, new_scale),
         jnp.where(stop, good_steps, jnp.where(grows, 0, good)),
         jnp.where(stop, bad_steps, jnp.where(shrinks, 0, bad)),

@@ -12,10 +12,12 @@ from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layers import nn
 from fluidjax.fluid.layers.builder import Layer, apply, frozen
 from fluidjax.fluid.layers.utils import convert_to_list
+from fluidjax.ir.schemas import schemas
 
 __all__ = [
-    "fused_embedding_seq_pool", "match_matrix_tensor", "multiclass_nms2", "partial_concat",
-    "partial_sum", "sequence_topk_avg_pooling", "shuffle_batch", "tdm_child", "tdm_sampler",
+    "fused_elemwise_activation", "fused_embedding_seq_pool", "match_matrix_tensor",
+    "multiclass_nms2", "partial_concat", "partial_sum", "rank_attention", "search_pyramid_hash",
+    "sequence_topk_avg_pooling", "shuffle_batch", "tdm_child", "tdm_sampler", "tree_conv",
     "var_conv_2d",
 ]  # fmt: skip
 
@@ -178,3 +180,80 @@ def tdm_sampler(
     ends = itertools.accumulate(count + bool(output_positive) for count in neg_samples_num_list)
     by_level = itertools.starmap(columns, itertools.pairwise([0, *ends]))
     return tuple(map(list, zip(*by_level, strict=True)))
+
+
+def fused_elemwise_activation(
+    x: Variable,
+    y: Variable,
+    functor_list: str | Sequence[str],
+    axis: int = -1,
+    scale: float = 0.0,
+    save_intermediate_out: bool = True,
+) -> Variable:
+    """A binary op and an activation in one. The first of `functor_list` is the outer."""
+    functor_list = functor_list.split(",") if isinstance(functor_list, str) else functor_list
+    return Layer("fused_elemwise_activation").ops_from("Out IntermediateOut", locals())[0]
+
+
+def tree_conv(
+    nodes_vector: Variable,
+    edge_set: Variable,
+    output_size: int,
+    num_filters: int = 1,
+    max_depth: int = 2,
+    act: str | None = "tanh",
+    param_attr: Any = None,
+    bias_attr: Any = None,
+    name: str | None = None,
+) -> Variable:
+    """A convolution of each node of a tree with its descendants."""
+    layer = Layer("tree_conv", name, act=act, bias_attr=bias_attr)
+    shape = [nodes_vector.shape[2], 3, output_size, num_filters]
+    filter = layer.create_parameter(param_attr, shape, nodes_vector.dtype)
+    return layer.append_activation(layer.append_bias_op(layer.ops_from("Out", locals())[0]))
+
+
+def search_pyramid_hash(
+    input: Variable,
+    num_emb: int,
+    space_len: int,
+    pyramid_layer: int,
+    rand_len: int,
+    drop_out_percent: float,
+    is_training: int,
+    use_filter: bool,
+    white_list_len: int,
+    black_list_len: int,
+    seed: int,
+    lr: float,
+    param_attr: Any = None,
+    param_attr_wl: Any = None,
+    param_attr_bl: Any = None,
+    name: str | None = None,
+    distribute_update_vars: Any = None,
+    dtype: Any = "float32",
+) -> Variable:
+    """A hashed embedding of each n-gram. Its gradient op trains the table, at the rate `lr`."""
+    layer, distribute_update_vars = Layer("search_pyramid_hash", name), None
+    sizes = {"W": space_len + rand_len, "WhiteList": white_list_len, "BlackList": black_list_len}
+    tables = {
+        slot: frozen(layer.create_parameter(attr, [size, 1], dtype))
+        for (slot, size), attr in zip(
+            sizes.items(), (param_attr, param_attr_wl, param_attr_bl), strict=True
+        )
+    }
+    attrs = {name: x for name, x in locals().items() if name in schemas()["pyramid_hash"].defaults}
+    return layer.op("pyramid_hash", f"Out:{dtype} DropPos X_Temp_Out", X=input, **tables, **attrs)
+
+
+def rank_attention(
+    input: Variable,
+    rank_offset: Variable,
+    rank_param_shape: Sequence[int],
+    rank_param_attr: Any,
+    max_rank: int = 3,
+) -> Variable:
+    """Each advertisement's features, weighted by its rank and by the others' on its page."""
+    layer = Layer("rank_attention")
+    rank_param = layer.create_parameter(rank_param_attr, rank_param_shape, input.dtype)
+    return layer.ops_from("Out", locals(), X=input)[0]

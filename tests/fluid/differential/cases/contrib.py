@@ -3,7 +3,8 @@ from tests.fluid.differential import declare, differs
 _NAMES = """
     shuffle_batch partial_concat partial_sum fused_embedding_seq_pool multiclass_nms2 tdm_child
     tdm_sampler match_matrix_tensor var_conv_2d sequence_topk_avg_pooling ctr_metric_bundle
-    basic_gru basic_lstm BasicGRUUnit BasicLSTMUnit
+    basic_gru basic_lstm BasicGRUUnit BasicLSTMUnit fused_elemwise_activation tree_conv
+    search_pyramid_hash rank_attention
 """
 SIGNATURES = [f"contrib.layers.{name}" for name in _NAMES.split()]
 
@@ -48,3 +49,13 @@ def memory_usage(fluid):
     for batch in (1, 64, 65536):
         low, high, unit = fluid.contrib.memory_usage(fluid.default_main_program(), batch)
         yield round(low, 6), round(high, 6), unit
+
+
+@differs("Fluid declares a variable that no op writes.", (r"  var rank_attention_0.tmp_1 .*\n", ""))
+def fused_and_structured(fluid):
+    layers, x = fluid.contrib.layers, declare(fluid, -1, 4)
+    yield layers.fused_elemwise_activation(x, x, "relu,elementwise_add")
+    yield layers.tree_conv(declare(fluid, -1, 5, 3), declare(fluid, -1, 4, 2, dtype="int32"), 6, 2)
+    yield layers.rank_attention(x, declare(fluid, -1, 7, dtype="int32"), [36, 2], None)
+    ids = declare(fluid, -1, 1, dtype="int32", lod=1)
+    yield layers.search_pyramid_hash(ids, 8, 20, 3, 4, 0.1, 1, True, 16, 17, 1, 0.01)

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 from fluidjax.errors import UnsupportedError
 from fluidjax.fluid import io
+from fluidjax.fluid.backward import mark_checkpoints
 from fluidjax.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
-from fluidjax.fluid.framework import Program, default_startup_program
+from fluidjax.fluid.contrib.mixed_precision import decorate
+from fluidjax.fluid.framework import Program, default_startup_program, program_guard
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.incubate.fleet.base.role_maker import RoleMakerBase
 from fluidjax.fluid.incubate.fleet.collective import checkpoints
@@ -29,8 +31,8 @@ class DistributedStrategy(BuildStrategy):
     Attributes:
         mode: "nccl2" makes `fleet.main_program` a compiled program. "collective" puts collective
             ops in the program itself, by the `collective_mode` "grad_allreduce" or "local_sgd".
-        use_amp: Has no effect: the executor's `precision` chooses faster arithmetic.
-        forward_recompute: Has no effect: XLA decides what to keep.
+        use_amp: Whether to train in mixed precision, with a dynamic scale from `amp_loss_scaling`.
+        forward_recompute: Whether to compute again what lies between `recompute_checkpoints`.
     """
 
     mode: str = "nccl2"
@@ -216,7 +218,15 @@ class CollectiveOptimizer:
         if strategy.use_local_sgd:
             config = DistributeTranspilerConfig("collective", "local_sgd")
         fleet.startup_program = startup = startup_program or default_startup_program()
-        result = self._optimizer.minimize(loss, startup, parameter_list, no_grad_set)
+        if strategy.forward_recompute:
+            if not strategy.recompute_checkpoints:
+                raise BuildError("forward_recompute needs recompute_checkpoints")
+            mark_checkpoints(loss.block, strategy.recompute_checkpoints)
+        optimizer = self._optimizer
+        if strategy.use_amp:
+            with program_guard(program, startup):
+                optimizer = decorate(optimizer, init_loss_scaling=strategy.amp_loss_scaling)
+        result = optimizer.minimize(loss, startup, parameter_list, no_grad_set)
         fleet._origin_program, fleet.main_program = program.clone(), program
         endpoints = fleet.worker_endpoints(to_string=True)
         DistributeTranspiler(config).transpile(
