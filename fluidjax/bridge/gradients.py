@@ -54,7 +54,16 @@ def linearize(
     _, vjp, (traced, status) = jax.vjp(differentiable, primals, has_aux=True)
     checks.report(status)
     outputs = rebuild_outputs[0](traced)
-    return outputs, Pullback({p: outputs.get(p) for p in of}, vjp, rebuild_inputs)
+
+    def pull_back(cotangents: list[Any]) -> Any:
+        return _conjugated(vjp(_conjugated(cotangents)))
+
+    return outputs, Pullback({p: outputs.get(p) for p in of}, pull_back, rebuild_inputs)
+
+
+def _conjugated(tree: Any) -> Any:
+    """Paddle's gradient of a complex variable is the conjugate of JAX's."""
+    return jax.tree.map(lambda x: jnp.conj(x) if jnp.iscomplexobj(x) else x, tree)
 
 
 def limit_gradient(value: Any, bounds: tuple[float, float] | None) -> Any:

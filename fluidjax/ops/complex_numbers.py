@@ -6,39 +6,37 @@ from jax import Array, lax
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 
-CONJUGATED = "the gradient of a complex variable is the conjugate of Paddle's"
 
-
-@op("complex", inputs="X Y", limits=CONJUGATED)
+@op("complex", inputs="X Y")
 def complex_from_parts(real: Array, imaginary: Array) -> Array:
     return lax.complex(*jnp.broadcast_arrays(real, imaginary))
 
 
-@op("as_complex", limits=CONJUGATED)
+@op("as_complex")
 def as_complex(x: Array) -> Array:
     return complex_from_parts(*jnp.unstack(x, axis=-1))
 
 
-@op("as_real", rows=ROW_WISE, limits=CONJUGATED)
+@op("as_real", rows=ROW_WISE)
 def as_real(x: Array) -> Array:
     return jnp.stack([x.real, x.imag], -1)
 
 
-@op("real", rows=ROW_WISE, limits=CONJUGATED)
+@op("real", rows=ROW_WISE)
 def real(x: Array) -> Array:
     return jnp.real(x)
 
 
-@op("imag", rows=ROW_WISE, limits=CONJUGATED)
+@op("imag", rows=ROW_WISE)
 def imag(x: Array) -> Array:
     return jnp.imag(x)
 
 
-@op("conj", rows=ROW_WISE, limits=CONJUGATED)
+@op("conj", rows=ROW_WISE)
 def conj(x: Array) -> Array:
     return jnp.conj(x)
 
 
-@op("angle", rows=ROW_WISE, limits=CONJUGATED)
+@op("angle", rows=ROW_WISE)
 def angle(x: Array) -> Array:
     return jnp.angle(x)

@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fluidjax.ops.complex_numbers import CONJUGATED
 from fluidjax.ops.registry import op
 
 Normalization: TypeAlias = Literal["forward", "backward", "ortho"]
 
 
-@op("fft_c2c", limits=CONJUGATED)
+@op("fft_c2c")
 def fft_c2c(x: Array, *, axes: Sequence[int], normalization: Normalization, forward: bool) -> Array:
     return (jnp.fft.fftn if forward else jnp.fft.ifftn)(x, axes=axes, norm=normalization)
 
@@ -23,7 +22,7 @@ def _opposite(normalization: Normalization) -> str:
     return {"forward": "backward", "backward": "forward", "ortho": "ortho"}[normalization]
 
 
-@op("fft_r2c", limits=CONJUGATED)
+@op("fft_r2c")
 def fft_r2c(
     x: Array, *, axes: Sequence[int], normalization: Normalization, forward: bool, onesided: bool
 ) -> Array:
@@ -33,7 +32,7 @@ def fft_r2c(
     return transform(x, axes=axes, norm=_opposite(normalization)).conj()
 
 
-@op("fft_c2r", limits=CONJUGATED)
+@op("fft_c2r")
 def fft_c2r(
     x: Array,
     *,
@@ -72,7 +71,7 @@ def overlap_add(x: Array, *, hop_length: int, axis: Literal[0, -1] = -1) -> Arra
     return jnp.zeros((*x.shape[:-2], length), x.dtype).at[..., places.T].add(x)
 
 
-@op("stft", inputs="X Window", limits=CONJUGATED)
+@op("stft", inputs="X Window")
 def stft(
     x: Array, window: Array, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool
 ) -> Array:

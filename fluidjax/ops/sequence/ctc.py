@@ -52,7 +52,7 @@ def _ctc_loss(x: Ragged, labels: Ragged, blank: int) -> Array:
     states = jnp.full((x.num_sequences, 2 * tokens.shape[1] + 1), blank).at[:, 1::2].set(tokens)
     emitted = jnp.take_along_axis(jax.nn.log_softmax(x.masked()), spread(x, states), axis=1)
     # warp-ctc raises each probability to the smallest normal number.
-    floor = float(np.log(jnp.finfo(jnp.promote_types(emitted.dtype, np.float32)).tiny))
+    floor = float(np.log(np.finfo(jnp.promote_types(emitted.dtype, np.float32)).tiny))
     emitted = with_gradient_of(jnp.maximum(emitted, floor), emitted)
     may_skip = spread(x, states != _earlier(states, 2, blank))
     initial = jnp.full(states.shape, LOG_ZERO, emitted.dtype).at[:, 0].set(0)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tests.recorder import PADDLE_2, Op, case
+from tests.recorder import PADDLE_2, Op, Steps, case
 
 Op2 = functools.partial(Op, paddle=PADDLE_2)
 
@@ -106,3 +106,16 @@ def spectra(draw):
         yield Op2("overlap_add", X=draw.floats(3, 4, 2), hop_length=2, axis=axis, grad="X")
     options = {"n_fft": 4, "hop_length": 1, "normalized": draw.bool(), "onesided": True}
     yield Op2("stft", X=x, Window=draw.floats(4), **options)
+
+
+@case
+def complex_gradients(draw):
+    def build(paddle):
+        x = paddle.static.data("x", [4, 2])
+        x.stop_gradient = False
+        z = paddle.as_complex(x)
+        spectrum = paddle.fft.fft(z)
+        loss = (paddle.abs(spectrum) + paddle.imag(spectrum * z)).sum()
+        return paddle.static.gradients(loss, [x, z])
+
+    yield Steps(build, [{"x": draw.floats(4, 2)}], paddle=PADDLE_2)
