@@ -1,17 +1,26 @@
-"""A bounded cache, and the count of compilations."""
+"""Bounded caches in memory and on disk, and the count of compilations."""
 
 import collections
+import contextlib
+import dataclasses
 import functools
 import gc
+import hashlib
 import itertools
+import os
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import jax
 
 Value = TypeVar("Value")
 
+NO_CACHE = "FLUIDJAX_NO_CACHE"
+_CACHE_BYTES = 2**30
 _EVICTIONS_PER_SWEEP = 64
 _evictions = itertools.count(1)
 
@@ -63,6 +72,58 @@ def _forget_library_traces() -> None:
     for function in [x for x in gc.get_objects() if type(x) is jitted]:
         if str(getattr(function, "__module__", "")).startswith("jax."):
             function.clear_cache()
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A file in the user's cache. One that is missing, damaged or unwritable costs only time."""
+
+    kind: str
+    key: str
+
+    @classmethod
+    def of(cls, kind: str, *about: object) -> "Entry":
+        return cls(kind, hashlib.sha256(repr(about).encode()).hexdigest())
+
+    def read(self) -> bytes | None:
+        with contextlib.suppress(OSError):
+            if folder := cache_folder(self.kind):
+                data = (folder / self.key).read_bytes()
+                with contextlib.suppress(OSError):  # A deployed cache may be read-only.
+                    os.utime(folder / self.key)
+                return data[32:] if hashlib.sha256(data[32:]).digest() == data[:32] else None
+        return None
+
+    def write(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            if folder := cache_folder(self.kind):
+                with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+                    draft.write(hashlib.sha256(data).digest() + data)
+                os.replace(draft.name, folder / self.key)
+                trim(folder)
+
+
+def cache_folder(name: str) -> Path | None:
+    """A folder in the user's cache, unless caching is off or there is no such place."""
+    if os.environ.get(NO_CACHE, "0") not in ("", "0"):
+        return None
+    try:
+        chosen = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+        usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
+        folder = Path(chosen or Path.home() / usual, "fluidjax", name)
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # it holds machine code
+    except (OSError, RuntimeError):  # no home, or a read-only one
+        return None
+    return folder
+
+
+def trim(folder: Path, limit: int = _CACHE_BYTES) -> None:
+    """Delete the oldest files of `folder` until `limit` bytes remain."""
+    files = [(entry.stat(), entry.path) for entry in os.scandir(folder) if entry.is_file()]
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        limit -= status.st_size
+        if limit < 0:
+            os.unlink(path)
 
 
 _compilations = 0

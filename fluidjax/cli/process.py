@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from fluidjax.runtime.code_cache import NO_CACHE, cache_folder, trim
+from fluidjax.cache import NO_CACHE, cache_folder, trim
 
 # glibc's numbers for them, and the values that keep large temporaries from page-faulting anew.
 _ALLOCATOR = {
