@@ -21,6 +21,7 @@ from pathlib import Path
 
 import chart
 import numpy as np
+import peak
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE / ".work"
@@ -28,9 +29,10 @@ WORK = HERE / ".work"
 ENVIRONMENTS = {
     "fluid-1.8.5": (["3.7"], ["paddlepaddle==1.8.5", "protobuf<3.21"]),
     "paddle-2.6.2": (["3.11", "3.12"], ["paddlepaddle==2.6.2", "setuptools", "numpy<2"]),
-    "paddle-3.3": (["3.11", "3.12"], ["paddlepaddle==3.3.*", "setuptools"]),
-    "onnxruntime": (["3.11", "3.12"], ["onnxruntime", "paddle2onnx==1.1.0", "six"]),
+    "engines": (["3.11", "3.12"], ["onnxruntime", "paddle2onnx==1.1.0", "six", "packaging"]),
 }
+# OpenVINO's other dependency reports its use over the network.
+WITHOUT_DEPENDENCIES = {"engines": ["openvino"]}
 # The same allocator for all. MKL has to be told to use its AVX2 kernels on AMD.
 TUNING = {
     "MALLOC_MMAP_MAX_": "0",
@@ -46,7 +48,7 @@ PREDICTORS = [
     (env, kind) for env in ("fluid-1.8.5", "paddle-2.6.2") for kind in ("paddle", "onednn")
 ]
 EXECUTORS = [("fluid-1.8.5", "paddle")]
-ONLOOKERS = [("paddle-3.3", "onednn"), ("onnxruntime", "onnxruntime")]
+ENGINES = [("engines", "onnxruntime"), ("engines", "openvino")]
 
 GROUPS = {
     "Inference": ["resnet50", "mobilenet_v2", "bert"],
@@ -80,12 +82,26 @@ def python_of(environment):
         subprocess.run([find_python(versions), "-m", "venv", folder], check=True)
         for wanted in ["--upgrade", "pip"], packages:
             subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True)
+        for package in WITHOUT_DEPENDENCIES.get(environment, ()):
+            subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", package], check=True)
         (folder / "installed").touch()
     return python
 
 
-def public_batches(name):
-    rng = np.random.RandomState(0)
+def recorded_feed(file):
+    """The first feed of a recording of Paddle's run."""
+    with np.load(file) as arrays:
+        feed = json.loads(arrays["meta"].tobytes())["steps"][0]["feed"]
+        return {
+            name: (arrays[x["array"]], np.diff(x["lod"][0])) if x.get("lod") else arrays[x["array"]]
+            for name, x in feed.items()
+        }
+
+
+def public_batches(folder):
+    rng, name = np.random.RandomState(0), folder.name
+    if name not in GROUPS["Public models"]:
+        return [recorded_feed(folder / "expected.npz")]
     if name == "lac_word_segmentation":
         lengths = rng.randint(5, 60, size=(20, 32))
         return [{"words": (rng.randint(1, 5000, size=(n.sum(), 1)), n)} for n in lengths]
@@ -97,9 +113,11 @@ def case_folder(name, public):
     folder = WORK / "cases" / name
     if (folder / "batches.pickle").exists():
         return folder
-    if name in GROUPS["Public models"]:
+    if public and (public / name).exists():
         shutil.copytree(public / name / "model", folder / "model", dirs_exist_ok=True)
-        plain = [{k: plain_value(v) for k, v in batch.items()} for batch in public_batches(name)]
+        plain = [
+            {k: plain_value(v) for k, v in batch.items()} for batch in public_batches(public / name)
+        ]
         (folder / "batches.pickle").write_bytes(pickle.dumps((None, plain), protocol=2))
     else:
         subprocess.run([python_of("fluid-1.8.5"), HERE / "prepare.py", name, folder], check=True)
@@ -152,56 +170,85 @@ def race(names, folder, places, options):
         for environment, kind in names:
             command = [python_of(environment), HERE / "contender.py", kind, folder]
             try:
-                ready = Contender([*command, "--places", places], TUNING | {"CPU_NUM": places})
+                # The speed that a job settles at. waits.py measures how it gets there.
+                settings = TUNING | {"CPU_NUM": places, "FLUIDJAX_TIER": "xla"}
+                ready = Contender([*command, "--places", places], settings)
             except ChildProcessError as error:
                 print(f"{folder.name}: {environment} ({kind}) failed: {error}", file=sys.stderr)
             else:
                 contenders[environment, kind] = stack.enter_context(contextlib.closing(ready))
+        rates = []
         for _ in range(options.turns):
+            rates.append(peak.gigaflops())
             for contender in contenders.values():
                 contender.take_turn(options.seconds)
-    return contenders
+    return contenders, statistics.median(rates)
+
+
+def require_agreement(name, ours, theirs):
+    """Returns the largest difference, as a fraction of the largest value."""
+    count = 1 if name == "lstm" else None  # Fluid's gradient is wrong at this width.
+    ours, theirs = np.array(ours[:count]), np.array(theirs[:count])
+    error = float(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-6))
+    if not error < 2e-3:
+        sys.exit(f"{name}: the outputs differ from a rival's by {error:.1e} of their range")
+    return error
 
 
 def measure(case, options):
     name, _, places = case.partition(":")
     folder = case_folder(name, options.public)
     rivals = EXECUTORS if (folder / "program").exists() else PREDICTORS
-    names = [OURS, *rivals, *(ONLOOKERS if rivals is PREDICTORS else [])]
-    contenders = race(names, folder, places or "1", options)
+    names = [OURS, *rivals, *(ENGINES if rivals is PREDICTORS else [])]
+    contenders, peak_rate = race(names, folder, places or "1", options)
     if OURS not in contenders or not contenders.keys() & rivals:
         sys.exit(f"{case}: there is nothing to compare")
-    fastest = min(contenders.keys() & rivals, key=lambda c: contenders[c].figures["ms"])
-    ours, theirs = (np.array(contenders[c].figures["answers"]) for c in (OURS, fastest))
-    if name == "lstm":  # Fluid's gradient is wrong at this width, so only the first loss can agree.
-        ours, theirs = ours[:1], theirs[:1]
-    error = float(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1e-6))
-    if not error < 2e-3:
-        sys.exit(f"{case}: the outputs differ from {fastest[0]}'s by {error:.1e} of their range")
-    ratios = np.divide(contenders[fastest].times, contenders[OURS].times)
+    ours = contenders[OURS]
+
+    def against(group):
+        present = contenders.keys() & group
+        if not (fastest := min(present, key=lambda c: contenders[c].figures["ms"], default=None)):
+            return None
+        theirs = contenders[fastest]
+        error = require_agreement(name, ours.figures["answers"], theirs.figures["answers"])
+        low, ratio, high = np.percentile(np.divide(theirs.times, ours.times), [25, 50, 75])
+        return {"name": " ".join(fastest), "ratio": ratio, "quartiles": [low, high], "error": error}
+
     return {
-        "ratio": np.median(ratios),
-        "quartiles": np.percentile(ratios, [25, 75]).tolist(),
-        "baseline": " ".join(fastest),
-        "error": error,
+        "paddle": against(rivals),
+        "engine": against(ENGINES),
+        "peak_gigaflops": peak_rate,
+        "share_of_peak": peak.operations(folder) / ours.figures["ms"] / 1e6 / peak_rate,
         "contenders": {" ".join(n): c.figures | {"answers": None} for n, c in contenders.items()},
     }
 
 
 COLUMNS = [
-    *("Case", "fluidjax ms", "Fastest Paddle ms", "Ratio (quartiles)", "Paddle 3.3 ms"),
-    *("ONNX Runtime ms", "First answer s", "Peak MB", "Paddle's MB", "Error", "Baseline"),
+    *("Case", "fluidjax ms", "Fastest Paddle ms", "Ratio", "ONNX Runtime ms", "OpenVINO ms"),
+    *("Ratio to the faster", "Share of peak", "Peak MB", "Paddle's MB", "Error", "Baseline"),
 ]
 
 
 def row(case, result):
-    figures = result["contenders"]
-    ours, theirs = figures[" ".join(OURS)], figures[result["baseline"]]
-    others = [f"{figures[n]['ms']:.3g}" if n in figures else "" for n in map(" ".join, ONLOOKERS)]
-    ratio = "{:.2f} ({:.2f} to {:.2f})".format(result["ratio"], *result["quartiles"])
-    times = [f"{ours['ms']:.3g}", f"{theirs['ms']:.3g}", ratio, *others]
-    costs = [f"{ours['first_answer_s']:.1f}", f"{ours['peak_mb']:.0f}", f"{theirs['peak_mb']:.0f}"]
-    return [case, *times, *costs, f"{result['error']:.0e}", result["baseline"]]
+    def ratio(rival):
+        return (
+            "{:.2f} ({:.2f} to {:.2f})".format(rival["ratio"], *rival["quartiles"]) if rival else ""
+        )
+
+    figures, paddle = result["contenders"], result["paddle"]
+    ours, theirs = figures[" ".join(OURS)], figures[paddle["name"]]
+    engines = [f"{figures[n]['ms']:.3g}" if n in figures else "" for n in map(" ".join, ENGINES)]
+    return [
+        *(case, f"{ours['ms']:.3g}", f"{theirs['ms']:.3g}", ratio(paddle), *engines),
+        ratio(result["engine"]),
+        f"{result['share_of_peak']:.0%} of {result['peak_gigaflops']:.0f} GFLOP/s",
+        *(
+            f"{ours['peak_mb']:.0f}",
+            f"{theirs['peak_mb']:.0f}",
+            f"{paddle['error']:.0e}",
+            paddle["name"],
+        ),
+    ]
 
 
 def main():
@@ -228,12 +275,17 @@ def main():
             results[case] = measure(case, options)
             print("|", " | ".join(row(case, results[case])), "|", flush=True)
         if group in ("Inference", "Training") and cases == GROUPS[group]:
-            mean = statistics.geometric_mean(results[case]["ratio"] for case in cases)
-            print(f"| **{group}, geometric mean** | | | **{mean:.2f}** |", flush=True)
+            paddle, engine = (
+                f"**{statistics.geometric_mean(ratios):.2f}**" if ratios else ""
+                for kind in ("paddle", "engine")
+                for ratios in [[results[c][kind]["ratio"] for c in cases if results[c][kind]]]
+            )
+            print(f"| **{group}, geometric mean** | | | {paddle} | | | {engine} |", flush=True)
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     if options.chart:
-        options.chart.write_text(chart.bars({case: r["ratio"] for case, r in results.items()}))
+        ratios = {case: result["paddle"]["ratio"] for case, result in results.items()}
+        options.chart.write_text(chart.bars(ratios))
 
 
 if __name__ == "__main__":

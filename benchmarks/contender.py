@@ -1,6 +1,6 @@
 """One contender on one saved case. Runs on Python 3.7 and later.
 
-contender.py CONTENDER FOLDER [--places N] [--device D] [--precision P]
+contender.py CONTENDER FOLDER [--places N] [--device D] [--precision P] [--stream S]
 
 It prints a line of JSON once it is warm, and another for each number of seconds that it is sent.
 """
@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from streams import STREAMS
 
 THREADS = len(os.sched_getaffinity(0))
 
@@ -49,12 +50,8 @@ def as_tensors(fluid, batch):
 
 
 def fluidjax_model(options):
-    import jax
-
     import fluidjax
     from fluidjax import fluid
-
-    jax.block_until_ready(jax.jit(lambda x: x + 1)(0))
 
     def load(folder, target):
         model = fluidjax.load(folder / "model", device=options.device, precision=options.precision)
@@ -115,6 +112,24 @@ def onnx_runtime(options):
     return load
 
 
+def open_vino(options):
+    import openvino
+    import paddle2onnx
+
+    converted = paddle2onnx.export(*model_files(options.folder), opset_version=13, verbose=False)
+
+    def load(folder, target):
+        core = openvino.Core()
+        model = core.read_model(converted, b"")
+        model.reshape({name: list(value.shape) for name, value in options.example.items()})
+        # Left to itself it would compute in bfloat16, where the processor can.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+        request = core.compile_model(model, "CPU", settings).create_infer_request()
+        return lambda batch: request.infer(batch)[0], dict
+
+    return load
+
+
 def executor(options):
     if options.contender == "fluidjax":
         from fluidjax import fluid
@@ -151,10 +166,12 @@ def as_arrays(value):
     return np.array(*value) if isinstance(value, list) else value
 
 
-def warm_up(options):
-    """A function that times the case for so many seconds, and what the first runs showed."""
+def start(options):
+    """Load the case: the function that runs a batch, the batches, and the seconds of loading."""
     target, batches = pickle.loads((options.folder / "batches.pickle").read_bytes())
     batches = [{name: as_arrays(value) for name, value in batch.items()} for batch in batches]
+    if options.stream in STREAMS:
+        batches = STREAMS[options.stream][1](np.random.RandomState(0))
     if options.contender == "handwritten":
         import handwritten
 
@@ -164,14 +181,37 @@ def warm_up(options):
     elif (options.folder / "program").exists():
         load = executor(options)
     else:
-        runners = {"fluidjax": fluidjax_model, "onnxruntime": onnx_runtime}
+        runners = {"fluidjax": fluidjax_model, "onnxruntime": onnx_runtime, "openvino": open_vino}
+        options.example = batches[0]
         load = runners.get(options.contender, paddle_predictor)(options)
-    library, start = peak_megabytes(), time.perf_counter()
+    options.library_mb, began = peak_megabytes(), time.perf_counter()
     run, ready = load(options.folder, target)
-    batches = [ready(batch) for batch in batches]
-    answers = [run(batches[0])]
-    first = time.perf_counter() - start
-    answers += [run(batch) for batch in batches[1:]]
+    seconds = time.perf_counter() - began
+    return run, [ready(batch) for batch in batches], seconds
+
+
+def sampled(answers):
+    """Evenly spaced values of each."""
+    flat = [np.ravel(answer) for answer in answers]
+    return np.concatenate([x[:: x.size // 1024 + 1] for x in flat]).tolist()
+
+
+def run_stream(options):
+    run, batches, loading = start(options)
+    answers, seconds = [], []
+    for batch in batches[: 1 if options.stream == "first" else None]:
+        began = time.perf_counter()
+        answer = run(batch)
+        seconds.append(time.perf_counter() - began)
+        answers += [answer] * (len(answers) < 24)
+    last = 1000 * statistics.mean(seconds[-max(len(seconds) // 3, 1) :])
+    return {"seconds": loading + sum(seconds), "last_ms": last, "answers": sampled(answers)}
+
+
+def warm_up(options):
+    """A function that times the case for so many seconds, and what the first runs showed."""
+    run, batches, _ = start(options)
+    answers = [run(batch) for batch in batches]
 
     def milliseconds(seconds):
         # A pass is every batch once, so that all contenders do the same work.
@@ -184,11 +224,7 @@ def warm_up(options):
             passes.append((time.perf_counter() - start) / len(batches))
         return 1000 * statistics.median(passes)
 
-    return milliseconds, {
-        "first_answer_s": first,
-        "library_mb": library,
-        "answers": np.concatenate([np.ravel(a) for a in answers[:3]])[:4096].tolist(),
-    }
+    return milliseconds, {"library_mb": options.library_mb, "answers": sampled(answers[:3])}
 
 
 def parse_options(arguments=None):
@@ -198,11 +234,15 @@ def parse_options(arguments=None):
     parser.add_argument("--places", type=int, default=1)
     parser.add_argument("--device")
     parser.add_argument("--precision")
+    parser.add_argument("--stream", help="run this one, or the 'first' batch, once")
     return parser.parse_args(arguments)
 
 
 def main():
-    milliseconds, first = warm_up(parse_options())
+    options = parse_options()
+    if options.stream:
+        return print(json.dumps(run_stream(options)))
+    milliseconds, first = warm_up(options)
     print(json.dumps(first), flush=True)
     for seconds in sys.stdin:
         turn = {"ms": milliseconds(float(seconds)), "peak_mb": peak_megabytes()}

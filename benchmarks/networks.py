@@ -116,7 +116,7 @@ def resnet20():
 
 
 def transformer():
-    x = layers.embedding(fluid.data("words", [-1, 64, 1], "int64"), [4000, 256])
+    x = layers.embedding(fluid.data("words", [-1, -1, 1], "int64"), [4000, 256])
     logits = layers.reshape(layers.fc(encoder(x, depth=2, heads=4), 4000, 2), [-1, 4000])
 
     def draw(rng):
