@@ -2,10 +2,14 @@ import gc
 import importlib.metadata
 import os
 import sys
+import threading
 
 import pytest
 
 from fluidjax import fluid
+from fluidjax.bridge import op_kernels
+from fluidjax.cache import Cache
+from fluidjax.native import machine
 from fluidjax.ops.registry import definitions
 
 # The suite's programs are tiny, so compiling them is nearly all of its time. Without LLVM's
@@ -41,6 +45,13 @@ def xla(monkeypatch):
     monkeypatch.setenv("FLUIDJAX_TIER", "xla")
 
 
+@pytest.fixture
+def no_kernels(monkeypatch):
+    """Run as on a processor that has none."""
+    monkeypatch.setattr(machine, "vectors", lambda: None)
+    monkeypatch.setattr(op_kernels, "_kernels", Cache(2048))
+
+
 @pytest.fixture(params=["numpy", "xla"])
 def tier(request, monkeypatch):
     """Run the test on each tier alone."""
@@ -49,15 +60,19 @@ def tier(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def covered_ops_run(request):
+def covered_ops_run(request, monkeypatch):
     """Fail a test that says it `covers` an op, unless it calls the op's function."""
     marks = request.node.iter_markers("covers")
     claimed = [definitions()[type] for mark in marks for type in mark.args[0].split()]
     called, previous = set(), sys.gettrace()
     if claimed:
-        sys.settrace(lambda frame, *_: called.add(frame.f_code))
+        # An earlier test's traces would stand in for the function, and XLA traces in a thread.
+        monkeypatch.setattr(op_kernels, "_kernels", Cache(2048))
+        threading.settrace(tracer := lambda frame, *_: called.add(frame.f_code))
+        sys.settrace(tracer)
     yield
     sys.settrace(previous)
+    threading.settrace(None)
     # An op with neither outputs nor effects is pruned from every program.
     runnable = [op for op in claimed if op.outputs or op.effects]
     assert [op.type for op in runnable if op.function.__code__ not in called] == []

@@ -25,6 +25,9 @@ MAY_NAME_OPS = (
     "fluidjax/bridge/effects.py",
     "fluidjax/fluid/",
     "fluidjax/demo/",
+    # These name JAX's primitives, and the kernels' activations.
+    "fluidjax/numpy_tier/",
+    "fluidjax/native/",
     # The backward builder, and what recognises its work.
     "fluidjax/ir/backward/",
     "fluidjax/ir/training.py",
@@ -33,7 +36,9 @@ MAY_NAME_OPS = (
     # Pattern rewrites.
     "fluidjax/ir/passes/layout.py",
     "fluidjax/ir/passes/precision.py",
-    "fluidjax/ir/passes/precompute.py",
+    "fluidjax/ir/passes/frozen_norms.py",
+    "fluidjax/ir/passes/fusion.py",
+    "fluidjax/ir/passes/shuffles.py",
     "fluidjax/workflows/training/objective.py",
     "fluidjax/workflows/training/outputs.py",
     "converters/fluidjax_converters/verification.py",

@@ -15,6 +15,7 @@ from fluidjax.bridge.support import linked_graph, require_support
 from fluidjax.ir import Graph, OpNode, Program, VarNode
 from fluidjax.ir.graph import NodeSlots, free_variables
 from fluidjax.ir.passes.prune import fetch_node, needed_ops, prune
+from fluidjax.ops.registry import holds, traits_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Computation:
     @classmethod
     def of_step(cls, graph: Graph, feeds: Sequence[str], fetches: Sequence[str]) -> Computation:
         """What an executor runs: all that reaches a fetch or a persistable variable."""
-        linked_graph(graph)
+        _keep_frozen_statistics(linked_graph(graph))
         targets = [fetch_node(graph, name) for name in fetches]
         unwritten = {name: node for name, node in graph.latest.items() if node.producer is None}
         inputs = unwritten | graph.initial
@@ -137,3 +138,15 @@ class Computation:
         evaluate(self.ops, env, self.context(keys, **context))
         written = {name: env.get(node) for name, node in self.updates.items()}
         return self.fetch(env), {name: x for name, x in written.items() if x is not None}
+
+
+def _keep_frozen_statistics(graph: Graph) -> None:
+    """What is written back unchanged is no update, so it counts as a weight and can be folded."""
+    for op in reversed(graph.ops):
+        traits = traits_of(op.type)
+        if holds(traits.frozen, op.type, op.attrs):
+            for node in (
+                n for slot in traits.statistics.split() for n in op.inputs.get(slot, ()) if n
+            ):
+                if graph.latest[node.name].producer is op:
+                    graph.latest[node.name] = node

@@ -27,6 +27,7 @@ from fluidjax.ir.program import GRAD
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues, SubBlock
 from fluidjax.ops.calling import NeedsExactRows, call
+from fluidjax.ops.cpu.shortcuts import with_shortcut
 from fluidjax.ops.registry import OpDef, Slot, definitions
 from fluidjax.ops.versions import FLUID
 from fluidjax.values.arrays import is_traced
@@ -44,6 +45,7 @@ class Context:
     Attributes:
         on_host: Whether the ops run one by one on real values, rather than being traced.
         for_xla: Whether XLA will compile the trace. Otherwise NumPy runs it.
+        shortcuts: Whether a CPU kernel may stand in for an op. No caller can differentiate it.
         run_block: How a sub-block runs on the host. By default its ops are evaluated one by one.
         sizes: What is known of symbolic dimensions, if the trace has any.
         on_write: What is shown each value as soon as an op has written it.
@@ -54,6 +56,7 @@ class Context:
     keys: KeySource = _FIRST_KEYS
     on_host: bool = False
     for_xla: bool = True
+    shortcuts: bool = False
     run_block: (
         Callable[[Sequence[OpNode], Sequence[VarNode], Environment, Context], None] | None
     ) = None
@@ -211,6 +214,7 @@ def run_op(op: OpNode, inputs: Values, context: Context, differentiated: bool = 
     arguments = [_argument(op, slot, inputs) for slot in definition.inputs]
     attributes = _attributes(op, definition, inputs, context, differentiated)
     run = call if context.on_host else context.sizes.call if context.sizes else call_keeping_known
+    definition = with_shortcut(definition, differentiated) if context.shortcuts else definition
     results = run(definition, arguments, attributes)
     outputs: Values = {}
     for slot, result in zip(definition.outputs, results, strict=True):
@@ -300,7 +304,9 @@ def _sub_block(op: OpNode, context: Context, differentiated: bool) -> SubBlock:
         ops, targets = plan(tuple(wanted), step is not None)
         env = {node: values.get(node.name) for node in (*graph.initial.values(), *targets)}
         inner = dataclasses.replace(
-            context, keys=context.keys.outside(op.outer_depth).within(op.index, step)
+            context,
+            keys=context.keys.outside(op.outer_depth).within(op.index, step),
+            shortcuts=context.shortcuts and not differentiated,
         )
         if context.run_block is None or differentiated:
             evaluate(ops, env, dataclasses.replace(inner, run_block=None))

@@ -5,6 +5,7 @@ from typing import Any
 
 from fluidjax.errors import FeedError, FluidError, OpError
 from fluidjax.ir import OpNode, VarNode
+from fluidjax.ops.registry import traits_of
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.tagged import untag
 
@@ -30,7 +31,9 @@ def describe_failure(op: OpNode, inputs: Mapping[tuple[str, int], Any], error: E
     ]
     written = next((f" writing {node.name!r}" for node in op.writes()), "")
     cause = str(error) or type(error).__name__
-    return f"{op.type}{written} failed: {cause}" + "".join(f"\n  {line}" for line in given)
+    # An op that a pass made is reported as the one that the program holds.
+    name = op.source.type if op.source and traits_of(op.type).internal else op.type
+    return f"{name}{written} failed: {cause}" + "".join(f"\n  {line}" for line in given)
 
 
 def describe_missing(node: VarNode) -> FluidError:

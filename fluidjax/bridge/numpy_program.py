@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -18,12 +19,21 @@ from fluidjax.ir.program import GRAD
 from fluidjax.numpy_tier.eager import to_numpy
 from fluidjax.numpy_tier.rules.indexing import lender
 from fluidjax.numpy_tier.rules.table import frozen
+from fluidjax.ops.registry import traits_of
 
 # Given a variable and the flat positions about to change, its array for writing, if it may be.
 Lend: TypeAlias = Callable[[VarNode, np.ndarray], np.ndarray | None]
 
 
-@dataclasses.dataclass(slots=True)
+class Work(NamedTuple):
+    """What a run has done: its ops, and the elements made by products and by the others."""
+
+    ops: int
+    elements: int
+    products: int
+
+
+@dataclasses.dataclass
 class _Step:
     """A forward op to run, or without one the pullback of `op` to call."""
 
@@ -36,12 +46,21 @@ class _Step:
     frees: list[VarNode] = dataclasses.field(default_factory=list)
     tables: list[VarNode] = dataclasses.field(default_factory=list)
 
+    @functools.cached_property
+    def is_product(self) -> bool:
+        return traits_of(self.op.type).product is not None
+
+    @property
+    def name(self) -> str:
+        return self.op.type if self.forward else f"{self.op.type}_grad"
+
 
 class NumpyProgram:
     """Computes `outputs` from `ops`. A value with a single reader is that op's to overwrite.
 
     Args:
         replaced: For each input that `run` may borrow for an update in place, its next value.
+        finish: What to apply to each output that is an array, as soon as it is made.
     """
 
     def __init__(
@@ -50,7 +69,9 @@ class NumpyProgram:
         outputs: Collection[VarNode],
         context: Context,
         replaced: Mapping[VarNode, VarNode] | None = None,
+        finish: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> None:
+        self._finishes = dict.fromkeys(outputs, finish) if finish else {}
         self._outputs, self._steps = outputs, _steps(ops, outputs, context)
         self._blocks: dict[tuple[VarNode, ...], NumpyProgram] = {}
         written = {node for step in self._steps for node in step.writes.values()}
@@ -65,38 +86,40 @@ class NumpyProgram:
             if (replaced or {}).get(node) in step.writes.values() and step.reads.count(node) == 1:
                 step.tables.append(node)
 
-    def run(self, env: Environment, context: Context, lend: Lend | None = None) -> int:
-        """Add the outputs to `env`, writeable if nothing else holds them. Count elements made."""
+    def run(self, env: Environment, context: Context, lend: Lend | None = None) -> Work:
+        """Add the outputs to `env`, writeable if nothing else holds them."""
         if context.run_block is None:
             context = dataclasses.replace(context, run_block=self._run_block)
         local = {node: _borrowed(env.get(node)) for node in self._inputs}
         pullbacks: dict[OpNode, Backward] = {}
-        made, shared = 0, self._shared
+        made, shared = [0, 0], self._shared
         with np.errstate(all="ignore"):
             for step in self._steps:
                 values = list(map(local.get, step.reads))
-                if step.forward is None:
-                    take = pullbacks.pop if step.is_last_pullback else pullbacks.__getitem__
-                    results = take(step.op)(dict(zip(step.cotangents, values, strict=True)))
-                else:
-                    if step.tables and lend and not pullbacks:
+                with jax.profiler.TraceAnnotation(step.name, fluid_op=step.op.index):
+                    if step.forward is None:
+                        take = pullbacks.pop if step.is_last_pullback else pullbacks.__getitem__
+                        cotangents = dict(zip(step.cotangents, values, strict=True))
+                        results, pullback = take(step.op)(cotangents), None
+                    elif step.tables and lend and not pullbacks:
                         results, pullback = _lending(step, values, context, lend, env | local)
                     else:
                         results, pullback = step.forward(values, context)
-                    if pullback:
-                        pullbacks[step.op] = pullback
+                if pullback:
+                    pullbacks[step.op] = pullback
                 for node in step.frees:
                     local.pop(node, None)
                 for position, node in step.writes.items():
                     value = results.get(position)
                     if type(value) is np.ndarray:
-                        made += value.size
+                        made[step.is_product] += value.size
+                        value = self._finishes[node](value) if node in self._finishes else value
                         local[node] = frozen(value) if node in shared else value
                     elif value is not None:
-                        made += getattr(getattr(value, "values", None), "size", 0)
+                        made[step.is_product] += getattr(getattr(value, "values", None), "size", 0)
                         local[node] = to_numpy(value)
         env.update((node, local.get(node)) for node in self._outputs)
-        return made
+        return Work(len(self._steps), *made)
 
     def _run_block(
         self, ops: Sequence[OpNode], targets: Sequence[VarNode], env: Environment, context: Context

@@ -33,7 +33,7 @@ from fluidjax.ir.graph import overriding_inputs
 from fluidjax.numpy_tier.eager import eagerly, to_numpy
 from fluidjax.numpy_tier.kernels import Kernels, Known, OpenIntegers, Pullback
 from fluidjax.ops import checks
-from fluidjax.ops.registry import parameter_name
+from fluidjax.ops.registry import is_built_in, parameter_name
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.cotangents import cotangent_like
 from fluidjax.values.tensor_array import ListArray
@@ -87,13 +87,16 @@ class NumpyOp:
         op, definition, traits = self._op, self._definition, self._definition.traits
         if definition.host or (traits.measures and not self._gradients):
             return None
+        # Only our own ops are known never to look an open size up in a set or a dict.
+        held = map(definition_of, op.block.walk() if op.block else [op])
+        new = functools.partial(Kernels, all(map(is_built_in, held)))
         if op.block is not None:
             # With no gradient to keep, a Python loop does, whatever shapes its values take.
-            return Kernels() if self._gradients else None
+            return new() if self._gradients else None
         if any(isinstance(x, list) and len(x) > _LONGEST_ATTRIBUTE for x in op.attrs.values()):
             return None
         if definition.effects:
-            return Kernels()
+            return new()
         written = {node.name for node in op.writes()}
         fixed = {name: x for name, x in op.attrs.items() if name not in self._sizes}
         kind = (
@@ -108,15 +111,16 @@ class NumpyOp:
             *(tuple(self._wanted), context.paddle_version, op.outer_depth),
             own_seed(op.attrs, context.program_seed) if self._draws else None,
         )
-        return _kernels.get(kind, Kernels)
+        return _kernels.get(kind, new)
 
     def __call__(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
         """The wanted outputs. Writeable arrays among `values` may be overwritten."""
-        if self._kernels is None or ListArray in map(type, values):
+        # An array that grows would need a trace for each length, unless a loop does the growing.
+        if self._kernels is None or (self._op.block is None and ListArray in map(type, values)):
             return self._eagerly(values, context)
         if type(None) in map(type, values):
             require_inputs(self._op, dict(zip(self.positions, values, strict=True)))
-        given = [_as_known(x) if i in self._known else x for i, x in enumerate(values)]
+        given = [self._as_known(x) if i in self._known else x for i, x in enumerate(values)]
         keys = context.keys
         seeds = (
             list(map(np.uint32, (keys.seed, self._op.index, *keys.path))) if self._draws else None
@@ -125,7 +129,11 @@ class NumpyOp:
         result = self._kernels.run(functools.partial(self._trace, context), argument)
         if isinstance(result, Exception):
             if isinstance(result, Cut) and self._op.block is not None:
-                wanted = {i for i, node in enumerate(self._op.reads()) if node in result.wanted}
+                # A loop can be counted once its counters are known, as literals are to XLA.
+                reads = list(enumerate(self._op.reads()))
+                wanted = {i for i, node in reads if node in result.wanted} or {
+                    i for i, node in reads if not node.persistable and _is_counter(values[i])
+                }
                 if not wanted <= self._known:
                     self._known |= wanted
                     return self(values, context)
@@ -139,9 +147,16 @@ class NumpyOp:
             raise OpError(f"{self._op if self._op.block is None else ''}{error}") from None
         return outputs, pullback and (lambda given: pullback(*_fitted(given, primals)))
 
+    def _as_known(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and self._op.block is None:
+            return OpenIntegers(value)
+        return None if value is None else Known(value)
+
     def _trace(self, context: Context, argument: Any) -> tuple[Any, Pullback | None]:
         op, (values, sizes, seeds) = copy.copy(self._op), argument
-        traced = Context(context.paddle_version, context.program_seed, for_xla=False)
+        traced = Context(
+            context.paddle_version, context.program_seed, for_xla=False, shortcuts=True
+        )
         op.attrs = op.attrs | {name: x.tolist() for name, x in zip(self._sizes, sizes, strict=True)}
         if seeds is not None:
             op.index = seeds[1]
@@ -193,9 +208,8 @@ class NumpyOp:
         return to_numpy(outputs), pullback and backward
 
 
-def _as_known(value: Any) -> Any:
-    is_sizes = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
-    return OpenIntegers(value) if is_sizes else value if value is None else Known(value)
+def _is_counter(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "iu"
 
 
 def _form(value: Any) -> Any:

@@ -100,5 +100,9 @@ def _print_support(report: Report) -> None:
     ]
     title = f"\nEvery op is supported. They run in {output.counted(len(rows), 'segment')}"
     output.print_table([""] * 4, rows, title)
+    kernels = report["cpu_kernels"]
+    output.say(
+        f"On this CPU they use {f'{kernels} kernels' if kernels else 'plain XLA and NumPy'}."
+    )
     if reason := report["provisional"]:
         output.say(f"A run may find more cuts. This list is provisional, as {reason}", "yellow")

@@ -1,4 +1,4 @@
-"""Fluid's profiler, over JAX's: the events are XLA's fused kernels, not Fluid's ops."""
+"""Fluid's profiler, over JAX's: the events are ops and, once a step is compiled, XLA's kernels."""
 
 import collections
 import contextlib
@@ -63,7 +63,7 @@ def stop_profiler(sorted_key: str | None = None, profile_path: str = "/tmp/profi
         return
     times = collections.defaultdict(list)
     for event in json.loads(trace)["traceEvents"]:
-        if "hlo_op" in event.get("args", ()):
+        if {"hlo_op", "fluid_op"}.intersection(event.get("args", ())):
             times[event["name"]].append(event["dur"] / 1000)
     rows = list(times.items())
     if sorted_key in _COLUMNS:

@@ -12,9 +12,10 @@ import numpy as np
 from jax.extend import core
 
 import fluidjax.numpy_tier.rules  # noqa: F401
+from fluidjax.numpy_tier.rules.indexing import DROP
 from fluidjax.numpy_tier.rules.shapes import with_new_axes
 from fluidjax.numpy_tier.rules.table import RULES, Aliasing, Rule, frozen, is_key, physical
-from fluidjax.numpy_tier.sizes import same_shape
+from fluidjax.numpy_tier.sizes import Size, same_shape
 from fluidjax.numpy_tier.xla import through_xla
 
 # Primitives that run the jaxpr in one of these parameters, and those that return their operands.
@@ -26,6 +27,7 @@ _CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
 IDENTITIES = frozenset(
     "copy device_put name optimization_barrier stage stop_gradient random_clone".split()
 )
+_FOLDED = frozenset("reshape convert_element_type broadcast_to concatenate squeeze".split())
 _LARGEST_FOLDED = 64
 
 
@@ -77,6 +79,8 @@ def rule_and_params(
     """The rule for one use of a primitive, and the keywords to give it."""
     rule = RULES.get(primitive.name)
     if rule is None or "threefry" not in str(getattr(params.get("impl"), "name", "threefry")):
+        if any(isinstance(size, Size) for aval in inputs for size in aval.shape):
+            raise TypeError(f"XLA needs the sizes of {primitive.name}'s operands")
         return Rule(functools.partial(through_xla, primitive, inputs), Aliasing.NONE, ()), params
     if outputs:
         types = [(tuple(aval.shape), physical(aval.dtype)) for aval in outputs]
@@ -140,6 +144,9 @@ class Equations:
         rule, params = rule_and_params(
             primitive, equation.params, [v.aval for v in equation.invars], avals
         )
+        if name == "gather" and len(inputs[1].shape) == 1 and params["mode"] is not DROP:
+            rule = RULES["gather_window"]
+            params = {key: params[key] for key in rule.params}
         if rule.aliasing is Aliasing.ELEMENTWISE:
             # NumPy broadcasts by itself, as long as one operand has the result's shape.
             narrow = [self._narrow.get(x, x) for x in inputs]
@@ -157,18 +164,16 @@ class Equations:
             return x
         self._narrow[result] = x
         params = {"shape": result.shape}
-        self.all.append(Equation("broadcast_to", RULES["broadcast_to"], [x], [result], params))
-        return result
+        return self._append(Equation("broadcast_to", RULES["broadcast_to"], [x], [result], params))[
+            0
+        ]
 
     def _append(self, equation: Equation) -> list[Value]:
         """Add an equation, or work it out now if it is small and constant."""
         known = [x.constant for x in equation.inputs if x.constant is not None]
         sizes = [size for y in equation.outputs for size in y.shape]
         small = all(type(size) is int for size in sizes) and np.prod(sizes) <= _LARGEST_FOLDED
-        plain = equation.rule.aliasing is Aliasing.ELEMENTWISE or equation.name in (
-            "reshape",
-            "convert_element_type",
-        )
+        plain = equation.rule.aliasing is Aliasing.ELEMENTWISE or equation.name in _FOLDED
         if plain and small and len(known) == len(equation.inputs):
             with np.errstate(all="ignore"):
                 result = equation.rule.function(*known, **equation.params)

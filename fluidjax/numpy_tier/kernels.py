@@ -108,19 +108,20 @@ class _Variants:
         ways: The values of `open_sizes` that are still worth a try.
     """
 
+    ways: tuple[bool, ...]
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
-    ways: tuple[bool, ...] = (True, False)
 
 
 class Kernels:
     """The kernels of one function. Threads may share them."""
 
-    def __init__(self) -> None:
+    def __init__(self, open_sizes: bool = True) -> None:
+        self._new = functools.partial(_Variants, (True, False) if open_sizes else (False,))
         self._variants: Cache[_Variants] = Cache(_STRUCTURES_KEPT)
 
     def run(self, function: Callable[[Any], tuple[Any, Pullback | None]], argument: Any) -> Any:
         """The function's result and its pullback or, if it cannot be traced, the exception."""
-        variants = self._variants.get(flatten(argument, leaves := list[Any]()), _Variants)
+        variants = self._variants.get(flatten(argument, leaves := list[Any]()), self._new)
         for kernel in variants.kernels:
             if result := kernel(*leaves):
                 return result
@@ -138,15 +139,28 @@ class Kernels:
 
     def give_up(self, argument: Any) -> None:
         """Trace no more for arguments like this, since the failure was no fault of theirs."""
-        self._variants.get(flatten(argument, []), _Variants).ways = ()
+        self._variants.get(flatten(argument, []), self._new).ways = ()
 
 
 def make_kernel(
     function: Callable[[Any], tuple[Any, Pullback | None]], argument: Any, *, open_sizes: bool
 ) -> Kernel:
     """Trace `function` on values like `argument`. The kernel returns its result and pullback."""
+    guards = Guards()
+    try:
+        return _make_kernel(function, argument, open_sizes, guards)
+    finally:
+        guards.thread = None
+
+
+def _make_kernel(
+    function: Callable[[Any], tuple[Any, Pullback | None]],
+    argument: Any,
+    open_sizes: bool,
+    guards: Guards,
+) -> Kernel:
     flatten(argument, leaves := list[Any]())
-    guards, module = Guards(), Module()
+    module = Module()
 
     def size(expression: str, value: int, largest_fixed: int = 1) -> Any:
         is_open = open_sizes and value > largest_fixed

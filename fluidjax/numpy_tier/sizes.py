@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -28,9 +29,14 @@ size_p.def_abstract_eval(lambda *, size: jax.typeof(size.value))
 
 
 class Guards:
-    """The arithmetic and the comparisons of one trace, as lines of Python in their order."""
+    """The arithmetic and the comparisons of one trace, as lines of Python in their order.
+
+    Attributes:
+        thread: The one that is tracing, until it has finished.
+    """
 
     def __init__(self) -> None:
+        self.thread: int | None = threading.get_ident()
         self.lines: list[str] = []
         self._sizes: dict[str, Size] = {}
         self._required: set[str] = set()
@@ -84,8 +90,9 @@ def _comparison(symbol: str, reflected: bool = False) -> Callable[[Size, Any], A
             return _OPERATORS[symbol](
                 *((other, self.fixed()) if reflected else (self.fixed(), other))
             )
-        # JAX's caches still hold the sizes of earlier traces.
-        if not _is_number(other) or getattr(other, "guards", self.guards) is not self.guards:
+        # JAX's caches hold the sizes of other traces, and compare keys whose hashes differ.
+        is_ours = self.guards.thread == threading.get_ident() and _is_number(other)
+        if not is_ours or getattr(other, "guards", self.guards) is not self.guards:
             return NotImplemented
         left, right = (other, self) if reflected else (self, other)
         answer = _OPERATORS[symbol](value_of(left), value_of(right))
@@ -152,8 +159,12 @@ class Size:
         return self.guards.fixed(self.name, self.value)
 
     def __index__(self) -> int:
-        # JAX's core asks this of every dimension, only to learn whether it is a constant.
-        if sys._getframe(1).f_globals["__name__"] == "jax._src.core":
+        # JAX's core asks only to learn whether it is a constant, and indexing has another way.
+        frame = sys._getframe(1)
+        module, function = frame.f_globals["__name__"], frame.f_code.co_name
+        if module == "jax._src.core" or (
+            module.endswith(".numpy.indexing") and "slice" in function
+        ):
             raise TypeError(f"{self!r} is open")
         return operator.index(self.fixed())
 

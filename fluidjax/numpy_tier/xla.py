@@ -1,6 +1,7 @@
 """What is left to XLA, and whether this process may still use it."""
 
 import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from fluidjax.errors import UnsupportedError
 from fluidjax.numpy_tier.rules.table import RULES, frozen, is_key
 
 _started = _forked = False
+# Held by a thread that traces in the background: a child would inherit its locks, but not it.
+unforked = threading.RLock()
 
 
 def note_start() -> None:
@@ -33,6 +36,7 @@ def require_usable(purpose: str) -> None:
 
 
 def _before_fork() -> None:
+    unforked.acquire()
     if _started and not _forked:
         jax.block_until_ready([x for x in jax.live_arrays() if not x.is_deleted()])
 
@@ -40,10 +44,13 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     global _forked
     _forked = _started
+    unforked.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=unforked.release, after_in_child=_after_fork
+    )
 
 
 def through_xla(

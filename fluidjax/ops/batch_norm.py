@@ -31,6 +31,7 @@ batch_norm_op = functools.partial(
     lod="Y",
     overrides={"momentum": "MomentumTensor"},
     statistics="Mean Variance",
+    frozen=is_frozen,
     layout=ChannelsLast(attribute="data_layout"),
     pools_batch=lambda use_sync_bn=False, **rest: use_sync_bn and not is_frozen(**rest),
 )
@@ -107,7 +108,7 @@ def batch_norm(
     axis, rank = channel_axis(values, data_layout), values.ndim
     scale = jnp.ones_like(mean) if scale is None else scale
     bias = jnp.zeros_like(mean) if bias is None else bias
-    if rank < 2 or {array.size for array in (scale, bias, mean, variance)} != {values.shape[axis]}:
+    if rank < 2 or any(x.size != values.shape[axis] for x in (scale, bias, mean, variance)):
         raise ValueError(f"Scale, Bias, Mean and Variance need one entry per {data_layout} channel")
     mean, variance = lax.stop_gradient((mean, variance))
 

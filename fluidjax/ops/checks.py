@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -153,6 +153,16 @@ def commit(new: Array, old: Array) -> Array:
     if collector is not None:
         collector.note_guarded(committed, old)
     return committed
+
+
+def guarded(update: Callable[[Any], list[Array]], old: Sequence[Array]) -> list[Array]:
+    """New state from a function that keeps the `old` itself, unless told that all checks passed."""
+    collector = _collector.get()
+    new = update(collector is None or collector.status is None or collector.status[0] == 0)
+    if collector is not None:
+        for pair in zip(new, old, strict=True):
+            collector.note_guarded(*pair)
+    return new
 
 
 def update_rows(table: Array, rows: Array, values: Array, *, add: bool = False) -> Array:

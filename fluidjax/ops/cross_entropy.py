@@ -11,6 +11,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of, with_slope
 from fluidjax.ops.versions import FLUID, ZERO_DIM
+from fluidjax.values.arrays import differ
 
 LABELLED_ROWS = RowWise("X Label")
 # What Fluid puts in place of an infinite logarithm, and how far below the top a logit may lie.
@@ -18,7 +19,7 @@ HUGE, LOGIT_RANGE = 1e20, 64
 
 
 def require_same_shape(**arrays: Array) -> None:
-    if len({array.shape for array in arrays.values()}) > 1:
+    if differ(array.shape for array in arrays.values()):
         raise ValueError(f"{' and '.join(arrays)} must have the same shape")
 
 

@@ -14,7 +14,7 @@ from fluidjax.ops.rows import ROW_WISE, RowWise, align, as_ragged
 from fluidjax.ops.specs import OpSignature, OutputSpecs, agreed, needs_shapes
 from fluidjax.ops.traits import ChannelsLast
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import namespace
+from fluidjax.values.arrays import differ, namespace
 from fluidjax.values.ragged import values_of
 
 
@@ -63,7 +63,7 @@ def concat(xs: list[Ragged | Array], *, axis: int = 0) -> Ragged | Array:
 
 def _pack(arrays: Sequence[Array], counts: Sequence[Array]) -> Array:
     """The first `counts` rows of each array, end to end, and then the last array's padding."""
-    if len({array.shape[1:] for array in arrays}) > 1:
+    if differ(array.shape[1:] for array in arrays):
         raise ValueError("the rows of all inputs must have one shape")
     packed = jnp.zeros((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
     start: int | Array = 0

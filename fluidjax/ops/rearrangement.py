@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.windows import (
     Layout,
     channel_axis,
@@ -59,7 +60,7 @@ def space_to_depth(x: Array, *, blocksize: int = 2) -> Array:
     return blocks.transpose(0, 3, 4, 1, 5, 2).reshape(shape)
 
 
-@op("channel_shuffle", rows=ROW_WISE, lod="")
+@op("channel_shuffle", rows=ROW_WISE, lod="", layout=ChannelsLast(attribute="data_format"))
 def channel_shuffle(x: Array, *, groups: int, data_format: Layout = "NCHW") -> Array:
     axis = channel_axis(x, data_format)
     members = _divide(x.shape[axis], groups, "number of channels")

@@ -67,6 +67,7 @@ class Traits:
 
     # State
     statistics: str = ""  # inputs that are measured, rather than learnt by descent
+    frozen: Condition = False  # whether it writes its statistics back as they were
     calibrated: bool = False  # whether it stays in test mode while the model is fine-tuned
     reads_output: str = ""  # the output whose earlier value arrives as the input `@Previous`
     overwrites: str = ""  # an input that it updates, as the output `@Overwritten`

@@ -10,7 +10,7 @@ import numpy as np
 from fluidjax.errors import FeedError
 from fluidjax.ir.program import GRAD
 from fluidjax.runtime.feeds import FeedSpec
-from fluidjax.runtime.tensor import LoDTensor, SelectedRows, to_user
+from fluidjax.runtime.tensor import LoDTensor, SelectedRows
 from fluidjax.values import Ragged
 from fluidjax.values.instances import join, take
 from fluidjax.values.ragged import unpadded, values_of
@@ -128,9 +128,10 @@ def merge(name: str, fetched: Sequence[Any]) -> Any:
         joined.get_tensor().set(merge(name, [one.get_tensor().data for one in fetched]))
         return joined
     if isinstance(first, LoDTensor):
-        has_lod = all(one.offsets for one in fetched)
-        parts = [Ragged(x.data, tuple(x.offsets), ()) if has_lod else x.data for x in fetched]
-        tensor = to_user(merge(name, parts), return_numpy=False)
+        # A metric keeps the LoD of its input, which then says nothing of its own rows.
+        tensor = LoDTensor.holding(merge(name, [one.data for one in fetched]))
+        levels = zip(*(one.recursive_sequence_lengths() for one in fetched), strict=False)
+        tensor.set_recursive_sequence_lengths([list(itertools.chain(*level)) for level in levels])
         if not len(tensor.data):  # where every sequence is empty, ctc_align still gives a row
             tensor.data = first.data
         return tensor

@@ -15,6 +15,7 @@ from fluidjax.bridge.partition import host_reason
 from fluidjax.ir import OpNode
 from fluidjax.ir.graph import free_variables
 from fluidjax.ir.passes.fold import fold_constants
+from fluidjax.native.functions import aligned_empty
 from fluidjax.runtime.scope import ANYWHERE
 
 
@@ -33,15 +34,11 @@ class Constants:
     """
 
     def __init__(self, computation: Computation, weights: Collection[str]) -> None:
-        # An update is the scope's to overwrite, so it cannot be kept for the next run.
-        updating = {node.producer for node in computation.updates.values()}
-        once, self.nodes, self.rest = fold_constants(
-            computation.ops,
-            computation.targets,
-            {computation.state[name] for name in weights},
-            lambda op: op not in updating and _can_fold(op),
-        )
+        given = {computation.state[name] for name in weights}
+        ops, targets = computation.ops, computation.targets
+        once, self.nodes, self.rest = fold_constants(ops, targets, given, can_fold(computation))
         self._once, self._weights = once, free_variables(once)
+        self._program: NumpyProgram | None = None
         self._last: _Folded | None = None
 
     def bind(
@@ -53,9 +50,11 @@ class Constants:
         weights, last = [read(node.name, ANYWHERE) for node in self._weights], self._last
         if last is None or not all(map(operator.is_, weights, last.weights)):
             folded = dict(zip(self._weights, weights, strict=True))
-            NumpyProgram(self._once, self.nodes, context).run(folded, context)
-            values = {node: jax.tree.map(_packed, folded.pop(node)) for node in self.nodes}
-            last = self._last = _Folded(weights, values)
+            self._program = self._program or NumpyProgram(
+                self._once, self.nodes, context, finish=_packed
+            )
+            self._program.run(folded, context)
+            last = self._last = _Folded(weights, {node: folded[node] for node in self.nodes})
         if device is not ANYWHERE and not last.is_placed:
             for node in self.nodes:
                 last.values[node] = jax.device_put(last.values[node], device)
@@ -65,10 +64,20 @@ class Constants:
 
 def _packed(array: np.ndarray) -> np.ndarray:
     """A transpose is only a view until its elements are moved."""
-    return np.asarray(array, order="C")
+    if array.flags.c_contiguous and not array.ctypes.data % 64:
+        return array
+    packed = aligned_empty(array.shape, array.dtype)
+    packed[...] = array
+    return packed
 
 
-def _can_fold(op: OpNode) -> bool:
+def can_fold(computation: Computation) -> Callable[[OpNode], bool]:
+    # An update is the scope's to overwrite, so it cannot be kept for the next run.
+    updating = {node.producer for node in computation.updates.values()}
+    return lambda op: op not in updating and _is_repeatable(op)
+
+
+def _is_repeatable(op: OpNode) -> bool:
     if op.forward or op.block or has_effects(op) or is_random(op) or host_reason(op):
         return False
     if not any(node.persistable for node in op.reads()):

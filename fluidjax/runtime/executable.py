@@ -1,6 +1,5 @@
 """Executable: a computation made ready for one device. Whatever runs a program goes through it."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -13,10 +12,13 @@ from fluidjax.bridge.interpreter import Context, Environment, is_random
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, spoiled, traced_step, zero_padded
+from fluidjax.bridge.wide import Leaving, computes_int64, wide_dtypes, wide_step
+from fluidjax.bridge.x64 import unshared
 from fluidjax.cache import count_compilation, shared_property
 from fluidjax.errors import FeedError
 from fluidjax.ir import Program, VarNode
 from fluidjax.ir.graph import free_variables
+from fluidjax.native.rewriting import with_kernels
 from fluidjax.numpy_tier import xla
 from fluidjax.runtime.constants import Constants
 from fluidjax.runtime.feeds import check_untruncated, feed_specs
@@ -113,7 +115,7 @@ class Executable:
         computation = self.optimized
         if not computation.fetches:
             feed = host_copy(feed)  # Nothing waits for the step, which may outlast this call.
-        with state.lock(), jax.enable_x64(True), HeldSignals() as signals:
+        with state.lock(), jax.enable_x64(True), self.options.limiting(), HeldSignals() as signals:
             keys = state.next_keys(computation.program) if self._is_random else _NO_KEYS
             env = {node: feed[name] for name, node in computation.feeds.items()}
             run = _Run(self, state, env, computation.context(keys), signals)
@@ -148,7 +150,7 @@ class Executable:
     def apply(
         self, state: Mapping[str, Any], feed: Mapping[str, Any], keys: KeySource
     ) -> tuple[list[Any], dict[str, Any], Outcome]:
-        """The fetches and the updates as a pure function, in the caller's x64 mode.
+        """The fetches and the updates as a pure function, in the types of the caller's x64 mode.
 
         A failed check raises if its outcome is known. If that is traced, the fetches are spoiled
         and the updates are the old values.
@@ -159,7 +161,7 @@ class Executable:
             raise FeedError(
                 f"the parameters lack {lacking[0]!r} ({len(lacking)} are missing in all)"
             )
-        state = {name: state[name] for name in needed if name in state}
+        state = {name: unshared(state[name]) for name in needed if name in state}
         for name, value in (*state.items(), *feed.items()):
             check_untruncated(name, value)
         try:
@@ -179,15 +181,32 @@ class Executable:
 
     @shared_property
     def _jitted(self) -> Any:
-        return jax.jit(self._step)
+        has_kernels = self.options.has_kernels(self.device)
+        return jax.jit(with_kernels(self._step) if has_kernels else self._step)
 
     def _step(
         self, state: Mapping[str, Any], feed: Mapping[str, Any], keys: Any, on_host: bool = False
     ) -> tuple[list[Any], dict[str, Any], Outcome]:
-        feed = {name: zero_padded(value) for name, value in feed.items()}
+        pure, targets = self._pure, set(self._pure.targets)
+
+        def body(state: Mapping[str, Any], feed: Mapping[str, Any], **more: Any) -> Any:
+            feed = {name: zero_padded(value) for name, value in feed.items()}
+            return pure(state, feed, keys, on_host=on_host, **more)
+
+        def wide_body(state: Mapping[str, Any], feed: Mapping[str, Any], leaving: Leaving) -> Any:
+            # A check after the optimizer's ops would cost a copy of each sparse table.
+            def on_write(node: VarNode, value: Any) -> None:
+                if node in targets:
+                    leaving(repr(node.name), value)
+
+            return body(state, feed, on_write=on_write)
+
         with self.options.tracing():
-            body = functools.partial(self._pure, state, feed, keys, on_host=on_host)
-            fetches, updates, outcome = traced_step(body, state)
+            if computes_int64(pure.ops):
+                dtypes = wide_dtypes({**pure.state, **pure.feeds})
+                fetches, updates, outcome = wide_step(wide_body, state, feed, dtypes)
+            else:
+                fetches, updates, outcome = traced_step(lambda: body(state, feed), state)
         if not on_host:
             count_compilation()
         return [spoiled(zero_padded(untag(x)), outcome) for x in fetches], updates, outcome

@@ -28,7 +28,6 @@ from fluidjax.ir import Program
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.runtime import detections
-from fluidjax.runtime.exact import ExactExecutable
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import give_up, read_only_copy
@@ -83,6 +82,7 @@ class Model:
         fetches: Sequence[str] | None = None,
         device: Any = None,
         precision: str | None = None,
+        threads: int | None = None,
     ) -> None:
         self.program = program
         self.params = {name: read_only_copy(value) for name, value in params.items()}
@@ -90,13 +90,13 @@ class Model:
         self.feed_names = _names(feeds, program.feed_names)
         if not self.fetch_names:
             raise FluidError("the program has no fetch op, so name the variables to fetch")
-        self._device, self._options = device_of(device), Options.resolve(precision)
+        self._device, self._options = device_of(device), Options.resolve(precision, threads=threads)
         computation = self._lower()
         if feeds is None and fetches is not None:
             used = {*computation.fetches, *(n for op in computation.ops for n in op.reads())}
             self.feed_names = [name for name, node in computation.feeds.items() if node in used]
             computation = self._lower()
-        self._executable = ExactExecutable(computation, self._device, self._options, strict=True)
+        self._executable = Executable(computation, self._device, self._options, strict=True)
         self._weights = _Weights(self)
         self._counters = detections.counters(program, self.fetch_names)
         self._known = frozenset(
@@ -230,7 +230,7 @@ class Model:
         written = (node for op in computation.ops for node in op.writes())
         updates = {n.name: n for n in written if n.persistable and n.name in computation.state}
         computation = dataclasses.replace(computation, updates=updates)
-        return ExactExecutable(computation, self._device, self._options)
+        return Executable(computation, self._device, self._options)
 
     def _check_names(self, params: Mapping[str, Any]) -> None:
         if not self._known.issuperset(params):

@@ -5,11 +5,15 @@ from collections.abc import Collection
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import has_effects
 from fluidjax.bridge.partition import host_reason
+from fluidjax.ir.passes.fold import foldable_ops
+from fluidjax.ir.passes.frozen_norms import split_frozen_norms
+from fluidjax.ir.passes.fusion import fuse_layers
 from fluidjax.ir.passes.layout import to_channels_last
 from fluidjax.ir.passes.precision import to_bfloat16
-from fluidjax.ir.passes.precompute import precompute
 from fluidjax.ir.passes.prune import needed_ops
 from fluidjax.ir.passes.recompute import recompute
+from fluidjax.native import machine
+from fluidjax.runtime.constants import can_fold
 from fluidjax.runtime.options import Options
 
 
@@ -27,6 +31,11 @@ def optimize(
     # XLA chooses its own layouts for a GPU.
     if options.optimize and target == "cpu":
         to_channels_last(graph)
-        precompute(graph, constants, computation.targets)
+        split_frozen_norms(graph, constants, computation.targets)
     graph.ops = needed_ops(graph.ops, computation.targets, keep=has_effects)
+    if options.optimize and target == "cpu" and constants and machine.vectors():
+        foldable, _ = foldable_ops(graph.ops, constants, can_fold(computation))
+        constants.update(node for op in foldable for node in op.writes())
+        fuse_layers(graph, constants, computation.targets)
+        graph.ops = needed_ops(graph.ops, computation.targets, keep=has_effects)
     return computation

@@ -9,9 +9,12 @@ from typing import Any, Literal
 import jax
 
 from fluidjax.errors import FluidError
+from fluidjax.native import threads
 
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 Tier = Literal["auto", "numpy", "xla"]
+
+_UNLIMITED = contextlib.nullcontext()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +25,13 @@ class Options:
         precision: What matrix products and convolutions compute in.
         optimize: Whether the passes that only serve speed run.
         tier: What runs the ops. With "auto", NumPy does until a shape repays its compilation.
+        threads: The most that a CPU kernel may use.
     """
 
     precision: Precision = "float32"
     optimize: bool = True
     tier: Tier = "auto"
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         for name, kind in ("precision", Precision), ("tier", Tier):
@@ -43,7 +48,15 @@ class Options:
         }
         return cls(**settings | chosen)
 
+    def has_kernels(self, device: Any) -> bool:
+        """Whether compiled code may call our own CPU kernels."""
+        return self.optimize and bool(device.platform == "cpu")
+
     def tracing(self) -> contextlib.AbstractContextManager[Any]:
         """The JAX settings under which ops are traced. A GPU would otherwise choose TF32."""
         level = "highest" if self.precision == "float32" else "default"
         return jax.default_matmul_precision(level)  # type: ignore[no-any-return]
+
+    def limiting(self) -> contextlib.AbstractContextManager[Any]:
+        """Inside, kernels that run or are traced keep to `threads`."""
+        return threads.limited(self.threads) if self.threads else _UNLIMITED

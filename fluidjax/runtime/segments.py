@@ -19,6 +19,7 @@ from fluidjax.bridge.partition import Segment, values_to_pin
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, traced_step
 from fluidjax.ir import OpNode, VarNode
+from fluidjax.native.rewriting import with_kernels
 from fluidjax.numpy_tier import xla
 from fluidjax.numpy_tier.eager import to_numpy
 from fluidjax.numpy_tier.rules.control import iterations
@@ -31,6 +32,7 @@ from fluidjax.runtime.places import sharding_on
 from fluidjax.runtime.plan import Donations, Plan, Runnable, Transaction
 from fluidjax.runtime.tiers import SAME_BUCKET, SAME_SHAPE, Count, History
 from fluidjax.values import Ragged
+from fluidjax.values.buckets import snugly_padded
 
 _COMPILATIONS_BEFORE_WARNING = 16
 
@@ -221,9 +223,7 @@ class XlaSegment:
         if not 0 < count.due <= count.calls:
             if count.due and not count.compilation:
                 compile().start()
-            # Sequences keep their padding, so that an op whose trace needs their size has few.
-            sequences = {n: x for n, x in padded.items() if isinstance(env.get(n), Ragged)}
-            return self._run_in_numpy(env, sequences, context, transaction, count)
+            return self._run_in_numpy(env, context, transaction, count)
         transaction.before_xla()
         try:
             outputs, outcome = _call(count.compilation or compile(), arguments(), transaction)
@@ -238,22 +238,23 @@ class XlaSegment:
     def _run_in_numpy(
         self,
         env: Environment,
-        padded: Environment,
         context: Context,
         transaction: Transaction,
         count: Count,
     ) -> Outcome:
         ops, in_place = self.segment.ops, InPlace(transaction.before_overwriting)
         self._program = self._program or NumpyProgram(ops, self._outputs, context, self.donated)
-        local, loops = env | padded, iterations.get()
+        # An op whose trace needs the size of its sequences then meets few.
+        ragged = {n: snugly_padded(x) for n in self._varying if isinstance(x := env.get(n), Ragged)}
+        local, loops = env | ragged, iterations.get()
         try:
-            made = self._program.run(
+            work = self._program.run(
                 local, context, lambda n, places: in_place.lend(env[n], places)
             )
         except BaseException:
             in_place.undo()
             raise
-        count.add(len(ops), made, iterations.get() - loops)
+        count.add(work, iterations.get() - loops)
         env.update((node, local[node]) for node in self._outputs)
         env.update((new, in_place.updated(env[old], env[new])) for old, new in self.donated.items())
         return Outcome()
@@ -268,11 +269,14 @@ class XlaSegment:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments
         )
         version, program_seed = context.paddle_version, context.program_seed
+        has_kernels = backend.options.has_kernels(backend.device)
 
         def step(donated: list[Any], kept: list[Any], varying: list[Any], seeds: Any) -> Any:
             env = dict(zip(inputs, [*donated, *kept, *varying, *pinned], strict=True))
             seed, *path = (0,) if seeds is None else seeds
-            traced = Context(version, program_seed, KeySource(seed, tuple(path)))
+            traced = Context(
+                version, program_seed, KeySource(seed, tuple(path)), shortcuts=has_kernels
+            )
             try:
                 return trace_segment(segment.ops, self._outputs, self.donated, env, traced)
             except Cut as cut:
@@ -280,15 +284,19 @@ class XlaSegment:
 
         def build() -> Any:
             # With `keep_unused`, the lowered text says all that a call depends on.
-            jitted = jax.jit(step, donate_argnums=0, out_shardings=sharding, keep_unused=True)
-            with jax.enable_x64(True), backend.options.tracing():
-                traced = jitted.trace(*specs)
+            function = with_kernels(step) if has_kernels else step
+            jitted = jax.jit(function, donate_argnums=0, out_shardings=sharding, keep_unused=True)
+            with jax.enable_x64(True), backend.options.tracing(), backend.options.limiting():
+                with xla.unforked:
+                    lowered = (traced := jitted.trace(*specs)).lower()
                 training, on_cpu = (
                     any(op.forward for op in segment.ops),
                     backend.device.platform == "cpu",
                 )
                 options = options_for(traced.jaxpr.jaxpr, training) if on_cpu else {}
-                return code_cache.compiled(traced.lower(), options, backend.device)
+                if backend.options.threads == 1 and on_cpu:
+                    options = options | {"xla_cpu_multi_thread_eigen": False}
+                return code_cache.compiled(lowered, options, backend.device)
 
         if backend.compiles_at_once:
             self._note(key)

@@ -8,31 +8,24 @@ import collections
 import dataclasses
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
+from fluidjax.bridge.numpy_program import Work
 from fluidjax.runtime.compilations import Compilation
 from fluidjax.values.buckets import Bucket, Buckets
 
-# Estimates in microseconds: what NumPy loses to XLA, and what XLA takes to compile.
-_PER_OP, _PER_ITERATION, _ELEMENTS_PER_MICROSECOND = 15, 100, 500
-_TO_COMPILE, _TO_COMPILE_AN_OP, _TO_COMPILE_LOOPS = 100_000, 10_000, 1_000_000
+# Estimates in microseconds: what NumPy loses to XLA, what a product takes in either tier, and what
+# XLA takes to compile.
+_PER_OP, _PER_ITERATION, _ELEMENTS_PER_MICROSECOND, _PRODUCTS_PER_MICROSECOND = 15, 100, 500, 300
+_TO_COMPILE, _TO_COMPILE_AN_OP, _TO_COMPILE_LOOPS = 100_000, 15_000, 1_000_000
 # Compiling starts once NumPy has lost this fraction of its cost.
 _HEAD_START = 0.25
-# A segment's first few shapes need not wait for that: most programs have no more.
-_FIRST_SHAPES = 8
+# A segment's first few shapes need not wait for that: most programs have no more. They start after
+# so many calls, and may be waited for this long. Sharing a bucket is less of a sign of a long job.
+_FIRST_SHAPES, SAME_SHAPE, SAME_BUCKET = 8, 8, 200
+_SHORT_WAIT, _FEWEST_CALLS_MEANWHILE = 700_000, 24
 _COMPILED_KEPT, _SHAPES_KEPT = 128, 4096
 _PADDED, _NEVER_PADDED = -1, -2
-
-
-class Patience(NamedTuple):
-    """The calls after which one of the first shapes starts compiling, and the most that follow."""
-
-    before: int
-    after: int
-
-
-# Batches that merely share a bucket are no sign that the job is long.
-SAME_SHAPE, SAME_BUCKET = Patience(8, 24), Patience(200, 60)
 
 
 @dataclasses.dataclass(slots=True)
@@ -40,6 +33,8 @@ class Count:
     """What one shape of one segment has run.
 
     Attributes:
+        loss: What XLA would have saved of the time `spent` in NumPy.
+        cost: That of compiling.
         due: The call from which XLA runs it. 0 until compiling has been decided on.
         last_used: The number of its last call, among those of all shapes.
     """
@@ -49,13 +44,18 @@ class Count:
     cost: int = 0
     due: int = 0
     last_used: int = 0
+    spent: int = 0
     compilation: Compilation | None = None
 
-    def add(self, ops: int, elements: int, iterations: int) -> None:
+    def add(self, work: Work, iterations: int) -> None:
         """Note what one call in NumPy did."""
-        self.loss += ops * _PER_OP + iterations * _PER_ITERATION
-        self.loss += elements // _ELEMENTS_PER_MICROSECOND
-        self.cost = _TO_COMPILE + ops * _TO_COMPILE_AN_OP + bool(iterations) * _TO_COMPILE_LOOPS
+        loss = work.ops * _PER_OP + iterations * _PER_ITERATION
+        loss += work.elements // _ELEMENTS_PER_MICROSECOND
+        self.loss += loss
+        self.spent += loss + work.products // _PRODUCTS_PER_MICROSECOND
+        self.cost = (
+            _TO_COMPILE + work.ops * _TO_COMPILE_AN_OP + bool(iterations) * _TO_COMPILE_LOOPS
+        )
 
 
 class History:
@@ -72,7 +72,7 @@ class History:
         self._rows: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def count(self, segment: str, shape: str, patience: Patience, at_once: bool) -> Count:
+    def count(self, segment: str, shape: str, patience: int, at_once: bool) -> Count:
         """Count a call, and decide whether to compile."""
         key = segment, shape
         with self._lock:
@@ -100,16 +100,16 @@ class History:
             return True
         return self._calls - next(iter(self._hot.values())).last_used > _SHAPES_KEPT
 
-    def _due(self, count: Count, segment: str, patience: Patience) -> int:
+    def _due(self, count: Count, segment: str, patience: int) -> int:
         repaid = count.loss >= _HEAD_START * count.cost > 0
-        if not (repaid or count.calls >= patience.before) or not count.loss:
+        if not (repaid or count.calls >= patience) or not count.spent:
             return 0
-        is_among_first = sum(key[0] == segment for key in self._hot) < _FIRST_SHAPES
         # NumPy carries on for about as long as the compilation should take.
-        more = math.ceil(count.cost * count.calls / count.loss)
-        if is_among_first:
-            return count.calls + 1 + min(more, patience.after)
-        return count.calls + 1 + more if repaid else 0
+        more = math.ceil(count.cost * count.calls / count.spent)
+        if sum(key[0] == segment for key in self._hot) >= _FIRST_SHAPES:
+            return count.calls + 1 + more if repaid else 0
+        sooner = math.ceil((count.cost - _SHORT_WAIT) * count.calls / count.spent)
+        return count.calls + 1 + min(more, max(sooner, _FEWEST_CALLS_MEANWHILE))
 
     def rows_vary(self, name: str, rows: int) -> bool:
         """Whether to pad a dense result of a host op, such as boxes: once its rows have varied."""
@@ -127,7 +127,9 @@ class History:
         counts = (*self._cold.items(), *self._hot.items())
         return {
             "buckets": [(bucket.sizes, bucket.bounds) for bucket in self.buckets],
-            "counts": [[*key, c.calls, c.loss, c.cost, c.due, c.last_used] for key, c in counts],
+            "counts": [
+                [*key, c.calls, c.loss, c.cost, c.due, c.last_used, c.spent] for key, c in counts
+            ],
             "cut": sorted(self.cut),
             "rows": dict(self._rows),
         }

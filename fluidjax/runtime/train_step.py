@@ -21,7 +21,6 @@ from fluidjax.formats.variables import check_matched, check_variables, needed_na
 from fluidjax.ir import Graph, Program
 from fluidjax.ir.passes.modes import for_inference
 from fluidjax.ir.program import GRAD
-from fluidjax.runtime.exact import ExactExecutable
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.feeds import report_unknown_feeds
@@ -183,7 +182,7 @@ class TrainStep:
         if unfed := [name for name in self.feed_names if name not in feeds]:
             raise FeedError(f"the batch lacks {listing(map(repr, unfed))}; it has {list(feeds)}")
         report_unknown_feeds(computation := self._lower(feeds), feeds)
-        return ExactExecutable(computation, device_of(None), self._options)
+        return Executable(computation, device_of(None), self._options)
 
     def save(self, path: str | os.PathLike[str], state: TrainState) -> None:
         """Write `state` to a folder, whole or not at all, as `save_persistables` would."""

@@ -1,6 +1,7 @@
 """Helpers that treat NumPy arrays (known while tracing) and JAX arrays alike."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import jax
@@ -27,8 +28,13 @@ def is_traced(value: Any) -> bool:
 
 
 def is_comparable(size: Any) -> bool:
-    """Whether a size has a value while tracing, which a dimension of `jax.export` has not."""
-    return not jax.export.is_symbolic_dim(size)
+    """Whether a size has a value while tracing, unlike a tracer or a dimension of `jax.export`."""
+    return not (isinstance(size, Array) or jax.export.is_symbolic_dim(size))
+
+
+def differ(items: Iterable[Any]) -> bool:
+    """Whether some sizes or shapes are unequal. A set cannot tell, if they are open."""
+    return any(a != b for a, b in itertools.pairwise(items))
 
 
 def is_inexact(value: Any) -> bool:

@@ -84,6 +84,15 @@ class Buckets:
         return {**values, **dict(zip(ragged, bucket.pad(batch), strict=True))}
 
 
+def snugly_padded(x: Ragged) -> Ragged:
+    """With a quarter more rows at most, yet in few sizes. No earlier batch has a say."""
+    if not _has_known_rows(x):
+        return x
+    x = unpadded(x)
+    sizes = [x.sizes[0], *(_round_up(size, 3) for size in x.sizes[1:])]
+    return x.resized(sizes, [_round_up(bound, 1) for bound in x.bounds], counted=not x.offsets)
+
+
 def _has_known_rows(x: Ragged) -> bool:
     """What a compiled step returns is padded already, and its offsets are on the device."""
     return not isinstance(x.offsets[0] if x.offsets else x.count, Array)

@@ -93,6 +93,10 @@ class StackedArray:
         slot = index if self.origin is None else index - self.origin
         return (slot >= 0) & (slot < self.capacity)
 
+    def watched(self) -> StackedArray:
+        """For one turn of a loop that stands for all. Its origin is 0, but is not known to be."""
+        return dataclasses.replace(self, origin=jnp.zeros((), int), accesses=Accesses())
+
     def _slot(self, index: Any) -> Any:
         if self.accesses is not None:
             self.accesses.positions.append(index)

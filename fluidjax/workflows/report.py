@@ -16,6 +16,7 @@ from fluidjax.ir import Graph, Program, Variable
 from fluidjax.ir.passes import modes
 from fluidjax.ir.passes.prune import prune
 from fluidjax.ir.training import optimizer_ops
+from fluidjax.native import machine
 from fluidjax.ops.versions import PADDLE_2
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
@@ -93,6 +94,7 @@ class ModelReport:
             "parameters_error": found.problem,
             "ops": dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))),
             "unsupported": self._unsupported(),
+            "cpu_kernels": (vectors := machine.vectors()) and vectors.name,
         }
 
     def _unsupported(self) -> list[Report]:

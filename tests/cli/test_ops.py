@@ -21,7 +21,7 @@ def test_what_is_said_of_each_op(fluidjax):
     assert ops["accuracy"] == ops["adam"] == (False, False)
     assert ops["multiclass_nms"] == (False, True)
     assert "parameter server" in listed["refused"]["send"]
-    assert not any("winograd" in type or type.endswith("_grad") for type in ops)
+    assert not any("fused_layer" in type or type.endswith("_grad") for type in ops)
 
 
 def test_patterns_choose_ops(fluidjax):

@@ -32,6 +32,7 @@ def test_every_op_can_stand_alone(write):
         d
         for d in registry.definitions().values()
         if d.function.__module__.startswith("fluidjax.ops") and not (d.host and d.effects)
+        if d.function.__module__ != "fluidjax.ops.cpu.fused"  # No converter runs that pass.
     ]
     library = Library([Symbol(lifting.__name__, "lifted")], map(symbol_of, definitions))
     source = library.source("All ops.")

@@ -75,7 +75,7 @@ CASES = {
     "bytes.pdparams": (b"\x80\4\x8e" + struct.pack("<Q", TERA), "is truncated"),
     "text.pdparams": (b"\x80\4\x8d" + struct.pack("<Q", TERA), "is truncated"),
     "memo.pdparams": (b"\x80\2}r\xff\xff\xff\x7f", "is truncated"),
-    "deep key.pdparams": (b"\x80\2})" + b"\x85" * 100_000 + b"Ns.", "tuple in place of str"),
+    "deep key.pdparams": (b"\x80\2})" + b"\x85" * 100_000 + b"Ns.", "tuple in place of"),
     "deep value.pdparams": (b"\x80\2)" + b"\x85" * 100_000 + b".", "nests more than 32"),
     "own member.pdparams": (b"\x80\2]q\0h\0a.", "nests more than 32"),
     "doubling.pdparams": (doubling(30), "too many entries"),

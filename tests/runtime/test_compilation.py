@@ -17,6 +17,8 @@ from fluidjax.values.buckets import Buckets
 from tests import recordings
 from tests.programs import MODELS, program, recorded_steps
 
+pytestmark = pytest.mark.usefixtures("xla")
+
 X = np.arange(12, dtype="float32").reshape(3, 4)
 
 

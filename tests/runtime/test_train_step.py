@@ -200,7 +200,7 @@ def test_bad_sources_and_batches_are_refused(tmp_path):
         step.init(tmp_path)
 
 
-def test_26_ragged_slots_compile_no_more_often_than_in_an_executor(fresh):
+def test_26_ragged_slots_compile_no_more_often_than_in_an_executor(fresh, xla):
     slots = [fluid.data(f"slot{index}", [None, 1], lod_level=1) for index in range(26)]
     total = fluid.layers.sums([fluid.layers.sequence_pool(slot, "sum") for slot in slots])
     step, executor = fluidjax.TrainStep(fresh, total), fluid.Executor()

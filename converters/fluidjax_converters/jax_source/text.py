@@ -104,9 +104,7 @@ def literal(value: Any) -> Code:
 
 def identifier(name: str, fallback: str = "value") -> str:
     """A readable name for a Fluid variable: the layer's, as `fc_0` for `fc_0.tmp_1`."""
-    name = re.sub(
-        r"@(RENAME|nhwc|hwio|n11c|winograd).*", "", name.removeprefix("save_infer_model/")
-    )
+    name = re.sub(r"@(RENAME|nhwc|hwio|n11c|hwc).*", "", name.removeprefix("save_infer_model/"))
     name = re.sub(r"\.tmp_\d+", "", name)
     name = re.sub(r"^(tmp|_generated_var)(?=_\d+)", lambda _: fallback, name)
     name = re.sub(r"[^a-z0-9]+", "_", name.lower())[-48:].strip("_") or fallback

@@ -118,6 +118,10 @@ class AnalysisConfig:
     disable_mkldnn_fc_passes = exp_disable_tensorrt_ops = set_trt_dynamic_shape_info = _ignored
     collect_shape_range_info = enable_tuned_tensorrt_dynamic_shape = _ignored
 
+    def _threads(self) -> int | None:
+        """Paddle takes one unless it is told; we take all."""
+        return max(self._settings["threads"], 1) if "threads" in self._settings else None
+
     def _place(self) -> CPUPlace | CUDAPlace:
         return CUDAPlace(self.gpu_device_id()) if self.use_gpu() else CPUPlace()
 
@@ -148,11 +152,16 @@ class NativeConfig:
     fraction_of_gpu_memory: float = -1.0
     specify_input_name: bool = False
 
-    set_cpu_math_library_num_threads = _ignored
+    _threads: int | None = dataclasses.field(default=None, init=False)
+
+    def set_cpu_math_library_num_threads(self, count: int) -> None:
+        self._threads = count
 
     def _as_analysis(self) -> AnalysisConfig:
         model = [self.model_dir] if self.model_dir else [self.prog_file, self.param_file]
         config = AnalysisConfig(*model)
+        if self._threads is not None:
+            config.set_cpu_math_library_num_threads(self._threads)
         config.switch_specify_input_names(self.specify_input_name)
         if self.use_gpu:
             config.enable_use_gpu(device_id=self.device)

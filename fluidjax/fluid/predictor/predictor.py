@@ -20,7 +20,11 @@ class PaddlePredictor:
         config = config._as_analysis() if isinstance(config, NativeConfig) else config
         saved, self._by_name = config._read(), config.specify_input_name()
         self._model = Model(
-            Program(saved.desc), saved.params, device=config._place(), precision=config._precision()
+            Program(saved.desc),
+            saved.params,
+            device=config._place(),
+            threads=config._threads(),
+            precision=config._precision(),
         )
         self._make_handles()
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from fluidjax.ir.graph import Graph, OpNode, VarNode, overriding_inputs
 from fluidjax.ir.passes.conversions import Representation, Rewrite, rewrite_with_conversions
+from fluidjax.ir.passes.shuffles import name_channel_shuffles
 from fluidjax.ops.registry import definitions, holds, settings, traits_of
 
 NHWC = Representation(
@@ -14,6 +15,7 @@ NHWC = Representation(
 HWIO = Representation(
     "hwio", ("relayout", {"axis": [2, 3, 1, 0]}), ("relayout", {"axis": [3, 2, 0, 1]})
 )
+HWC = Representation("hwc", ("relayout", {"axis": [1, 2, 0]}), ("relayout", {"axis": [2, 0, 1]}))
 N11C = Representation("n11c", ("unsqueeze2", {"axes": [1, 2]}), ("squeeze2", {"axes": [1, 2]}))
 
 _LAST_AXIS = (0, 3, 1, 2)
@@ -23,6 +25,7 @@ LARGE_MATRIX = 2**19
 
 def to_channels_last(graph: Graph) -> None:
     """Rewrite `graph` in place. It then holds `relayout` ops that pruning should remove."""
+    name_channel_shuffles(graph)
     as_stored = any(map(_is_large_product, graph.ops))
     rewrite_with_conversions(graph, functools.partial(_rewrite, as_stored=as_stored))
 
@@ -81,12 +84,22 @@ def _rewrite_binary(
     first, second = (slot.name for slot in definitions()[op.type].inputs[:2])
     x, y = op.inputs[first][0], op.inputs[second][0]
     x_rank, y_rank = (4 if node in native else len(_declared(node)) for node in (x, y))
-    if x_rank != 4:
+    if x_rank == y_rank == 4:
+        return Rewrite(forms | {second: NHWC}) if axis in (-1, 0) else None
+    if (
+        4 not in (x_rank, y_rank)
+        or not (smaller := x if y_rank == 4 else y)
+        or not smaller.variable
+    ):
         return None
-    if y_rank == 4 and axis in (-1, 0):
-        return Rewrite(forms | {second: NHWC})
-    if y_rank == 1 and attribute and (axis == 1 or _declared(y) == (1,)):
+    image, slot = (second, first) if smaller is x else (first, second)
+    forms, shape = {s: NHWC for s in (*forms, image) if s != slot}, smaller.variable.shape
+    if len(shape) < 4 and set(shape) <= {1} and (shape or smaller.persistable):
+        return Rewrite(forms, {attribute: -1} if attribute else {})
+    if len(shape) == 1 and attribute and axis == 1:
         return Rewrite(forms, {attribute: 3})
-    if y_rank == 2 and axis == 0:
-        return Rewrite(forms | {second: N11C})
+    if len(shape) == 2 and axis == 0 and smaller is y:
+        return Rewrite(forms | {slot: N11C})
+    if len(shape) == 3 and axis in (-1, 1):
+        return Rewrite(forms | {slot: HWC}, {attribute: -1} if attribute else {})
     return None

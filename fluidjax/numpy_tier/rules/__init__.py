@@ -5,6 +5,7 @@ from fluidjax.numpy_tier.rules import (  # noqa: F401
     convolution,
     elementwise,
     indexing,
+    native,
     products,
     random,
     reductions,

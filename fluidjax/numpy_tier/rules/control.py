@@ -26,8 +26,14 @@ def while_(
     constants = list(map(frozen, operands[: cond_nconsts + body_nconsts]))
     for_cond, for_body = constants[:cond_nconsts], constants[cond_nconsts:]
     carry, count = list(operands[len(constants) :]), 0
-    while cond_jaxpr(*for_cond, *carry)[0]:
-        carry, count = body_jaxpr(*for_body, *carry), count + 1
+    while (running := cond_jaxpr(*for_cond, *carry)[0]).any():
+        count += 1
+        if running.all():
+            carry = body_jaxpr(*for_body, *carry)
+            continue
+        # Under `vmap`, each member of the batch stops in its own time.
+        new = body_jaxpr(*for_body, *map(frozen, carry))
+        carry = [np.where(running.T, y.T, x.T).T for y, x in zip(new, carry, strict=True)]
     iterations.set(iterations.get() + count)
     return carry
 

@@ -116,6 +116,8 @@ def select_n(which: Array, *cases: Array, out: Array = None) -> Array:
     if which.dtype != bool or len(cases) != 2:
         return np.choose(which.astype(np.intp), cases, mode="clip")
     no, yes = cases
+    if which.size < yes.size and which.all() and np.broadcast(which, no, yes).shape == yes.shape:
+        return yes if out is yes else yes.copy()  # a mask of rows, with no padding to hide
     if which.size < _BRANCHLESS or no.dtype.kind in "bc":
         return np.where(which, yes, no)
     into, no, yes = None if out is None else _bits(out, "i"), _bits(no, "i"), _bits(yes, "i")

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from fluidjax.numpy_tier.rules.shapes import dynamic_slice
 from fluidjax.numpy_tier.rules.table import Aliasing, Array, owned, rule
 
-_DROP = lax.GatherScatterMode.FILL_OR_DROP
+DROP = lax.GatherScatterMode.FILL_OR_DROP
 
 # Given a read-only array and the flat positions about to change, this may lend it for writing.
 lender: contextvars.ContextVar[Callable[[Array, Array], Array | None] | None]
@@ -59,18 +60,30 @@ def gather(
         whole = slice_sizes == (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         if whole and offset_axes == (*range(axis), *range(axis + ids.ndim, x.ndim + ids.ndim - 1)):
             y = x.take(ids.astype(np.intp, copy=False), axis, mode="clip")
-            if mode is _DROP and (outside := (ids < 0) | (ids >= x.shape[axis])).any():
+            if mode is DROP and (outside := (ids < 0) | (ids >= x.shape[axis])).any():
                 y = np.asarray(y)
                 y[(slice(None),) * axis + (outside,)] = fill_value
             return y
     starts, inside, cells = _positions(x.shape, indices, slice_sizes, indexed, tuple(batched))
     flat = starts[..., None] + cells
     y = np.ravel(x).take(flat) if x.size else np.zeros(flat.shape, x.dtype)
-    if mode is _DROP:
+    if mode is DROP:
         y[~inside] = fill_value
     window = [n for axis, n in enumerate(slice_sizes) if axis not in (*collapsed, *batched[0])]
     y = y.reshape((*starts.shape, *window))
     return np.moveaxis(y, range(starts.ndim, y.ndim), offset_axes)
+
+
+@rule("gather_window", Aliasing.VIEW)
+def gather_window(
+    x: Array, starts: Array, *, dimension_numbers: Any, slice_sizes: Sequence[int]
+) -> Array:
+    """A gather of one window, which is how JAX slices an array whose size is open."""
+    given = dict(zip(dimension_numbers.start_index_map, starts.tolist(), strict=True))
+    window = dynamic_slice(
+        x, *(given.get(axis, 0) for axis in range(x.ndim)), slice_sizes=slice_sizes
+    )
+    return window.squeeze(dimension_numbers.collapsed_slice_dims)
 
 
 def _scatter(name: str, ufunc: np.ufunc | None) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from fluidjax.numpy_tier.rules.table import Array, rule, widened
 
-# From this many elements a product with ones is faster than `np.sum`, up to so many terms as exact.
-_LARGE, _MOST_TERMS = 4096, 1024
+# From this many elements `einsum` is faster than `np.sum`, and up to so many terms as exact.
+# BLAS is faster still, but its threads would go on spinning while those of our kernels work.
+_LARGE, _MOST_TERMS = 4096, 256
 
 
 @rule("reduce_sum")
@@ -26,13 +27,13 @@ def reduce_sum(x: Array, *, axes: Sequence[int]) -> Array:
 
 def _sum_middle(x: Array) -> Array:
     outer, terms, inner = x.shape
-    if inner == 1:
-        return x[..., 0] @ np.ones(terms, x.dtype) if terms <= _MOST_TERMS else x.sum(1)
+    if inner == 1 and terms > _MOST_TERMS:
+        return x.sum(1)
     if terms <= _MOST_TERMS:
-        return np.ones(terms, x.dtype) @ x
+        return np.einsum("oti->oi", x)
     # Summing sums keeps the rounding small, and the rows long.
     whole = terms - terms % 64
-    sums = np.ones(64, x.dtype) @ x[:, :whole].reshape(outer, 64, -1)
+    sums = np.einsum("oti->oi", x[:, :whole].reshape(outer, 64, -1))
     return _sum_middle(sums.reshape(outer, -1, inner)) + x[:, whole:].sum(1)
 
 

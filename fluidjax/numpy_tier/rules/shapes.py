@@ -140,6 +140,6 @@ def iota(*, dtype: Any, shape: Sequence[int], dimension: int) -> Array:
     return np.array(broadcast_in_dim(numbers, shape=shape, broadcast_dimensions=[dimension]))
 
 
-@rule("empty")
-def empty(*, shape: Sequence[int], dtype: Any) -> Array:
+@rule("empty empty2")
+def empty(*, dtype: Any, shape: Sequence[int] = ()) -> Array:
     return np.zeros(shape, physical(dtype))

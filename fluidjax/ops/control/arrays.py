@@ -54,6 +54,8 @@ def read_from_array(array: Any, index: Any, like: Any = None) -> Any:
 @op("lod_array_length", shape=one_count)
 def lod_array_length(array: Any) -> Array:
     length = (array or ListArray()).length
+    if getattr(array, "accesses", None):  # The length is another at each turn, so it is traced.
+        length = length + array.origin
     return namespace(length).asarray(length, int).reshape(1)
 
 

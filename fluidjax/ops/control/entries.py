@@ -44,7 +44,7 @@ class Entries:
         for (starts, lengths), size in zip(self.levels, sizes, strict=False):
             ends = jnp.cumsum(jnp.where(real, lengths[index], 0), dtype=np.int32)
             level, below = jnp.pad(ends, (1, 0)), jnp.arange(size, dtype=np.int32)
-            owner = jnp.searchsorted(ends, below, side="right")
+            owner = jnp.cumsum(jnp.zeros(size, np.int32).at[ends].add(1, mode="drop"))
             index, real = starts[index][owner] + below - level[owner], below < level[-1]
             offsets.append(level)
         if self.values.shape[0] != 0:

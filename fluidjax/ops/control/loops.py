@@ -154,11 +154,11 @@ def _prepare(values: Named, block: SubBlock, trips: TripCount | None) -> tuple[N
     lengths: Named = {}
 
     def last_turn(values: Named) -> Named:
-        roomy = {key: values[key].stacked(_AMPLE) for key in grown}
+        roomy = {key: values[key].stacked(_AMPLE).watched() for key in grown}
         with checks.collect(shape_only=True):
             new = block.run(values | roomy | (trips.last if trips else {}), block.writes, 0)
         for key in grown:
-            new[key] = new[key].stacked(1)
+            new[key] = dataclasses.replace(new[key].stacked(1), origin=None, accesses=None)
             if not is_traced(new[key].length):
                 lengths[key] = new[key].length
         return {key: untag(value) for key, value in new.items()}

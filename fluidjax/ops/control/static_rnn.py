@@ -47,7 +47,7 @@ def recurrent(
         return carry, [new[key] for key in outputs]
 
     scan: Callable[..., Any] = _python_scan if sub_block.on_host else lax.scan
-    slices = np.arange(inputs[0].shape[0], dtype=np.uint32), list(inputs)
+    slices = jnp.arange(inputs[0].shape[0], dtype=np.uint32), list(inputs)
     carry = list(initial_states), written, checks.passed()
     (_, written, status), stacked = scan(step, carry, slices, reverse=reverse)
     checks.report(status)

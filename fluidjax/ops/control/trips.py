@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from fluidjax.ops import checks
@@ -44,6 +45,11 @@ def count_trips(
     exact = not bounded and not is_traced(values[condition])
     values = {**values, **bounded}
     counters = [name for name in block.writes if _is_counter(values[name]) or name == condition]
+    # Only the counters advance here, so what is read from an array that grows would be stale.
+    grown = set(block.arrays).intersection(block.writes)
+    stale = [name for name in counters if grown.intersection(block.reads([name]))]
+    values |= {name: jnp.add(values[name], False) for name in stale if name != condition}
+    counters = [name for name in counters if name not in stale]
     if condition not in counters:
         return None
     for iteration in range(max_iterations):

@@ -62,8 +62,8 @@ def find_windows(values: Mapping[str, Any], block: SubBlock, trips: TripCount) -
         return array.stack is not None and array.origin is None and array.accesses is None
 
     def touched(counters: Mapping[str, Any]) -> dict[str, Accesses]:
-        logs = {name: Accesses() for name in block.arrays if is_whole(values[name])}
-        watched = {name: dataclasses.replace(values[name], accesses=logs[name]) for name in logs}
+        watched = {name: values[name].watched() for name in block.arrays if is_whole(values[name])}
+        logs = {name: array.accesses for name, array in watched.items()}
 
         def trace() -> None:
             with checks.collect(shape_only=True):

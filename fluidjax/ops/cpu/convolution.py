@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.traits import Product
 from fluidjax.ops.windows import Padding, PaddingAlgorithm, dilated, require_fit, resolve_padding
 from fluidjax.values.arrays import namespace
 
@@ -32,6 +33,7 @@ def relayout(x: Array, *, axis: Sequence[int]) -> Array:
     outputs="Output",
     rows=ROW_WISE,
     ignores="data_format",
+    product=Product("Input Filter"),
     internal=True,
 )
 def conv2d_channels_last(

@@ -11,13 +11,14 @@ from fluidjax.ops.sequence.segments import one_per_sequence
 from fluidjax.values import Ragged
 
 Activation: TypeAlias = Literal["sigmoid", "tanh", "relu", "identity", ""]
+GATE_LIMIT = 13
 
 
 @jax.custom_jvp
 def clipped_sigmoid(x: Array) -> Array:
     """The kernels clip the argument, but take the slope from the result as if they had not."""
     # XLA's tanh is twice as quick as its sigmoid, and a gate needs no relative precision near 0.
-    return 0.5 + 0.5 * jnp.tanh(0.5 * jnp.minimum(x, 13))
+    return 0.5 + 0.5 * jnp.tanh(0.5 * jnp.minimum(x, GATE_LIMIT))
 
 
 clipped_sigmoid.defjvps(lambda tangent, y, x: tangent * y * (1 - y))

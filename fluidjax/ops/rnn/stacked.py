@@ -1,7 +1,7 @@
 """Stacks of recurrent layers over padded, time-major input, with cuDNN's equations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
@@ -43,7 +43,7 @@ def _gru_cell(state: State, affine: Sequence[Affine], x: Array, _: Any) -> State
     return (candidate + jax.nn.sigmoid(x_update + h_update) * (h - candidate),)
 
 
-def _run_direction(x: Ragged, initial: State, p: Direction, mode: Mode, reverse: bool) -> State:
+def run_direction(x: Ragged, initial: State, p: Direction, mode: Mode, reverse: bool) -> State:
     def plain_cell(state: State, affine: Sequence[Affine], *_: Any) -> State:
         total = affine[0](state[0])
         return (jnp.tanh(total) if mode == "RNN_TANH" else jax.nn.relu(total),)
@@ -64,14 +64,8 @@ def _directions(weights: Sequence[Array], count: int) -> list[Direction]:
     return [Direction(*matrices[k : k + 2], *biases[k : k + 2]) for k in range(0, 2 * count, 2)]
 
 
-@op(
-    "rnn",
-    inputs="Input PreState* WeightList* SequenceLength?",
-    outputs="Out State*",
-    ignores="input_size hidden_size",
-    product=Product("WeightList"),
-)
-def rnn(
+def run_stack(
+    run: Callable[..., State],
     x: Array,
     initial: Sequence[Array],
     weights: Sequence[Array],
@@ -101,13 +95,31 @@ def rnn(
         outputs = []
         for k in range(layer * ways, (layer + 1) * ways):
             start, reverse = tuple(jnp.asarray(state[k]) for state in initial), k % ways == 1
-            states = _run_direction(rows, start, directions[k], mode, reverse)
+            states = run(rows, start, directions[k], mode, reverse)
             outputs.append(states[0])
             ends = zip(states, start, strict=True)
             finals.append([end_rows(rows, s, first=reverse, if_empty=s0) for s, s0 in ends])
         rows = rows.with_values(jnp.hstack(outputs))
     out = jnp.swapaxes(pad(rows, x.shape[0]), 0, 1)
     return out, [jnp.stack(states) for states in zip(*finals, strict=True)]
+
+
+@op(
+    "rnn",
+    inputs="Input PreState* WeightList* SequenceLength?",
+    outputs="Out State*",
+    ignores="input_size hidden_size",
+    product=Product("WeightList"),
+    attributes_of=run_stack,
+)
+def rnn(
+    x: Array,
+    initial: Sequence[Array],
+    weights: Sequence[Array],
+    lengths: Array | None = None,
+    **attributes: Any,
+) -> tuple[Array, list[Array]]:
+    return run_stack(run_direction, x, initial, weights, lengths, **attributes)
 
 
 def _unpack(flat: Array, input_size: int, width: int, layers: int, ways: int) -> list[Array]:

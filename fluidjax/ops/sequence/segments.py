@@ -77,7 +77,7 @@ def tightened(bound: int, capacity: int) -> int:
 
 def equal_lengths(size: int, value: int) -> Any:
     """A vector of lengths, which is known unless a size is symbolic."""
-    return (jnp if jax.export.is_symbolic_dim(size + value) else np).full(size, value, np.int32)
+    return (np if isinstance(size + value, int) else jnp).full(size, value, np.int32)
 
 
 def outermost(x: Ragged) -> Ragged:
