@@ -153,7 +153,8 @@ def inplace_abn(
     **attributes: Any,
 ) -> Normalized:
     """Batch norm, then an activation. oneDNN has no kernel for it."""
-    result = batch_norm(x, scale, bias, mean, variance, **attributes | {"use_mkldnn": False})
+    attributes["use_mkldnn"] = False
+    result = batch_norm(x, scale, bias, mean, variance, **attributes)
     y = values_of(result.y)
     if activation == "leaky_relu":
         y = jnp.where(y > 0, y, alpha * y)
