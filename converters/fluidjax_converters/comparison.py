@@ -17,7 +17,7 @@ Value: TypeAlias = list[tuple[np.ndarray, list[list[int]]]]
 
 TOLERANCE = 1e-4
 # Below this size a result is compared as if it had it, since rounding errors do not shrink with it.
-_SMALLEST_SCALE = 0.1
+SMALLEST_SCALE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +48,19 @@ def _as_value(result: Any) -> Value:
     return [(np.asarray(result.to_dense() if isinstance(result, SparseRows) else result), [])]
 
 
-def compare(name: str, got: Value, expected: Value, tolerance: float = TOLERANCE) -> Difference:
+def compare(
+    name: str,
+    got: Value,
+    expected: Value,
+    tolerance: float = TOLERANCE,
+    smallest_scale: float = SMALLEST_SCALE,
+) -> Difference:
     if len(got) != len(expected):
         return Difference(name, math.inf, False, f"{len(got)} tensors, not {len(expected)}")
-    parts = (_compare(name, *a, *b, tolerance) for a, b in zip(got, expected, strict=True))
+    parts = (
+        _compare(name, *a, *b, tolerance, smallest_scale)
+        for a, b in zip(got, expected, strict=True)
+    )
     return worst([Difference(name, 0.0, True), *parts])
 
 
@@ -60,7 +69,13 @@ def worst(differences: Sequence[Difference]) -> Difference:
 
 
 def _compare(
-    name: str, got: Any, got_lod: Any, expected: Any, expected_lod: Any, tolerance: float
+    name: str,
+    got: Any,
+    got_lod: Any,
+    expected: Any,
+    expected_lod: Any,
+    tolerance: float,
+    smallest_scale: float,
 ) -> Difference:
     if got.shape != expected.shape:
         mismatch = f"the shape is {list(got.shape)}, not {list(expected.shape)}"
@@ -78,5 +93,5 @@ def _compare(
     unequal = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
     gaps = np.nan_to_num(abs(got[unequal] - expected[unequal]), nan=math.inf, posinf=math.inf)
     error = float(gaps.max(initial=0))
-    scale = abs(expected[np.isfinite(expected)]).max(initial=_SMALLEST_SCALE)
+    scale = abs(expected[np.isfinite(expected)]).max(initial=smallest_scale)
     return Difference(name, error, bool(error <= tolerance * scale))

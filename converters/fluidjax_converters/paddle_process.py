@@ -1,9 +1,14 @@
-"""Running a program in another Python, which has real Paddle. `paddle_side.py` is the other end."""
+"""Running a program or a script in another Python, which has real Paddle.
+
+`paddle_side.py` and `paddle_recorder.py` are the other ends.
+"""
 
 import contextlib
 import json
 import os
+import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +27,7 @@ from fluidjax_converters.comparison import Value
 from fluidjax_converters.sources import Feed
 
 _SCRIPT = Path(__file__).with_name("paddle_side.py")
+_RECORDER = _SCRIPT.with_name("paddle_recorder.py")
 
 
 def run_in_paddle(
@@ -50,7 +56,9 @@ def run_in_paddle(
                 "fetches": names,
             }
             (folder / "request.json").write_text(json.dumps(request))
-            _call(python, folder)
+            _call(python, _SCRIPT, folder, {}, "Paddle", "model")
+        if not (folder / "answer.json").exists():
+            raise FluidError(f"{python} gave no answer. Is it a Python interpreter?")
         answer = json.loads((folder / "answer.json").read_text())
         return answer["version"], {
             name: [(np.load(folder / f"{index}.npy"), lod)]
@@ -78,14 +86,55 @@ def _parameter_files(
             yield scratch, "params"
 
 
-def _call(python: PathLike, folder: Path) -> None:
-    command = [os.path.expanduser(python), str(_SCRIPT), str(folder)]
-    try:
-        finished = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise FluidError(f"cannot run {python}: {error.strerror}") from None
-    if finished.returncode or not (folder / "answer.json").exists():
-        ending = "\n".join(finished.stderr.strip().splitlines()[-12:])
-        if "No module named" in ending:
-            raise FluidError(f"{python} has no working Paddle: {ending.splitlines()[-1]}")
-        raise FluidError(f"Paddle, in {python}, failed to run the model:\n{ending}")
+def record_script(
+    python: PathLike,
+    folder: Path,
+    request: Mapping[str, Any],
+    environment: Mapping[str, str] | None = None,
+    who: str = "Paddle",
+) -> None:
+    """Run a script on one place, and have its first steps written into a new folder."""
+    folder.mkdir()
+    (folder / "request.json").write_text(json.dumps(request))
+    _call(python, _RECORDER, folder, {"CPU_NUM": "1", **(environment or {})}, who, "script")
+
+
+def _call(
+    python: PathLike,
+    script: Path,
+    folder: Path,
+    environment: Mapping[str, str],
+    who: str,
+    what: str,
+) -> None:
+    command = [os.path.expanduser(python), str(script), str(folder)]
+    # A file rather than a pipe, which a script's workers would hold open after it has ended.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            child = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **environment},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise FluidError(f"cannot run {python}: {error.strerror}") from None
+        try:
+            status = child.wait()
+        finally:
+            _end_session(child)
+        log.seek(0)
+        ending = "\n".join(log.read().strip().splitlines()[-12:])
+    if status and "No module named 'paddle" in ending:
+        raise FluidError(f"{python} has no working Paddle: {ending.splitlines()[-1]}")
+    if status:
+        raise FluidError(f"{who}, in {python}, failed to run the {what}:\n{ending}")
+
+
+def _end_session(child: subprocess.Popen[Any]) -> None:
+    if sys.platform == "win32":
+        child.kill()
+        return
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)

@@ -13,12 +13,13 @@ import sys
 import numpy as np
 
 
-def import_paddle():
+def import_paddle(static=True):
     paddle = importlib.import_module("paddle")
     if not hasattr(paddle, "enable_static"):
         fluid = importlib.import_module("paddle.fluid")
         return paddle, fluid, fluid.io.load_vars
-    paddle.enable_static()
+    if static:
+        paddle.enable_static()
     fluid = importlib.import_module("paddle.base" if hasattr(paddle, "base") else "paddle.fluid")
     return paddle, fluid, getattr(paddle.static, "load_vars", None) or fluid.io.load_vars
 

@@ -11,6 +11,7 @@ import typer
 
 from fluidjax import FluidError, __version__, spelling
 from fluidjax.cli import (
+    compare,
     convert,
     demo,
     exec,
@@ -39,6 +40,7 @@ app.command("train")(train.train)
 app.command("convert")(convert.convert)
 app.command("verify")(verify.verify)
 app.command("exec", context_settings=exec.CONTEXT_SETTINGS)(exec.exec_script)
+app.command("compare", context_settings=exec.CONTEXT_SETTINGS)(compare.compare)
 app.command("launch", context_settings=launch.CONTEXT_SETTINGS)(launch.launch)
 app.command("ops")(ops.ops)
 

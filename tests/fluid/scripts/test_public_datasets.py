@@ -7,6 +7,7 @@ import sys
 import tarfile
 import urllib.error
 import urllib.request
+import zipfile
 
 import numpy as np
 import pytest
@@ -136,3 +137,66 @@ def test_flowers_says_what_to_install(put, monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.io", None)
     with pytest.raises(FluidError, match=r"imagelabels\.mat needs scipy"):
         dataset.flowers.train()
+
+
+def test_movielens(put, request):
+    tables = {
+        "movies": "1::Léon the Pro (1994)::Crime|Action\n7::The End (1978)::Action\n",
+        "users": "3::F::25::12::02460\n",
+        "ratings": "3::1::5::0\n3::7::1::0\n",
+    }
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as zipped:
+        for name, text in tables.items():
+            zipped.writestr(f"ml-1m/{name}.dat", text.encode("latin-1"))
+    put("movielens/movielens%2Fml-1m.zip", buffer.getvalue())
+    films = dataset.movielens
+    for table in (
+        films.movie_info,
+        films.user_info,
+        films.movie_categories,
+        films.get_movie_title_dict,
+    ):
+        request.addfinalizer(table.cache_clear)
+    assert (films.max_movie_id(), films.max_user_id(), films.max_job_id()) == (7, 3, 12)
+    assert films.get_movie_title_dict() == {"end": 0, "léon": 1, "pro": 2, "the": 3}
+    # The seed 0 draws 0.55 and 0.72.
+    assert list(films.test(test_ratio=0.6)()) == [[3, 1, 2, 12, 1, [1, 0], [1, 3, 2], [5.0]]]
+    assert list(films.train(test_ratio=0.6)()) == [[3, 1, 2, 12, 7, [0], [3, 0], [-3.0]]]
+
+
+def test_conll05(put):
+    texts = {"words": "we\nall\nran\nhome\n\n", "props": "- (A0*\n- *)\nrun (V*)\n- *\n\n"}
+    folder = "conll05st-release/test.wsj"
+    files = {f"{folder}/{k}/test.wsj.{k}.gz": gzip.compress(x.encode()) for k, x in texts.items()}
+    put("conll05st/conll05st-tests.tar.gz", archive(files))
+    put("conll05st/conll05st%2FwordDict.txt", b"<unk>\nwe\nran\neos\nhome\n")
+    put("conll05st/conll05st%2FverbDict.txt", b"go\nrun\n")
+    put("conll05st/conll05st%2FtargetDict.txt", b"B-V\nB-A0\nI-A0\nO\n")
+    ((words, *around, verb, marks, labels),) = dataset.conll05.test()()
+    assert (words, verb, marks, labels) == ([1, 0, 2, 4], [1] * 4, [1] * 4, [0, 1, 2, 4])
+    assert around == [[id] * 4 for id in (1, 0, 2, 4, 3)]
+
+
+def test_translations(put):
+    put("wmt16/wmt16.tar.gz", archive({"wmt16/train": "a b b\tü\nno tab\nc\tx ü\n".encode()}))
+    assert list(dataset.wmt16.train(5, 9, "de")()) == [
+        ([0, 3, 1], [0, 4, 3, 3], [4, 3, 3, 1]),
+        ([0, 4, 3, 1], [0, 5], [5, 1]),
+    ]
+    assert dataset.wmt16.get_dict("en", 4, reverse=True)[3] == "b"
+    marks, pairs = b"<s>\n<e>\n<unk>\n", b"a z\tb\n" + b"a " * 79 + b"\tb\n"
+    files = {"x/trg.dict": marks + b"c\nb\n", "x/src.dict": marks + b"a\n", "x/test/test": pairs}
+    put("wmt14/wmt14.tgz", archive(files))
+    assert list(dataset.wmt14.test(9)()) == [([0, 3, 2, 1], [0, 4], [4, 1])]
+
+
+def test_samples_are_split_into_files_and_shared_out(tmp_path):
+    dataset.common.split(lambda: range(7), 2, str(tmp_path / "%d.part"))
+    assert list(dataset.common.cluster_files_reader(f"{tmp_path}/*.part", 2, 1)()) == [2, 3, 6]
+
+
+def test_pictures_are_cropped_and_centred(monkeypatch):
+    monkeypatch.setattr(dataset.image, "resize_short", lambda im, size: im)
+    picture = np.arange(24).reshape(3, 4, 2)
+    found = dataset.image.simple_transform(picture, 3, 2, False, mean=[2, 3])
+    assert found.dtype == "float32" and found.tolist() == [[[0, 2], [8, 10]]] * 2

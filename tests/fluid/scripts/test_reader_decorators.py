@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from fluidjax import fluid
 from fluidjax.fluid import reader_decorators as readers
 from fluidjax.fluid.contrib.reader import distributed_batch_reader
 
@@ -70,3 +71,12 @@ def test_trainers_share_whole_rounds(monkeypatch):
     monkeypatch.setenv("PADDLE_TRAINERS_NUM", "3")
     monkeypatch.setenv("PADDLE_TRAINER_ID", "1")
     assert list(distributed_batch_reader(count(8))()) == [1, 4]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_reader_in_a_process_has_a_pool_of_its_own():
+    def with_pool():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            yield from pool.imap(abs, [-1, -2])
+
+    assert list(fluid.io.multiprocess_reader([with_pool])()) == [1, 2]

@@ -1,0 +1,65 @@
+"""What people reach for when they are stuck."""
+
+import numpy as np
+import pytest
+
+from fluidjax import FluidError, fluid
+from fluidjax.fluid import layers
+
+
+def test_a_checkpoint_with_other_numbers_shows_its_names(tmp_path):
+    def build():
+        with fluid.program_guard(program := fluid.Program()):
+            layers.fc(fluid.data("x", [None, 3]), 2)
+        return program
+
+    executor, first = fluid.Executor(), build()
+    executor.run(fluid.default_startup_program())
+    fluid.io.save_persistables(executor, tmp_path / "files", first)
+    fluid.save(first, tmp_path / "pickled")
+    with pytest.raises(FluidError, match=r"fc_1\.b_0.*has 'fc_0\.b_0'.*unique_name\.guard"):
+        fluid.io.load_persistables(executor, tmp_path / "files", build())
+    with pytest.raises(FluidError, match=r"'fc_0\.[bw]_0'"):
+        fluid.load(build(), tmp_path / "pickled")
+
+
+def test_the_summary_counts_one_sample(program, capsys):
+    features = layers.conv2d(fluid.data("x", [None, 2, 6, 6]), 4, 3, act="relu")
+    loss = layers.mean(layers.fc(layers.pool2d(features, 2, pool_stride=2), 5))
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    fluid.contrib.summary(program)
+    *table, params, flops = capsys.readouterr().out.splitlines()
+    assert any("conv2d" in line and "(4, 4, 4)" in line for line in table)
+    assert params.startswith(f"Total PARAMs: {4 * 18 + 4 + 16 * 5 + 5}(")
+    assert flops.startswith(f"Total FLOPs: {64 * 36 + 64 + 16 * 4 + 5 * 32}(")
+    types, pairs = map(dict, fluid.contrib.op_freq_statistic(program))
+    assert (types["sgd"], pairs["relu->pool2d"]) == (4, 1)
+
+
+def test_the_predictor_saves_its_model(tmp_path):
+    y = layers.fc(fluid.data("x", [None, 2]), 1, param_attr=fluid.initializer.Constant(3))
+    fluid.Executor().run(fluid.default_startup_program())
+    fluid.io.save_inference_model(tmp_path / "first", ["x"], [y], None)
+    create, Config = fluid.core.create_paddle_predictor, fluid.core.AnalysisConfig
+    create(Config(tmp_path / "first")).SaveOptimModel(tmp_path / "second")
+    config = Config(tmp_path / "second/model", tmp_path / "second/params")
+    x = [fluid.core.PaddleTensor(np.float32([[1, 2.001]]))]
+    assert create(config).run(x)[0].as_ndarray() == pytest.approx(9.003)
+    config.enable_mkldnn_bfloat16()
+    assert create(config).run(x)[0].as_ndarray() == 9
+
+
+def test_a_label_declared_without_its_dtype():
+    """The losses are Fluid 1.8.5's."""
+    loss = layers.cross_entropy(layers.data("chances", [2]), layers.data("label", [1]))
+    feed = {"chances": np.float32([[0.25, 0.75], [0.5, 0.5]]), "label": np.int64([[1], [0]])}
+    (found,) = fluid.Executor().run(feed=feed, fetch_list=[loss])
+    np.testing.assert_allclose(found, [[0.28768], [0.69315]], atol=1e-5)
+
+
+def test_weight_decay_apart_from_the_gradient():
+    w = layers.create_parameter([1], "float32", default_initializer=fluid.initializer.Constant(2))
+    decayed = fluid.contrib.extend_with_decoupled_weight_decay(fluid.optimizer.SGD)
+    decayed(0.25, learning_rate=0.1).minimize(layers.square(w))
+    fluid.Executor().run(fluid.default_startup_program())
+    assert fluid.Executor().run(fetch_list=[w])[0] == pytest.approx(2 * 0.75 - 0.1 * 4)
