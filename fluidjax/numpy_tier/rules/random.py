@@ -80,5 +80,9 @@ def random_split(keys: Array, *, shape: Sequence[int]) -> Array:
 
 
 @rule("random_bits")
-def random_bits(keys: Array, *, bit_width: int, shape: Sequence[int]) -> Array:
-    return _draw(keys, shape, f"u{bit_width // 8}")
+def random_bits(
+    keys: Array, *, bit_width: int, shape: Sequence[int], num_streams: int | None = None
+) -> Array:
+    """From JAX 0.12 it has a result for each stream, and `jax.random` asks for one."""
+    bits = _draw(keys, shape, f"u{bit_width // 8}")
+    return bits if num_streams is None else [bits]
