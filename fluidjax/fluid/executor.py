@@ -1,5 +1,6 @@
 """Executor, with the default program, and the scope that it runs in."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from fluidjax.fluid.io.variables import program_of
 from fluidjax.fluid.trainer import FetchHandler, run_from_dataset
 from fluidjax.parallel.executor import across_processes
 from fluidjax.runtime import executor
+from fluidjax.runtime.options import CHECK_NAN_INF, is_set
 from fluidjax.runtime.scope import Scope, global_scope, scope_guard
 
 __all__ = ["Executor", "FetchHandler", "as_numpy", "global_scope", "scope_guard"]
@@ -52,6 +54,9 @@ class Executor(executor.Executor):
             program = default_main_program()
         elif not isinstance(program, ir.Program | CompiledProgram):
             raise BuildTypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
+        if (checks := is_set(CHECK_NAN_INF)) != self._options.check_nan_inf:
+            self._options = dataclasses.replace(self._options, check_nan_inf=checks)
+            self.close()
         _set_learning_rates(getattr(program, "_program", program), scope or global_scope())
         if use_prune or _may_hold_ops(fetch_list):
             program, feed, fetch_list = self._prune(program, feed, fetch_list, use_prune)

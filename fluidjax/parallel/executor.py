@@ -125,7 +125,7 @@ class DataParallel:
             builder = create_builder(self.devices, self.loss_name, parameters, self.strategy)
             return lower(self.program, builder, feeds, fetches)
 
-        version = self.program.revision, self.program.random_seed
+        version = self.program.revision, self.program.random_seed, self.options
         return self._lowered.get((version, tuple(feeds), tuple(fetches)), make)
 
     def _make_reading(self) -> Reading | None:

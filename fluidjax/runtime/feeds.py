@@ -47,7 +47,7 @@ class FeedSpec:
         self._last_accepted: tuple[int, ...] | None = None
 
     def convert(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.dtype == self.dtype:
+        if type(value) is np.ndarray and value.dtype == self.dtype and value.ndim:
             # Most runs feed what the one before did, and a small program would notice the checks.
             if value.shape != self._last_accepted:
                 self._last_accepted = self._array(value).shape
@@ -55,14 +55,14 @@ class FeedSpec:
         if isinstance(value, LoDTensor | SelectedRows):
             value = value.load(self.name)
         if isinstance(value, Ragged):
-            values = self._array(value.values)
+            values = self._array(value.values, any_rows=True)
             return value if values is value.values else value.with_values(values)
         if isinstance(value, SparseRows) or hasattr(value, "unstacked"):
             return value
         return self._array(value)
 
-    def _array(self, value: Any) -> Any:
-        typed = isinstance(value, np.ndarray | np.generic | jax.Array)
+    def _array(self, value: Any, any_rows: bool = False) -> Any:
+        typed = isinstance(value, np.ndarray | jax.Array)
         try:
             array = value if isinstance(value, jax.Array) else np.asarray(value)
         except (ValueError, TypeError) as error:
@@ -72,8 +72,10 @@ class FeedSpec:
             ) from None
         if array.dtype != self.dtype:
             array = self._cast(array, typed)
+        if self.shape and not array.ndim and (self.check_dims or not self.strict):
+            array = array.reshape(1)
         if self.strict and self.shape:
-            self._check_shape(array.shape)
+            self._check_shape(array.shape, any_rows and self.check_dims)
         return array
 
     def _cast(self, array: Any, typed: bool) -> Any:
@@ -103,15 +105,16 @@ class FeedSpec:
         if not array.itemsize == cast.itemsize == 8 and (lost := array[array != cast]).size:
             raise FeedError(f"{self.name!r} takes {self.dtype}, which cannot hold {lost[0]}")
 
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != len(self.shape):
+    def _check_shape(self, shape: tuple[int, ...], any_rows: bool) -> None:
+        # Fluid's executor compares only the axes that the feed has, so labels may lack their last.
+        if len(shape) != len(self.shape) and not (self.check_dims and len(shape) < len(self.shape)):
             missing_batch = len(shape) == len(self.shape) - 1
             hint = " For one sample, add the batch axis with x[None]." if missing_batch else ""
             raise FeedError(
                 f"{self.name!r} takes {len(self.shape)} dimensions, {list(self.shape)}, "
                 f"but was fed {len(shape)}, {list(shape)}.{hint}"
             )
-        if not self.fits(shape):
+        if not self.fits((self.shape[0], *shape[1:]) if any_rows else shape):
             check_sizes(self.name, self.required_shape, shape)
 
     @functools.cached_property

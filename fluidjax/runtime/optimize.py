@@ -5,6 +5,7 @@ from collections.abc import Collection
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.interpreter import has_effects
 from fluidjax.bridge.partition import host_reason
+from fluidjax.ir.passes.finite import check_results
 from fluidjax.ir.passes.fold import foldable_ops
 from fluidjax.ir.passes.frozen_norms import split_frozen_norms
 from fluidjax.ir.passes.fusion import fuse_layers
@@ -27,6 +28,8 @@ def optimize(
     computation = computation.copy()
     graph, constants = computation.graph, {computation.state[name] for name in weights}
     recompute(graph, lambda op: not has_effects(op) and not host_reason(op))
+    if options.check_nan_inf:
+        check_results(graph, computation.targets)
     to_bfloat16(graph, all_products=options.precision == "bfloat16")
     # XLA chooses its own layouts for a GPU.
     if options.optimize and target == "cpu":

@@ -14,6 +14,8 @@ from fluidjax.native import threads
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 Tier = Literal["auto", "numpy", "xla"]
 
+CHECK_NAN_INF = "FLAGS_check_nan_inf"
+
 _UNLIMITED = contextlib.nullcontext()
 
 
@@ -25,12 +27,14 @@ class Options:
         precision: What matrix products and convolutions compute in.
         optimize: Whether the passes that only serve speed run.
         tier: What runs the ops. With "auto", NumPy does until a shape repays its compilation.
+        check_nan_inf: Whether a run stops at the first op that gives NaN or infinity.
         threads: The most that a CPU kernel may use.
     """
 
     precision: Precision = "float32"
     optimize: bool = True
     tier: Tier = "auto"
+    check_nan_inf: bool = False
     threads: int | None = None
 
     def __post_init__(self) -> None:
@@ -45,6 +49,7 @@ class Options:
             "precision": precision or os.environ.get("FLUIDJAX_PRECISION", "float32"),
             "optimize": os.environ.get("FLUIDJAX_OPTIMIZE") != "0",
             "tier": os.environ.get("FLUIDJAX_TIER") or "auto",
+            "check_nan_inf": is_set(CHECK_NAN_INF),
         }
         return cls(**settings | chosen)
 
@@ -60,3 +65,8 @@ class Options:
     def limiting(self) -> contextlib.AbstractContextManager[Any]:
         """Inside, kernels that run or are traced keep to `threads`."""
         return threads.limited(self.threads) if self.threads else _UNLIMITED
+
+
+def is_set(flag: str) -> bool:
+    """Whether the environment turns on one of Fluid's flags, in any spelling that Fluid takes."""
+    return os.environ.get(flag, "").lower() in ("1", "t", "true", "y", "yes")

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 from fluidjax.errors import FeedError, FluidError
+from fluidjax.ir.program import dtype_code
+from fluidjax.runtime.places import CPUPlace, CUDAPlace, gpus
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.tagged import StrayLoD, untag
 
@@ -90,6 +92,22 @@ class LoDTensor:
         return self.data is not None
 
     _get_dims = shape
+
+    def _dtype(self) -> int:
+        return dtype_code(self.data.dtype)
+
+    def _place(self) -> CPUPlace | CUDAPlace:
+        on_gpu = self.device is not None and self.device.platform == "gpu"
+        return CUDAPlace(gpus().index(self.device)) if on_gpu else CPUPlace()
+
+    def _clear(self) -> None:
+        with self.lock():
+            self.store(None)
+
+    def _get_float_element(self, index: int) -> float:
+        return float(np.array(self).flat[index])
+
+    _get_double_element = _get_float_element
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.data is None:

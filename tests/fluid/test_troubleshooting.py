@@ -63,3 +63,62 @@ def test_weight_decay_apart_from_the_gradient():
     decayed(0.25, learning_rate=0.1).minimize(layers.square(w))
     fluid.Executor().run(fluid.default_startup_program())
     assert fluid.Executor().run(fetch_list=[w])[0] == pytest.approx(2 * 0.75 - 0.1 * 4)
+
+
+def test_the_op_that_makes_a_nan_is_named(tier, monkeypatch):
+    monkeypatch.setenv("FLAGS_check_nan_inf", "0")
+    w = layers.create_parameter([1], "float32", default_initializer=fluid.initializer.Constant(1))
+    loss = layers.mean(layers.sqrt(fluid.data("x", [None, 1], lod_level=1) * w))
+    fluid.optimizer.SGD(0.0).minimize(loss)
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+
+    def step(*rows):
+        x = fluid.create_lod_tensor(np.float32(rows)[:, None], [[len(rows)]], None)
+        return executor.run(feed={"x": x}, fetch_list=[loss])[0]
+
+    assert step(1, 4, 16) == pytest.approx(7 / 3)
+    fluid.set_flags({"FLAGS_check_nan_inf": True})
+    for x, culprit in (-1, "sqrt"), (0, "sqrt_grad"):
+        with pytest.raises(FluidError, match=f"{culprit} wrote NaN or infinity"):
+            step(1, 4, x)
+    assert step(1, 4, 16) == pytest.approx(7 / 3)
+
+
+def test_the_flag_reaches_into_loops_and_onto_several_devices(program, monkeypatch):
+    monkeypatch.setenv("FLAGS_check_nan_inf", "true")
+    start = [layers.zeros([1], "int64"), fluid.data("x", [None, 1])]
+    three = layers.fill_constant([1], "int64", 3)
+    _, y = layers.while_loop(lambda i, x: i < three, lambda i, x: [i + 1, layers.log(x)], start)
+    for each in (
+        program,
+        fluid.CompiledProgram(program).with_data_parallel(places=fluid.cpu_places(2)),
+    ):
+        with pytest.raises(FluidError, match="log wrote NaN"):
+            fluid.Executor().run(each, {"x": np.float32([[99], [2]])}, [y])
+
+
+def test_a_feed_may_lack_its_last_axes():
+    """The values are Fluid 1.8.5's."""
+    chances, label = fluid.data("chances", [None, 2]), fluid.data("label", [None, 1], "int64")
+    loss = layers.mean(layers.cross_entropy(chances, label))
+    doubled = layers.scale(fluid.data("rate", [1]), 2.0)
+    feed = {"chances": np.float32([[0.25, 0.75], [0.5, 0.5]]), "label": np.int64([1, 0])}
+    executor = fluid.Executor()
+    for rate in 3, np.int64(3), np.array(3, "float32"), np.array(3, "float32"):
+        found = executor.run(feed=feed | {"rate": rate}, fetch_list=[loss, doubled])
+        np.testing.assert_allclose(found, [[0.49041], [6]], atol=1e-5)
+
+
+def test_sequences_have_any_number_of_rows():
+    total = layers.reduce_sum(fluid.data("x", [2, 1], lod_level=1))
+    x = fluid.create_lod_tensor(np.ones((3, 1), "float32"), [[1, 2]], None)
+    assert fluid.Executor().run(feed={"x": x}, fetch_list=[total]) == [3]
+
+
+def test_a_tensor_tells_its_type_place_and_elements():
+    (tensor,) = fluid.Executor().run(
+        fetch_list=[layers.range(3, 6, 1, "float32")], return_numpy=False
+    )
+    assert (tensor._dtype(), tensor._get_float_element(1)) == (fluid.core.VarDesc.VarType.FP32, 4)
+    assert tensor._place() == fluid.CPUPlace()

@@ -8,6 +8,7 @@ import collections
 import collections.abc
 import ctypes
 import functools
+import importlib.machinery
 import importlib.util
 import inspect
 import math
@@ -17,6 +18,7 @@ import time
 import types
 import warnings
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 import numpy as np
@@ -117,6 +119,25 @@ def _supply_distutils() -> None:
         sys.modules.update({"distutils": package, "distutils.util": util})
 
 
+class _OnImport:
+    """Mends Pillow if a script comes to import it, which most never do."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "PIL.Image" else None
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_mend(image: types.ModuleType) -> None:
+                load(image)
+                _supply(
+                    image,
+                    {"ANTIALIAS": image.LANCZOS, "LINEAR": image.BILINEAR, "CUBIC": image.BICUBIC},
+                )
+
+            vars(spec.loader)["exec_module"] = load_and_mend
+        return spec
+
+
 @functools.cache
 def restore() -> None:
     _supply(np, _NUMPY)
@@ -131,3 +152,4 @@ def restore() -> None:
     _supply(inspect, {"getargspec": lambda f: _ArgSpec(*inspect.getfullargspec(f)[:4])})
     threading.Thread.isAlive = threading.Thread.is_alive  # type: ignore[attr-defined]
     _supply_distutils()
+    sys.meta_path.insert(0, _OnImport())

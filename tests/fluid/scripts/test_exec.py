@@ -27,6 +27,8 @@ assert "%.1f" % np.exp([0.0]) == "1.0" and not np.array([]) and str([np.int8(1)]
 assert np.fromstring(np.uint8([97, 98]).tostring(), "uint8").tolist() == [97, 98]
 assert np.fromstring("1 2", sep=" ").tolist() == [1, 2] and np.array([[1], [2, 3]]).shape == (2,)
 assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and np.asfarray([1]).dtype == float
+from PIL import Image
+assert Image.ANTIALIAS == 1
 sys.exit(7)
 """
 PARENT = """\
@@ -63,6 +65,9 @@ def test_arguments_status_and_old_idioms(tmp_path):
     (tmp_path / "job" / "train.py").write_bytes(OLD_SCRIPT.encode("gbk"))
     neighbour = "import collections\nPoint = collections.namedtuple('Point', 'x')"
     (tmp_path / "job" / "neighbour.py").write_text(neighbour)
+    (tmp_path / "PIL").mkdir()
+    (tmp_path / "PIL" / "__init__.py").touch()
+    (tmp_path / "PIL" / "Image.py").write_text("LANCZOS, BILINEAR, BICUBIC = 1, 2, 3")
     argv = ["job/train.py", "--help", "--", "--cuda-on-cpu", "a b"]
     result = execute(tmp_path, "--cuda-on-cpu", *argv)
     assert result.stdout == f"{argv} 2\n3.0 6 array([3.], dtype=float32) float32\n", result.stderr
