@@ -5,6 +5,7 @@ one that flattens its input, or reshapes it to the sizes that it was saved with,
 of another size with nonsense.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 from fluidjax.bridge.computation import Computation
@@ -43,9 +44,9 @@ def _uses(ops: Sequence[OpNode], feed: VarNode) -> Iterator[tuple[OpNode, VarNod
             yield op, node, flat[node]
             for output in op.writes():
                 flattens = len(_shape(output)) == 2 and _extent(_shape(node)[1:]) > 1
-                if _regroups(op):
+                if _regroups(op, node, output):
                     merges = flattens and _shape(output)[1] != _shape(node)[-1]
-                    flat[output] = flat[node] or merges
+                    flat[output] = flat.get(output, False) or flat[node] or merges
                 elif not _forgets_size(op, node, output):
                     flat[output] = flat.get(output, False) or flat[node]
 
@@ -59,7 +60,7 @@ def _needs_size(op: OpNode, node: VarNode, flat: bool) -> bool:
     if definition.rows and definition.rows.broadcast:
         return any(_extent(weight) > 1 for weight in weights)  # such as a table of positions
     target = tuple(op.attrs.get("shape") or ())
-    if not _regroups(op) or len(target) < 2 or min(target[1:]) <= 0:
+    if not definition.folds or len(target) < 2 or min(target[1:]) <= 0:
         return False
     stacks_rows = len(target) < len(shape) and shape[1 - len(target) :] == target[1:]
     # A size that is copied, not inferred, makes the reshape itself fail.
@@ -77,8 +78,10 @@ def _forgets_size(op: OpNode, node: VarNode, output: VarNode) -> bool:
     return pools or resizes or (reduces and not slides) or definition_of(op).traits.measures
 
 
-def _regroups(op: OpNode) -> bool:
-    return op.type.startswith(("reshape", "flatten"))
+def _regroups(op: OpNode, node: VarNode, output: VarNode) -> bool:
+    """Whether `output` keeps all the elements of `node`, as after a reshape or a flatten."""
+    sizes = {abs(math.prod(_shape(each))) for each in (node, output)}
+    return definition_of(op).folds and ("shape" in op.attrs or len(sizes) == 1)
 
 
 def _extent(shape: Sequence[int]) -> int:
