@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 import timeit
-import warnings
 from pathlib import Path
 
 import jax
@@ -56,15 +55,15 @@ def chain(layers):
 
 
 def ops():
-    for count in 1250, 5000, 20000:
+    for count in 200, 2000, 20000:
         with tempfile.TemporaryDirectory() as folder:
             chain(count // 4).save(folder, layout="combined")
             start = time.perf_counter()
             model = fluidjax.load(folder)
             loaded = time.perf_counter()
-            jax.eval_shape(model.apply, model.params, {"h0": np.ones((1, 4), "float32")})
-            traced = time.perf_counter()
-        print(f"{count} ops: load and passes {loaded - start:.2f} s, trace {traced - loaded:.2f} s")
+            model.run({"h0": np.ones((1, 4), "float32")})
+            answered = time.perf_counter()
+        print(f"{count} ops: load {loaded - start:.2f} s, first answer {answered - loaded:.2f} s")
 
 
 def steps():
@@ -92,11 +91,10 @@ def shapes():
         features = fluid.layers.conv2d(fluid.layers.conv2d(image, 8, 3, act="relu"), 8, 1)
     executor = fluid.Executor()
     executor.run(startup)
-    warnings.simplefilter("ignore")
-    for count in range(1, 2001):
+    for count in range(1, 5001):
         feed = {"image": np.zeros((1, 3, 32 + count % 80, 32 + count // 80), "float32")}
         executor.run(main, feed, [features])
-        if count == 100 or count % 500 == 0:
+        if count == 100 or count % 1000 == 0:
             print(f"{count} image sizes: {resident_megabytes():.0f} MB", flush=True)
 
 

@@ -2,12 +2,14 @@
 
 import atexit
 import concurrent.futures
+import contextlib
 import ctypes
-import sys
+import platform
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _one_at_a_time = threading.Semaphore()
 _running: set["Compilation"] = set()
 
@@ -40,19 +42,36 @@ class Compilation:
             self._build = None
             _running.add(self)
             try:
-                self._future.set_result(build())
+                with _parked_at_exit():
+                    self._future.set_result(build())
             except BaseException as error:
                 self._future.set_exception(error)
             finally:
                 _running.discard(self)
 
 
+@contextlib.contextmanager
+def _parked_at_exit() -> Iterator[None]:
+    """Before 3.14, a finalising Python ends other threads by unwinding them, which aborts in XLA.
+
+    A cleanup handler that is not on the stack runs before any unwinding, and this one sleeps.
+    """
+    if not _glibc:
+        yield
+        return
+    handler = (ctypes.c_void_p * 4)()
+    _glibc._pthread_cleanup_push(handler, _glibc.sleep, ctypes.c_void_p(2**30))
+    try:
+        yield
+    finally:
+        _glibc._pthread_cleanup_pop(handler, 0)
+
+
 @atexit.register
 def _skip_destructors() -> None:
     """C++'s would pull XLA's tables from under a compilation. Python's own clean-up still runs."""
     _one_at_a_time.acquire(blocking=False)
-    libc = ctypes.CDLL(None) if _running and sys.platform == "linux" else None
-    if libc is not None and hasattr(libc, "on_exit"):
+    if _running and _glibc:
         # Handlers run last first, and get the exit status.
-        libc.on_exit(libc._exit, None)
-        libc.on_exit(libc.fcloseall, None)
+        _glibc.on_exit(_glibc._exit, None)
+        _glibc.on_exit(_glibc.fcloseall, None)

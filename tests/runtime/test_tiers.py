@@ -223,8 +223,8 @@ def in_a_process(code):
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is forking usual")
 def test_a_forked_worker_trains_and_exit_does_not_wait_for_a_compilation():
     status, printed, errors = in_a_process("""
-        import multiprocessing, os, sys, threading
-        import numpy as np
+        import multiprocessing, os, sys, time
+        import jax, numpy as np
         from fluidjax import fluid
         from fluidjax.runtime.compilations import Compilation
 
@@ -243,7 +243,12 @@ def test_a_forked_worker_trains_and_exit_does_not_wait_for_a_compilation():
         worker.start()
         worker.join()
         step(), step()
-        Compilation(threading.Event().wait).start()
+        def forever():
+            while True:
+                jax.jit(lambda x: jax.numpy.sort(x) + 1).lower(np.ones(3)).compile()
+
+        Compilation(forever).start()
+        time.sleep(0.1)
         sys.exit(7)
     """)
     assert status == 7, errors
