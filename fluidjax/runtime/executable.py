@@ -12,7 +12,7 @@ from fluidjax.bridge.interpreter import Context, Environment, is_random
 from fluidjax.bridge.partition import Segment
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.step import Outcome, spoiled, traced_step, zero_padded
-from fluidjax.bridge.wide import Leaving, computes_int64, wide_dtypes, wide_step
+from fluidjax.bridge.wide import Leaving, check_untruncated, computes_int64, wide_dtypes, wide_step
 from fluidjax.bridge.x64 import unshared
 from fluidjax.cache import count_compilation, shared_property
 from fluidjax.errors import FeedError
@@ -21,7 +21,7 @@ from fluidjax.ir.graph import free_variables
 from fluidjax.native.rewriting import with_kernels
 from fluidjax.numpy_tier import xla
 from fluidjax.runtime.constants import Constants
-from fluidjax.runtime.feeds import check_untruncated, feed_specs
+from fluidjax.runtime.feeds import feed_specs
 from fluidjax.runtime.optimize import optimize
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import HeldSignals, host_copy

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.wide import check_untruncated as check_untruncated
 from fluidjax.bridge.x64 import unshared
 from fluidjax.errors import FeedError
 from fluidjax.ir import Variable
