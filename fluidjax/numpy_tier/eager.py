@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from fluidjax.numpy_tier.codegen import Module
-from fluidjax.numpy_tier.equations import CALLS, IDENTITIES, as_numpy, called_jaxpr, rule_and_params
+from fluidjax.numpy_tier.equations import IDENTITIES, as_numpy, called_jaxpr, rule_and_params
 from fluidjax.numpy_tier.rules.table import Aliasing, frozen
 
 
@@ -20,7 +20,7 @@ class NumpyTracer(jax.core.Tracer):  # type: ignore[type-arg]
     """A NumPy array with the methods of JAX's."""
 
     __slots__ = ("value",)
-    is_known = True
+    holds_value = True
 
     def __init__(self, aval: Any, value: Any) -> None:
         super().__init__(_TRACE, aval)
@@ -51,8 +51,8 @@ class _NumpyTrace(jax.core.Trace):
             return tracers if primitive.multiple_results else tracers[0]
         given, operands = [x.aval for x in tracers], [x.value for x in tracers]
         avals = primitive.abstract_eval(*given, **params)[0]
-        if primitive.name in CALLS:
-            results = _function(called_jaxpr(params))(*operands)
+        if called := called_jaxpr(primitive, params, given):
+            results = _function(called)(*operands)
         else:
             outputs = avals if primitive.multiple_results else [avals]
             rule, params = rule_and_params(primitive, params, given, outputs)

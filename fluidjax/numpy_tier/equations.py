@@ -19,7 +19,7 @@ from fluidjax.numpy_tier.sizes import Size, same_shape
 from fluidjax.numpy_tier.xla import through_xla
 
 # Primitives that run the jaxpr in one of these parameters, and those that return their operands.
-CALLS = frozenset(
+_CALLS = frozenset(
     """jit pjit closed_call core_call eval_jaxpr custom_jvp_call custom_vjp_call
     checkpoint remat remat2""".split()
 )
@@ -69,8 +69,15 @@ def as_numpy(x: Any, aval: Any) -> np.ndarray:
     return np.asarray(x).astype(physical(aval.dtype), copy=False)
 
 
-def called_jaxpr(params: dict[str, Any]) -> Any:
-    return next(params[name] for name in _CALLED if name in params)
+def called_jaxpr(primitive: Any, params: dict[str, Any], inputs: Sequence[Any]) -> Any:
+    """The jaxpr that a primitive stands for, if it has one."""
+    if primitive.name == "call_hi_primitive":  # Newer JAX keeps some library functions whole.
+        return jax.make_jaxpr(functools.partial(primitive.to_lojax, **params))(*inputs)
+    return (
+        next(params[name] for name in _CALLED if name in params)
+        if primitive.name in _CALLS
+        else None
+    )
 
 
 def rule_and_params(
@@ -128,8 +135,8 @@ class Equations:
     def _add(self, equation: core.JaxprEqn, inputs: list[Value]) -> list[Value]:
         primitive, avals = equation.primitive, [var.aval for var in equation.outvars]
         name, outputs = primitive.name, list(map(Value.of, avals))
-        if name in CALLS:
-            return self._inline(called_jaxpr(equation.params), inputs)
+        if called := called_jaxpr(primitive, equation.params, [v.aval for v in equation.invars]):
+            return self._inline(called, inputs)
         if name in IDENTITIES or (
             name == "convert_element_type" and inputs[0].dtype == outputs[0].dtype
         ):

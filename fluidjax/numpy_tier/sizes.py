@@ -182,6 +182,10 @@ class Size:
         self.guards.require(f"{self.name}.bit_length() == {bits}")
         return bits
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(self.value)
+
     def dimension_as_value(self) -> jax.Array:
         return size_p.bind(size=self)  # type: ignore[no-any-return]
 

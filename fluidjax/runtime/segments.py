@@ -191,25 +191,15 @@ class XlaSegment:
         return self.run(env, context, transaction)
 
     def _run(self, env: Environment, context: Context, transaction: Transaction) -> Outcome:
-        backend, given = self._backend, {node: env.get(node) for node in self._varying}
-        for node in self._from_host:
-            x = given[node]
-            if (
-                isinstance(x, np.ndarray)
-                and x.ndim
-                and backend.history.rows_vary(node.name, len(x))
-            ):
-                given[node] = Ragged(x, (), ())  # type: ignore[arg-type]
-        padded = backend.history.buckets.pad(given)
-        varying = list(padded.values())
+        backend, varying = self._backend, list(map(env.get, self._varying))
+        if self._from_host or Ragged in map(type, varying):
+            varying = self._padded(env)
         pinned = [_to_host(env.get(node)) for node in self.segment.pinned]
         key = (*map(_signature, varying), *map(_contents, pinned))
-        count = Count()
-        if backend.options.tier != "numpy" and xla.is_usable():
-            patience = SAME_BUCKET if Ragged in map(type, varying) else SAME_SHAPE
-            count = backend.history.count(
-                self._name, _digest(key), patience, backend.compiles_at_once
-            )
+        if backend.options.tier == "numpy" or not xla.is_usable():
+            return self._run_in_numpy(env, context, transaction, Count())
+        patience = SAME_BUCKET if Ragged in map(type, varying) else SAME_SHAPE
+        count = backend.history.count(self._name, _digest(key), patience, backend.compiles_at_once)
         keys = context.keys
         seeds = np.array([keys.seed, *keys.path], np.uint32) if self._random else None
 
@@ -235,12 +225,17 @@ class XlaSegment:
         env.update(zip(self._outputs, outputs, strict=True))
         return outcome  # type: ignore[no-any-return]
 
+    def _padded(self, env: Environment) -> list[Any]:
+        """The varying inputs in their bucket. Rows from the host count as ragged once they vary."""
+        history, given = self._backend.history, {node: env.get(node) for node in self._varying}
+        for node in self._from_host:
+            x: Any = given[node]
+            if isinstance(x, np.ndarray) and x.ndim and history.rows_vary(node.name, len(x)):
+                given[node] = Ragged(x, (), ())  # type: ignore[arg-type]
+        return list(history.buckets.pad(given).values())
+
     def _run_in_numpy(
-        self,
-        env: Environment,
-        context: Context,
-        transaction: Transaction,
-        count: Count,
+        self, env: Environment, context: Context, transaction: Transaction, count: Count
     ) -> Outcome:
         ops, in_place = self.segment.ops, InPlace(transaction.before_overwriting)
         self._program = self._program or NumpyProgram(ops, self._outputs, context, self.donated)

@@ -19,7 +19,7 @@ from fluidjax.values.buckets import Bucket, Buckets
 _PER_OP, _PER_ITERATION, _ELEMENTS_PER_MICROSECOND, _PRODUCTS_PER_MICROSECOND = 15, 100, 500, 300
 _TO_COMPILE, _TO_COMPILE_AN_OP, _TO_COMPILE_LOOPS = 100_000, 15_000, 1_000_000
 # Compiling starts once NumPy has lost this fraction of its cost.
-_HEAD_START = 0.25
+_HEAD_START = 0.5
 # A segment's first few shapes need not wait for that: most programs have no more. They start after
 # so many calls, and may be waited for this long. Sharing a bucket is less of a sign of a long job.
 _FIRST_SHAPES, SAME_SHAPE, SAME_BUCKET = 8, 8, 200

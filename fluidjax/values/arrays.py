@@ -24,7 +24,9 @@ def namespace(*values: Any) -> Namespace:
 
 def is_traced(value: Any) -> bool:
     leaves = jax.tree.leaves(value)
-    return any(isinstance(x, jax.core.Tracer) and not hasattr(type(x), "is_known") for x in leaves)
+    # The NumPy tier's own tracers hold their values.
+    tracers = (type(x) for x in leaves if isinstance(x, jax.core.Tracer))
+    return not all(hasattr(kind, "holds_value") for kind in tracers)
 
 
 def is_comparable(size: Any) -> bool:

@@ -74,6 +74,8 @@ CASES = {
         EDGES,
     ),
     "angles": (each("sin cos tan asin acos atan sinh cosh asinh acosh atanh"), EDGES[2:-3]),
+    "slopes": (with_gradient(lambda x: jnp.tanh(x) + lax.erf(x)), normal(9)),
+    "searching": (lambda x, y: jnp.searchsorted(jnp.sort(x), y), normal(9), normal(4)),
     "special": (each("erf erfc erf_inv"), np.append(EDGES, np.linspace(-4, 4, 801, dtype="f"))),
     "binary": (each("add sub mul div max min atan2 eq ne lt le gt ge"), *pairs(EDGES)),
     "powers": (lambda x, y: [lax.pow(x, y), lax.rem(x, y), x**-3, x**2], *pairs(EDGES[2:-3])),

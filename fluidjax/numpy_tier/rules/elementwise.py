@@ -68,6 +68,23 @@ def integer_power(x: Array, *, y: int, out: Array = None) -> Array:
     return result if y >= 0 else np.reciprocal(result)
 
 
+@elementwise("one_minus_square")
+def one_minus_square(x: Array, *, out: Array = None) -> Array:
+    one = x.dtype.type(1)
+    return np.multiply(one + x, one - x, out=out)
+
+
+@elementwise("fmuladd")
+def multiply_add(x: Array, y: Array, z: Array, *, out: Array = None) -> Array:
+    return np.add(x * y, z, out=out)
+
+
+@rule("polynomial")
+def polynomial(x: Array, *coefficients: Array) -> Array:
+    start = np.zeros_like(x) + coefficients[-1]
+    return functools.reduce(lambda y, coefficient: y * x + coefficient, coefficients[-2::-1], start)
+
+
 @elementwise("rsqrt")
 def rsqrt(x: Array, *, out: Array = None) -> Array:
     return np.reciprocal(np.sqrt(x, out=out), out=out)
