@@ -7,7 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint bench
 
 demo: $(VENV)/installed
-	$(BIN)/fluidjax demo
+	rm -rf build/demo
+	$(BIN)/fluidjax demo --output build/demo
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8
@@ -25,7 +26,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q -e '.[examples]'
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python

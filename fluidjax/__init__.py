@@ -5,7 +5,7 @@ import typing
 
 from fluidjax.alias import install_as_paddle
 from fluidjax.bridge.support import is_registered, is_supported
-from fluidjax.cache import compilation_count
+from fluidjax.cache import cache_hit_count, compilation_count
 from fluidjax.errors import FluidError
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
@@ -18,13 +18,22 @@ from fluidjax.runtime.train_step import TrainStep
 from fluidjax.values import Ragged
 
 if typing.TYPE_CHECKING:
+    from fluidjax.workflows.evaluate import evaluate
+    from fluidjax.workflows.predict import predict, preprocess
     from fluidjax.workflows.report import inspect
     from fluidjax.workflows.training.run import train
 else:
+    _WORKFLOWS = {
+        "evaluate": "evaluate",
+        "inspect": "report",
+        "predict": "predict",
+        "preprocess": "predict",
+        "train": "training.run",
+    }
 
     def __getattr__(name):
         """Import a workflow at its first use, which keeps `import fluidjax` quick."""
-        if module := {"inspect": "report", "train": "training.run"}.get(name):
+        if module := _WORKFLOWS.get(name):
             return getattr(importlib.import_module(f"fluidjax.workflows.{module}"), name)
         raise AttributeError(f"module 'fluidjax' has no attribute {name!r}")
 
@@ -45,12 +54,16 @@ __all__ = [
     "RowWise",
     "TrainState",
     "TrainStep",
+    "cache_hit_count",
     "compilation_count",
+    "evaluate",
     "inspect",
     "install_as_paddle",
     "is_registered",
     "is_supported",
     "load",
     "op",
+    "predict",
+    "preprocess",
     "train",
 ]

@@ -126,16 +126,20 @@ def trim(folder: Path, limit: int = _CACHE_BYTES) -> None:
             os.unlink(path)
 
 
-_compilations = 0
+_counts = collections.Counter[str]()
 _counting = threading.Lock()
 
 
-def count_compilation() -> None:
-    global _compilations
+def count_compilation(*, from_disk: bool = False) -> None:
     with _counting:
-        _compilations += 1
+        _counts["read" if from_disk else "compiled"] += 1
 
 
 def compilation_count() -> int:
     """How many times this process has compiled a program, or a part of one."""
-    return _compilations
+    return _counts["compiled"]
+
+
+def cache_hit_count() -> int:
+    """How many times it has read one from fluidjax's cache on disk instead."""
+    return _counts["read"]

@@ -14,6 +14,7 @@ from fluidjax.cli import (
     compare,
     convert,
     demo,
+    evaluate,
     exec,
     inspect,
     launch,
@@ -37,6 +38,7 @@ app.command("demo")(demo.demo)
 app.command("inspect")(inspect.inspect)
 app.command("run")(run.run)
 app.command("train")(train.train)
+app.command("evaluate")(evaluate.evaluate)
 app.command("convert")(convert.convert)
 app.command("verify")(verify.verify)
 app.command("exec", context_settings=exec.CONTEXT_SETTINGS)(exec.exec_script)

@@ -1,6 +1,9 @@
 """`fluidjax demo`: run, fine-tune and convert the digits model that Fluid trained."""
 
 import contextlib
+import shlex
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +18,8 @@ from fluidjax.cli.display import Display
 from fluidjax.demo import DATA, MODEL
 from fluidjax.errors import FluidError
 from fluidjax.formats.arrays import read_arrays
+from fluidjax.formats.files import reporting
+from fluidjax.workflows.inputs.options import ImageOptions
 
 _CREDIT = (
     'Data: "Optical Recognition of Handwritten Digits", E. Alpaydin and C. Kaynak (1998),\n'
@@ -23,12 +28,17 @@ _CREDIT = (
 _SHADES = " .:+*#@"
 _DIGITS_SHOWN = 4
 _TUNING: dict[str, Any] = {"loss": "cross-entropy", "epochs": 4, "learning_rate": 2e-3, "keep": 1}
+_TUNING |= {
+    "new_head": False,
+    "labels": "zero one two three four five six seven eight nine".split(),
+}
+_PIXELS = ImageOptions(size=8, interpolation="area", mean=0, std=1, channels="gray")
 
 
 def demo(
     out: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Keep the tuned and converted models in this folder."),
+        typer.Option("--output", "-o", help="Keep the images and the models in this folder."),
     ] = None,
 ) -> None:
     """See fluidjax run, fine-tune and convert a small model that Fluid 1.8.5 trained."""
@@ -39,8 +49,23 @@ def demo(
         _convert(tuned, 1 - data["test_images"], folder / "jax", kept=out is not None)
     output.say(f"\n{_CREDIT}", "dim")
     if out is None:
-        output.say("\nNothing was kept. To look at the files, run: fluidjax demo --output FOLDER")
-    output.say("For a model of your own, start with: fluidjax inspect MODEL")
+        output.say("\nNothing was kept. To keep the files, run:")
+        _suggest("demo", "--output", "fluidjax-demo")
+        return
+    output.say("\nTry these next, and then a model of your own in the place of this one:")
+    _suggest("inspect", tuned)
+    _suggest("run", tuned, folder / "digits/test/7", "--top", 1)
+    _suggest("evaluate", tuned, folder / "digits/test")
+    _suggest("train", tuned, folder / "digits/train", "--output", folder / "retrained")
+
+
+def _suggest(*arguments: object) -> None:
+    """Name the command as it was found, since its environment may not be on the PATH."""
+    started = Path(sys.argv[0])
+    program = [str(started)] if started.stem == "fluidjax" else [sys.executable, "-m", "fluidjax"]
+    if (found := shutil.which("fluidjax")) and Path(found).parent == Path(sys.executable).parent:
+        program = ["fluidjax"]
+    output.say(f"  {shlex.join([*program, *map(str, arguments)])}")
 
 
 @contextlib.contextmanager
@@ -79,10 +104,11 @@ def _draw(images: np.ndarray, answers: np.ndarray) -> None:
 
 def _fine_tune(model: fluidjax.Model, data: dict[str, np.ndarray], folder: Path) -> Path:
     output.say("\n2. Fine-tune it on negatives of the images, which it has never seen\n", "bold")
-    negatives = {"image": 1 - data["train_images"], "label": data["train_labels"]}
+    for part in ("train", "test"):
+        _save_pictures(1 - data[f"{part}_images"], data[f"{part}_labels"], folder / "digits" / part)
     with Display() as display:
         shown: dict[str, Any] = {"on_start": display.start, "on_step": display.update}
-        run = fluidjax.train(MODEL, negatives, folder, **_TUNING, **shown)
+        run = fluidjax.train(MODEL, folder / "digits/train", folder, **_TUNING, **_PIXELS, **shown)
     assert run.model is not None
     before, after = (
         _accuracy(each.run({"image": 1 - data["test_images"]})[0], data)
@@ -94,6 +120,16 @@ def _fine_tune(model: fluidjax.Model, data: dict[str, np.ndarray], folder: Path)
         [("accuracy before", f"{before:.1%}"), ("accuracy after", f"{after:.1%}, in {steps}")],
     )
     return run.model
+
+
+def _save_pictures(images: np.ndarray, labels: np.ndarray, folder: Path) -> None:
+    from PIL import Image
+
+    with reporting("write", folder):
+        for number, (image, label) in enumerate(zip(images[:, 0], labels[:, 0], strict=True)):
+            (folder / str(label)).mkdir(parents=True, exist_ok=True)
+            pixels = np.rint(image * 255).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"{label}/{number:04}.png")
 
 
 def _convert(model: Path, images: np.ndarray, destination: Path, *, kept: bool) -> None:

@@ -1,4 +1,4 @@
-"""The data that a command is given: NumPy files, slot files, and the shapes to generate."""
+"""The data that a command is given, and the shapes to generate."""
 
 import os
 import re
@@ -11,22 +11,46 @@ import typer
 from fluidjax.errors import FeedError
 from fluidjax.formats import arrays
 from fluidjax.formats.files import listing
+from fluidjax.workflows.inputs.options import Reading
+from fluidjax.workflows.inputs.sources import kind_of
 
 if TYPE_CHECKING:
     from fluidjax.data import DataFeed
 
 
-def open_slots(
+def open_data(
+    files: Sequence[str] | None,
+    inputs: Sequence[str] | None,
+    names: Sequence[str],
+    reading: Reading,
     desc: Path | None,
+    batch_size: int | None,
+    allow_pipe_command: bool,
+    allow_trailing_slots: bool,
+) -> Any:
+    """Slot files as a feed, NumPy files as values by name, and images or tables as their paths."""
+    if desc is not None:
+        return _open_slots(
+            desc, files, inputs, batch_size, allow_pipe_command, allow_trailing_slots
+        )
+    specs = [*(files or ()), *(inputs or ())]
+    split = [_split(spec, names) for spec in specs]
+    paths = [str(path) for _, path in split]
+    if kind_of(paths, reading) == "arrays":
+        return read_inputs(specs, names)
+    if unknown := [name for name, _ in split if name not in (None, *names)]:
+        raise FeedError(f"there is no input {unknown[0]!r}; the inputs are {list(names)}")
+    return paths
+
+
+def _open_slots(
+    desc: Path,
     files: Sequence[str] | None,
     inputs: Sequence[str] | None,
     batch_size: int | None,
     allow_pipe_command: bool,
     allow_trailing_slots: bool,
-) -> "DataFeed | None":
-    """The feed that `--desc` asks for, if it is given."""
-    if desc is None:
-        return None
+) -> "DataFeed":
     if inputs or not files:
         raise FeedError("--desc takes slot files as arguments, and no --input")
     from fluidjax.data import open_feed  # its parser is slow to import
@@ -59,7 +83,7 @@ def read_inputs(
 def _split(spec: str, feed_names: Sequence[str]) -> tuple[str | None, Path]:
     """Both a name and a path may hold `=`."""
     name = next((name for name in feed_names if spec.startswith(f"{name}=")), None)
-    if name is None and "=" in spec and not os.path.isfile(spec):
+    if name is None and "=" in spec and not os.path.exists(spec):
         name = spec.partition("=")[0]
     return name, Path(os.path.expanduser(spec if name is None else spec[len(name) + 1 :]))
 

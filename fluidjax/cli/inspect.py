@@ -13,6 +13,8 @@ from fluidjax.ir.passes import modes
 from fluidjax.workflows import loading
 from fluidjax.workflows.report import Report
 
+_LAST_VARIABLES = 6
+
 
 def inspect(
     path: options.ModelPath,
@@ -23,6 +25,9 @@ def inspect(
         bool, typer.Option(help="Run the model once, to find every cut between its segments.")
     ] = True,
     parameters: Annotated[bool, typer.Option("--parameters", help="List each parameter.")] = False,
+    variables: Annotated[
+        bool, typer.Option("--variables", help="List each variable that it can be cut at.")
+    ] = False,
     graph: Annotated[
         Path | None,
         typer.Option(help="Draw the ops into a .dot file, or with Graphviz a .svg, .png or .pdf."),
@@ -49,6 +54,7 @@ def inspect(
         output.print_json(report)
     else:
         _print_contents(report, parameters)
+        _print_cuts(report, variables)
         _print_support(report)
     if found.problem and found.program.fetch_names and report["kind"] == "inference":
         raise FormatError(found.problem)
@@ -73,6 +79,18 @@ def _print_contents(report: Report, each_parameter: bool) -> None:
         f"\n{output.counted(sum(counts.values()), 'op')} of {output.counted(len(counts), 'type')}"
     )
     output.print_table([""], [[", ".join(f"{n} {type}" for type, n in counts.items())]], title)
+
+
+def _print_cuts(report: Report, each: bool) -> None:
+    variables, usual = report["variables"], report["head_input"]
+    rows = [
+        [*_variable_row(x), f"from {x['op']}", "a new head goes here" * (x["name"] == usual)]
+        for at, x in enumerate(variables, 1)
+        if each or x["name"] == usual or at > len(variables) - _LAST_VARIABLES
+    ]
+    if rows:
+        rest = f" (--variables lists all {len(variables):,})" * (len(rows) < len(variables))
+        output.print_table([""] * 6, rows, f"\nVariables to --cut or --fetch{rest}")
 
 
 def _variable_row(variable: Report) -> list[object]:

@@ -51,8 +51,20 @@ Seed = Annotated[
 DataFiles = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[DATA]...", help="A .npz of inputs by name, or with --desc slot files."
+        metavar="[DATA]...",
+        help="Images or folders of them, CSV files, a .npz of inputs, or with --desc slot files.",
     ),
+]
+LabelledFiles = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[DATA]...",
+        help="A folder with a folder of images for each class, CSV files, a .npz of inputs and "
+        "labels, or with --desc slot files.",
+    ),
+]
+Label = Annotated[
+    str, typer.Option("--label", help="The name of the labels' column, array or slot.")
 ]
 Desc = Annotated[
     Path | None, typer.Option("--desc", help="The DataFeedDesc that describes the slot files.")

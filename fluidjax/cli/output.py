@@ -17,10 +17,15 @@ console = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
+def escaped(text: str, keep: str = "") -> str:
+    """With control characters spelled out, but for those to `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
 def plain(value: object, style: str = "") -> Text:
-    """`value` as text, with control characters spelled out."""
-    shown = (c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(value))
-    return Text("".join(shown), style)
+    return Text(escaped(str(value), keep="\n"), style)
 
 
 def say(message: object = "", style: str = "") -> None:

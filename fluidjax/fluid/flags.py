@@ -1,4 +1,4 @@
-"""Fluid's flags. Only `FLAGS_check_nan_inf` has an effect: the rest tune what XLA decides here."""
+"""Fluid's flags. `FLAGS_check_nan_inf` and those for GPU memory act; XLA decides the rest."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence

@@ -62,8 +62,9 @@ def lanes() -> int:
 
 @functools.cache
 def cores() -> int:
-    """How many threads a kernel may use."""
-    available, wanted = len(os.sched_getaffinity(0)), os.environ.get(THREADS)
+    """How many threads a kernel, or the decoding of images, may use."""
+    available = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    wanted = os.environ.get(THREADS)
     if wanted and not (wanted.isdecimal() and int(wanted)):
         raise FluidError(f"{THREADS} is {wanted!r}, which is not a number of threads")
     return min(available, int(wanted or available))

@@ -37,9 +37,9 @@ def compiled(lowered: Any, options: Mapping[str, Any], device: Any) -> Any:
     if not slot:
         is_ours = shareable and not jax.config.values["jax_compilation_cache_dir"]
         code = _read(entry, lowered, device) if is_ours else None
+        count_compilation(from_disk=code is not None)
         if code is None:
             code = lowered.compile(dict(options))
-            count_compilation()
             if is_ours:
                 with contextlib.suppress(ValueError, jax.errors.JaxRuntimeError):
                     entry.write(serialize_executable.serialize(code)[0])

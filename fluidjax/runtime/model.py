@@ -11,7 +11,7 @@ import secrets
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -27,16 +27,29 @@ from fluidjax.formats.variables import saved_variables
 from fluidjax.ir import Program
 from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
-from fluidjax.runtime import detections
+from fluidjax.runtime import detections, tiers
 from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.ownership import give_up, read_only_copy
 from fluidjax.runtime.places import device_of
+from fluidjax.runtime.reshaping import with_shapes
 from fluidjax.runtime.scope import ANYWHERE
 from fluidjax.runtime.state import as_declared
 from fluidjax.runtime.tensor import Rows, to_user
+from fluidjax.samples import sample_feed
 from fluidjax.values import Ragged
 from fluidjax.values.tagged import untag
+
+# Values by name; for a model with one input, that value alone will do.
+Feed: TypeAlias = Any
+
+
+class TensorSpec(NamedTuple):
+    """What a program declares of an input or an output. A size that varies is -1."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any] | None
+    lod_level: int
 
 
 def load(
@@ -106,7 +119,35 @@ class Model:
     def _lower(self) -> Computation:
         return Computation.of_model(self.program, self.feed_names, self.fetch_names)
 
-    def run(self, feed: Mapping[str, Any], return_numpy: bool = True) -> list[Any]:
+    @property
+    def inputs(self) -> dict[str, TensorSpec]:
+        """The shape and the dtype of each feed, by name."""
+        return self._specs(self.feed_names)
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        """Those of each fetch."""
+        return self._specs(self.fetch_names)
+
+    def _specs(self, names: Sequence[str]) -> dict[str, TensorSpec]:
+        variables = filter(None, map(self.program.global_block().find_var, names))
+        return {x.name: TensorSpec(x.shape, x.numpy_dtype, x.lod_level) for x in variables}
+
+    def compile(self, example: Feed) -> None:
+        """Have XLA run feeds like this one from now on, and wait until it can.
+
+        A tuple of sizes may stand for a value, and an input that is left out is generated.
+        """
+        feed = self._named(example)
+        shapes = {name: x for name, x in feed.items() if isinstance(x, tuple)}
+        if unsized := [name for name, shape in shapes.items() if min(shape, default=0) < 0]:
+            raise FeedError(f"{unsized[0]!r} needs every size to compile, not {shapes[unsized[0]]}")
+        given = {name: x for name, x in feed.items() if name not in shapes}
+        generated = sample_feed(self.program, self.feed_names, given=given, shapes=shapes)
+        with tiers.compiling_at_once():
+            self.run(generated | given)
+
+    def run(self, feed: Feed, return_numpy: bool = True) -> list[Any]:
         """The fetches, in order, for a feed of arrays, lists, `Ragged` values or `LoDTensor`s.
 
         With `return_numpy`, a ragged result is an array of its rows that also has `lod()`; without,
@@ -136,7 +177,7 @@ class Model:
             detections.uncounted(outputs, self._counters, detections.count_images(feed))
 
     def apply(
-        self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array | None = None
+        self, params: Mapping[str, Any], feed: Feed, key: jax.Array | None = None
     ) -> list[Any]:
         """The fetches as a pure JAX function, for use under `jit`, `grad` and `vmap`.
 
@@ -154,7 +195,7 @@ class Model:
         return self._apply(self._executable, params, feed, keys)[0]
 
     def apply_training(
-        self, params: Mapping[str, Any], feed: Mapping[str, Any], key: jax.Array
+        self, params: Mapping[str, Any], feed: Feed, key: jax.Array
     ) -> tuple[list[Any], dict[str, Any]]:
         """`apply` in training mode: dropout draws from `key`, and batch norm measures the batch.
 
@@ -167,7 +208,7 @@ class Model:
         self,
         executable: Executable,
         params: Mapping[str, Any],
-        feed: Mapping[str, Any],
+        feed: Feed,
         keys: KeySource,
     ) -> tuple[list[Any], dict[str, Any]]:
         self._check_names(params)
@@ -201,7 +242,8 @@ class Model:
 
         Args:
             path: A folder; for the "pdmodel" layout, the prefix of the two files.
-            params: Values to save in place of the model's own. Any subset will do.
+            params: Values to save in place of the model's own. Any subset will do. They may
+                have other shapes, as a new head has, if the ops can take them.
             layout: "separate" for one file per variable, "combined" for `__params__`, or
                 "pdmodel". By default "separate", unless the folder already has a `__params__`.
         """
@@ -219,8 +261,14 @@ class Model:
         if layout is None:
             layout = "combined" if Path(path, "__params__").expanduser().exists() else "separate"
         values = as_declared(program, {**self.params, **given})
+        program = with_shapes(program, {name: values[name] for name in kept if name in values})
         write_model(
-            path, program.to_proto(), values, layout=layout, info=self.program.variable_info
+            path,
+            program.to_proto(),
+            values,
+            layout=layout,
+            info=self.program.variable_info,
+            companions=program.companions,
         )
 
     @functools.cached_property
@@ -237,10 +285,15 @@ class Model:
             unknown = listing(repr(name) for name in params if name not in self._known)
             raise FluidError(f"the model has no parameter {unknown}")
 
-    def _convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(feed, Mapping):
+    def _named(self, feed: Feed) -> Mapping[str, Any]:
+        if isinstance(feed, Mapping):
+            return feed
+        if len(self.feed_names) != 1:
             raise FeedError(f"feed must map {self.feed_names} to values; got {type(feed).__name__}")
-        specs = self._executable.feed_specs
+        return {self.feed_names[0]: feed}
+
+    def _convert(self, feed: Feed) -> dict[str, Any]:
+        feed, specs = self._named(feed), self._executable.feed_specs
         if feed.keys() != specs.keys():
             unknown = [f"it has no input {name!r}" for name in feed if name not in specs]
             unfed = [f"{name!r} was not fed" for name in specs if name not in feed]

@@ -9,11 +9,12 @@ import jax
 
 from fluidjax.errors import FluidError
 from fluidjax.numpy_tier import xla
+from fluidjax.runtime.gpus import follow_memory_flags, installation_advice
 
 CUDA_ON_CPU = "FLUIDJAX_CUDA_ON_CPU"
 
 # Called before the first device is looked up, since JAX can be configured only until then.
-before_start: list[Callable[[], object]] = []
+before_start: list[Callable[[], object]] = [follow_memory_flags]
 
 
 def local_devices(platform: str | None = None) -> list[Any]:
@@ -46,9 +47,10 @@ class CUDAPlace:
 
     def __post_init__(self) -> None:
         if not 0 <= self.index < len(gpus()) and not _cuda_on_cpu():
+            advice = "Choose another" if gpus() else installation_advice()
             raise FluidError(
-                f"CUDAPlace({self.index}) needs a GPU, but JAX sees {len(gpus())}. Install "
-                f"fluidjax[cuda], or run on the CPU with --cuda-on-cpu or {CUDA_ON_CPU}=1."
+                f"CUDAPlace({self.index}) needs a GPU, but JAX sees {len(gpus())}. {advice}. "
+                f"Or run on the CPU with --cuda-on-cpu or {CUDA_ON_CPU}=1."
             )
 
     @property
@@ -85,7 +87,7 @@ def device_of(where: Any) -> Any:
         raise FluidError(f"{where!r} is not a device: use 'cpu', 'gpu' or 'gpu:N'")
     devices = local_devices("cpu") if platform == "cpu" else gpus()
     if int(index or 0) >= len(devices):
-        hint = "" if devices else " Install fluidjax[cuda], or use 'cpu'."
+        hint = "" if devices else f" {installation_advice()}. Or use 'cpu'."
         raise FluidError(
             f"there is no device {where!r}: JAX sees {len(devices)} of that kind.{hint}"
         )

@@ -5,9 +5,12 @@ the clock. Compiling starts earlier, in the background; if it has not finished b
 """
 
 import collections
+import contextlib
+import contextvars
 import dataclasses
 import math
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from fluidjax.bridge.numpy_program import Work
@@ -26,6 +29,19 @@ _FIRST_SHAPES, SAME_SHAPE, SAME_BUCKET = 8, 8, 200
 _SHORT_WAIT, _FEWEST_CALLS_MEANWHILE = 700_000, 24
 _COMPILED_KEPT, _SHAPES_KEPT = 128, 4096
 _PADDED, _NEVER_PADDED = -1, -2
+
+
+_at_once = contextvars.ContextVar("at_once", default=False)
+
+
+@contextlib.contextmanager
+def compiling_at_once() -> Iterator[None]:
+    """The shapes that are run in the block move to XLA, whatever their counts."""
+    token = _at_once.set(True)
+    try:
+        yield
+    finally:
+        _at_once.reset(token)
 
 
 @dataclasses.dataclass(slots=True)
@@ -74,11 +90,12 @@ class History:
 
     def count(self, segment: str, shape: str, patience: int, at_once: bool) -> Count:
         """Count a call, and decide whether to compile."""
-        key = segment, shape
+        key, at_once = (segment, shape), at_once or _at_once.get()
         with self._lock:
             self._calls += 1
             if count := self._hot.get(key):
                 self._hot.move_to_end(key)
+                count.due = 1 if at_once else count.due
             else:
                 count = self._cold.pop(key, None) or Count()
                 if at_once or segment in self.cut:

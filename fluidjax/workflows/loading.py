@@ -5,13 +5,14 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from fluidjax.errors import FormatError
+from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.discovery import find_program, with_startup
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import SavedModel, read_model
 from fluidjax.formats.programs import read_program
 from fluidjax.ir import Program
 from fluidjax.ir.training import loss_names
+from fluidjax.spelling import option
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,3 +57,9 @@ def as_names(names: Sequence[str]) -> list[str]:
 def find_loss(program: Program) -> str | None:
     losses = loss_names(program)
     return losses[0] if len(losses) == 1 else None
+
+
+def require_at_least(least: int, **given: float | None) -> None:
+    for name, value in given.items():
+        if value is not None and not value >= least:
+            raise FluidError(f"{option(name)} must be at least {least}, not {value}")

@@ -23,7 +23,7 @@ from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import Scope
 from fluidjax.samples import sample_feed
-from fluidjax.workflows import loading
+from fluidjax.workflows import cuts, loading
 from fluidjax.workflows.drawing import draw
 
 Report = dict[str, Any]
@@ -90,12 +90,22 @@ class ModelReport:
             "blocks": len(program.blocks),
             "feeds": [_variable(name, variables.get(name)) for name in self.feeds],
             "fetches": [_variable(name, variables.get(name)) for name in self.fetches],
+            **self._cuts(),
             "parameters": parameters,
             "parameters_error": found.problem,
             "ops": dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))),
             "unsupported": self._unsupported(),
             "cpu_kernels": (vectors := machine.vectors()) and vectors.name,
         }
+
+    def _cuts(self) -> Report:
+        graph = Graph(modes.for_inference(self._program).global_block())
+        variables = [
+            _variable(node.name, node.variable) | {"op": node.producer and node.producer.type}
+            for node in cuts.intermediates(graph, self.feeds, self.fetches)
+        ]
+        cut = cuts.head_input(graph, self.feeds, self.fetches[0]) if self._is_model else None
+        return {"variables": variables, "head_input": cut}
 
     def _unsupported(self) -> list[Report]:
         groups = collections.defaultdict(list)

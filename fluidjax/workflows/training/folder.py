@@ -1,4 +1,4 @@
-"""The folder of a training run: `checkpoints/step-N/`, `log.jsonl` and `model/`."""
+"""The folder of a training run: `checkpoints/step-N/`, `model/`, the logs and their picture."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fluidjax.errors import FluidError, FormatError
+from fluidjax.formats.atomic import atomic_file
 from fluidjax.formats.files import PathLike, has_file, listing, opened, reporting
 from fluidjax.formats.strict_json import to_json
 from fluidjax.formats.variables import needed_names, saved_variables
@@ -19,6 +20,7 @@ from fluidjax.ir import Program
 from fluidjax.runtime.state import TrainState, write_state
 from fluidjax.runtime.tiers import History
 from fluidjax.spelling import option
+from fluidjax.workflows.training.validation import Result, best_of
 
 if sys.platform != "win32":
     import fcntl
@@ -55,12 +57,17 @@ class RunFolder:
 
     Args:
         settings: All that must stay the same for a checkpoint to be resumed.
-        keep: How many checkpoints to keep.
+        keep: How many checkpoints to keep, besides the best.
+
+    Attributes:
+        validations: The result of each so far.
     """
 
     def __init__(self, path: PathLike, settings: Mapping[str, Any], keep: int) -> None:
         self.path = Path(os.path.expanduser(path))
         self.model, self.log = self.path / "model", self.path / "log.jsonl"
+        self.validation_log, self.curves = self.path / "validation.jsonl", self.path / "curves.png"
+        self.validations: list[Result] = []
         self._settings, self._keep = json.loads(to_json(settings)), keep
         # The length of the log's whole lines, and a line that the disk had no room for.
         self._log_bytes, self._unlogged = 0, ""
@@ -77,19 +84,19 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self, *, resume: bool) -> Iterator[None]:
         """Keep other runs out, by a lock on the log. Nothing of an earlier run is overwritten."""
-        self._check_free(resume)
+        self.check_free(resume)
         with self._open_log() as self._file:
-            self._check_free(resume)  # another run may have ended since
+            self.check_free(resume)  # another run may have ended since
             yield
 
-    def _check_free(self, resume: bool) -> None:
+    def check_free(self, resume: bool) -> None:
         elsewhere = f"another {option('output')}"
         if self.checkpoints():
             if not resume:
                 advice = f"Add {option('resume', True)}, or choose {elsewhere}"
                 raise FluidError(f"{self.path} holds an earlier run. {advice}")
-        elif self.model.exists():
-            raise FluidError(f"{self.model} already exists. Choose {elsewhere}")
+        elif taken := list(filter(Path.exists, [self.model, self.validation_log, self.curves])):
+            raise FluidError(f"{taken[0]} already exists. Choose {elsewhere}")
         elif self._log_is_foreign():
             raise FluidError(f"{self.log} is not the log of a run. Choose {elsewhere}")
 
@@ -125,6 +132,7 @@ class RunFolder:
                 raise FormatError(f"{file} has version {run['version']}; upgrade fluidjax")
             settings, self._log_bytes = dict(run["settings"]), int(run["log_bytes"])
             self._unlogged = str(run.get("unlogged", ""))
+            self.validations = list(map(dict, run.get("validations", ())))
             history.restore(run)
             progress = Progress(int(run["step"]), int(run["epoch"]), run["position"])
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -174,11 +182,28 @@ class RunFolder:
             "settings": self._settings,
             "log_bytes": self._log_bytes,
             "unlogged": self._unlogged,
+            "validations": self.validations,
         }
         with reporting("write", self.log):
             os.fsync(self._file.fileno())
         folder = self.checkpoint_at(progress.step)
         write_state(folder, program, state, {_RUN: to_json(run) + "\n"})
         for old in self.checkpoints()[: -self._keep]:
-            shutil.rmtree(old, ignore_errors=True)
+            if old != self.best:
+                shutil.rmtree(old, ignore_errors=True)
         return folder
+
+    @property
+    def best(self) -> Path | None:
+        """The checkpoint that did best on the validation data."""
+        return self.checkpoint_at(best["step"]) if (best := best_of(self.validations)) else None
+
+    def write_validations(self, *, with_curves: bool) -> None:
+        with atomic_file(self.validation_log) as file:
+            lines = (to_json({"version": _VERSION, **result}) for result in self.validations)
+            file.write("".join(f"{line}\n" for line in lines).encode())
+        if with_curves and (best := best_of(self.validations)):
+            from fluidjax.workflows.training.curves import draw_curves
+
+            with opened(self.log) as log, atomic_file(self.curves) as file:
+                draw_curves(file, log, self.validations, best["step"])

@@ -24,11 +24,14 @@ from fluidjax.values.arrays import is_inexact
 from fluidjax.values.instances import size_of
 from fluidjax.workflows.training.data import Batch, Data
 from fluidjax.workflows.training.folder import Progress, RunFolder, check_whole
+from fluidjax.workflows.training.options import Layers
 from fluidjax.workflows.training.stepper import Stepper
 from fluidjax.workflows.training.task import TrainingTask
+from fluidjax.workflows.training.validation import Validation, best_of
 
 STEPS_AVERAGED = 50
 _SECONDS_BETWEEN_CHECKPOINTS = 300
+_GOOD_ENOUGH = 0.95
 
 
 class DivergedError(FluidError):
@@ -45,6 +48,9 @@ class TrainingRun:
         loss: The mean over the last 50 steps of this call.
         model: The folder of the trained model, once the run has finished.
         notes: What the model's user should know, a sentence each.
+        validation: The best result on the validation data, whose weights the model has.
+        best: The checkpoint of that result.
+        curves: The picture of the loss, the accuracy and the AUC.
     """
 
     steps: int
@@ -54,6 +60,9 @@ class TrainingRun:
     checkpoint: Path | None
     log: Path
     notes: Sequence[str]
+    validation: Mapping[str, Any] | None = None
+    best: Path | None = None
+    curves: Path | None = None
 
 
 class Stopped(KeyboardInterrupt):
@@ -76,6 +85,8 @@ class Trainer:
     metrics: Sequence[str]
     epochs: int | None
     steps: int | None
+    validation: Validation | None = None
+    on_validation: Callable[[Mapping[str, Any]], object] = lambda result: None
 
     def start(self, learning_rate: float | None, skip: Sequence[str]) -> None:
         self.checkpoint, self.progress = self.folder.start(self.stepper.history)
@@ -94,8 +105,18 @@ class Trainer:
         by_epochs = (self.epochs or 0) * (self.data.batches_per_epoch or 0)
         total = min(filter(None, [self.steps, by_epochs]), default=None)
         loss = statistics.fmean(self._losses) if self._losses else None
-        step, log = self.progress.step, self.folder.log
-        return TrainingRun(step, total, loss, model, self.checkpoint, log, self.task.notes)
+        folder, notes = self.folder, self.task.notes
+        run = TrainingRun(
+            self.progress.step, total, loss, model, self.checkpoint, folder.log, notes
+        )
+        if not (best := best_of(folder.validations)):
+            return run
+        curves = folder.curves if folder.curves.exists() else None
+        if self.task.settings.get("layers") == Layers.HEAD and best["accuracy"] < _GOOD_ENOUGH:
+            notes = [f"Only the new head was trained. {option('layers', 'all')} may do better."]
+        return dataclasses.replace(
+            run, notes=notes, validation=best, best=folder.best, curves=curves
+        )
 
     def train(
         self, checkpoint_every: int | None, report: Callable[[Mapping[str, Any]], object]
@@ -108,6 +129,8 @@ class Trainer:
             self._keeping_progress(),
         ):
             for epoch, batch, position in itertools.islice(batches, remaining):
+                if epoch != self.progress.epoch:
+                    self._validate()
                 record = self._step(epoch, batch, position)
                 self._losses.append(record["loss"])
                 self.folder.write_log(record)
@@ -118,12 +141,37 @@ class Trainer:
                     break
                 if self._is_due(checkpoint_every):
                     self._save()
+            if not signals:
+                self._validate()
             self._save()
+            self._write_validations(with_curves=True)
             if signals:
                 raise Stopped(signals[0], self.summary())
             if processes.job().index == 0:
-                self.task.save_model(self.folder.model, self.stepper.variables)
+                self.task.save_model(self.folder.model, self._best_variables())
         return self.summary(self.folder.model)
+
+    def _validate(self) -> None:
+        results, step = self.folder.validations, self.progress.step
+        if self.validation is None or not step or (results and results[-1]["step"] == step):
+            return
+        measured = self.validation.measure(self.stepper.variables)
+        results.append(result := {"step": step, "epoch": self.progress.epoch + 1, **measured})
+        self._saved_step = -1  # a checkpoint of this step lacks the result
+        if best_of(results) is result:
+            self._save()
+        self._write_validations(with_curves=False)
+        self.on_validation(result)
+
+    def _write_validations(self, *, with_curves: bool) -> None:
+        if self.folder.validations and processes.job().index == 0:
+            self.folder.write_validations(with_curves=with_curves)
+
+    def _best_variables(self) -> Mapping[str, Any]:
+        if (best := self.folder.best) is None or best == self.checkpoint:
+            return self.stepper.variables
+        check_whole(best, self.task.program)
+        return self.task.variables([best], self.seed, ())
 
     def _batches(self) -> Generator[tuple[int, Batch, Any], None, None]:
         epoch, start = self.progress.epoch, self.progress.position

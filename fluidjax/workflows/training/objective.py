@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax import fluid, ir
-from fluidjax.errors import FeedError, FluidError
+from fluidjax.errors import FluidError
 from fluidjax.fluid.data import data
 from fluidjax.fluid.framework import Program, Variable, program_guard
 from fluidjax.fluid.optimizer.base import NothingToTrain
@@ -16,6 +16,7 @@ from fluidjax.ir.passes.modes import for_training, trainable_names
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.spelling import option
 from fluidjax.values.ragged import values_of
+from fluidjax.workflows.training.data import labels_in
 from fluidjax.workflows.training.options import FineTuneOptions, Loss, Optimizer
 from fluidjax.workflows.training.outputs import Scale, last_op, scale_of
 
@@ -41,9 +42,8 @@ def for_fine_tuning(
     feeds = model.feed_names
     model = prune_program(model, feeds, [output])
     trained, frozen = _trained_and_frozen(model, options.freeze)
-    main = Program(for_training(model, frozen).to_proto())
+    main = editable(for_training(model, frozen))
     block, startup = main.global_block(), Program()
-    block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
     for variable in block.vars.values():
         is_constant = variable.persistable and variable.name not in trained
         variable.stop_gradient = is_constant or variable.name in feeds
@@ -70,6 +70,14 @@ def for_fine_tuning(
     return main, startup, loss.name
 
 
+def editable(model: ir.Program) -> Program:
+    """A copy without feeds and fetches, to which layers can be added."""
+    main = Program(model.to_proto())
+    block = main.global_block()
+    block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
+    return main
+
+
 def _target(model: ir.Program, options: FineTuneOptions) -> str:
     if options.target is None and len(model.fetch_names) != 1:
         raise FluidError(f"choose one of the outputs {model.fetch_names} with {option('target')}")
@@ -94,11 +102,9 @@ def _trained_and_frozen(model: ir.Program, patterns: Sequence[str]) -> tuple[lis
 
 
 def _losses(output: Variable, options: FineTuneOptions, batch: Mapping[str, Any]) -> Any:
-    if options.label not in batch:
-        raise FeedError(f"the data has no {options.label!r}. Name labels with {option('label')}")
+    labels, layers = labels_in(batch, options.label), fluid.layers
     if output.block.has_var(options.label):
         raise FluidError(f"the model has a variable {options.label!r}. Rename the labels")
-    labels, layers = batch[options.label], fluid.layers
 
     def label(shape: Sequence[int], dtype: Any = output.numpy_dtype) -> Any:
         depth = len(getattr(labels, "offsets", ()))

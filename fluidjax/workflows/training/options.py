@@ -22,6 +22,13 @@ class Optimizer(enum.StrEnum):
     RMSPROP = "rmsprop"
 
 
+class Layers(enum.StrEnum):
+    """What is trained with a new head."""
+
+    HEAD = "head"
+    ALL = "all"
+
+
 @dataclasses.dataclass(frozen=True)
 class FineTuneOptions:
     """Each field is the option of its name.

@@ -2,7 +2,7 @@
 
 import enum
 
-from fluidjax.ir import Graph, OpNode, VarNode
+from fluidjax.ir import Graph, Operator, OpNode, Program, VarNode
 
 _KEEP_VALUES = ("assign", "cast", "flatten", "reshape", "squeeze", "transpose", "unsqueeze")
 _FUSED = ("activation_type", "fuse_activation", "functor_list")
@@ -36,7 +36,7 @@ def scale_of(graph: Graph, output: VarNode) -> Scale:
     scales: dict[VarNode, Scale] = {}
     weights = {node for op in graph.ops for node in op.reads() if node.persistable}
     for op in graph.ops:
-        inputs = set(filter(_is_float, op.reads()))
+        inputs = set(filter(is_float, op.reads()))
         # Reshaped weights are still weights. A lookup, whose other input is integers, is a layer.
         if inputs and weights.issuperset(op.reads()):
             weights.update(op.writes())
@@ -46,7 +46,7 @@ def scale_of(graph: Graph, output: VarNode) -> Scale:
     return scales.get(output, Scale.CONSTANT)
 
 
-def _is_float(node: VarNode) -> bool:
+def is_float(node: VarNode) -> bool:
     dtype = node.variable.numpy_dtype if node.variable else None
     return dtype is None or dtype.kind not in "biu"
 
@@ -73,3 +73,17 @@ def _divides_by_sum(op: OpNode) -> bool:
 
 def _handed_on(op: OpNode) -> list[str]:
     return [node.name for node in op.writes() if op.block and node.name in op.block.latest]
+
+
+def classifying_op(program: Program) -> Operator | None:
+    """The loss that compares scores with classes, if there is just one."""
+    ops = [op for op in program.global_block().ops if scores_and_labels(op)]
+    losses = [op for op in ops if "cross_entropy" in op.type or "Predicted" in op.inputs]
+    return losses[0] if len(losses) == 1 else None
+
+
+def scores_and_labels(op: Operator) -> list[str]:
+    """The names of its scores and of its labels, if it has both."""
+    slots = ("Logits", "Predicted", "X"), ("Label", "Labels")
+    names = [next((op.inputs[s][0] for s in each if op.inputs.get(s)), "") for each in slots]
+    return names if all(names) else []

@@ -33,6 +33,7 @@ class InStep:
 
     def __init__(self, data: Data) -> None:
         self._data = data
+        self.count: int | None = None
         settings, batches = zip(
             *processes.gather([data.settings, data.batches_per_epoch]), strict=True
         )

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.errors import FeedError
-from fluidjax.formats.files import listing
 from fluidjax.ir import Graph
 from fluidjax.parallel import processes
 from fluidjax.parallel.executor import DataParallel
@@ -15,8 +13,7 @@ from fluidjax.runtime.executable import Executable
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.scope import Scope
 from fluidjax.runtime.tensor import to_user
-from fluidjax.values.instances import as_declared_shape
-from fluidjax.values.ragged import rows_like, values_of
+from fluidjax.workflows.training.data import as_fed
 from fluidjax.workflows.training.task import TrainingTask
 
 
@@ -69,13 +66,5 @@ class Stepper:
         return averages
 
     def _convert(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        specs, feed = self._executable.feed_specs, {}
-        if lacking := [name for name in specs if name not in batch]:
-            raise FeedError(
-                f"the data lacks {listing(map(repr, lacking))}, which the program needs"
-            )
-        for name, spec in specs.items():
-            value = feed[name] = as_declared_shape(batch[name], spec.shape)
-            if name == self._task.label and spec.dtype is not None and spec.dtype.kind == "f":
-                feed[name] = rows_like(value, values_of(value).astype(spec.dtype))  # as 0 and 1
-        return self._executable.convert(feed)
+        task, feeds = self._task, list(self._executable.feed_specs)
+        return self._executable.convert(as_fed(task.program, feeds, batch, task.label))

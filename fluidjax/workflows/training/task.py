@@ -35,6 +35,7 @@ class TrainingTask:
         model: The inference program that is saved at the end.
         origin: The files that the task was made from, whose layout the model keeps.
         settings: What a checkpoint depends on, fit for JSON.
+        companions: The files of labels and preprocessing that go beside the model.
     """
 
     program: Program
@@ -45,6 +46,7 @@ class TrainingTask:
     model: Program
     origin: SavedModel
     settings: Mapping[str, Any]
+    companions: Mapping[str, bytes]
 
     @property
     def notes(self) -> list[str]:
@@ -77,7 +79,9 @@ class TrainingTask:
         layout: Layout = "combined" if "combined" in self.origin.layout else "separate"
         if source.suffix == ".pdmodel":
             folder, layout = folder / source.stem, "pdmodel"
-        write_model(folder, desc, params, layout=layout, info=self.origin.info)
+        write_model(
+            folder, desc, params, layout=layout, info=self.origin.info, companions=self.companions
+        )
 
 
 def make_task(
@@ -135,7 +139,8 @@ def make_task(
     model = modes.between(modes.for_inference(original), None, fetches) if fetches else original
     checksum = zlib.crc32(saved.desc.SerializeToString(deterministic=True))
     settings = {"program": f"{checksum:08x}", **options.chosen()}
-    return TrainingTask(program, loss, feed_names, label, sources, model, saved, settings)
+    files = saved.companions if model is original else {}
+    return TrainingTask(program, loss, feed_names, label, sources, model, saved, settings, files)
 
 
 def _own_loss(program: Program, options: FineTuneOptions) -> str:

@@ -1,0 +1,1 @@
+"""Photos and tables as the arrays that a model takes."""
