@@ -20,6 +20,7 @@ from fluidjax.numpy_tier.eager import to_numpy
 from fluidjax.numpy_tier.rules.indexing import lender
 from fluidjax.numpy_tier.rules.table import frozen
 from fluidjax.ops.registry import traits_of
+from fluidjax.values import Ragged
 
 # Given a variable and the flat positions about to change, its array for writing, if it may be.
 Lend: TypeAlias = Callable[[VarNode, np.ndarray], np.ndarray | None]
@@ -117,7 +118,7 @@ class NumpyProgram:
                         local[node] = frozen(value) if node in shared else value
                     elif value is not None:
                         made[step.is_product] += getattr(getattr(value, "values", None), "size", 0)
-                        local[node] = to_numpy(value)
+                        local[node] = _read_only(value)
         env.update((node, local.get(node)) for node in self._outputs)
         return Work(len(self._steps), *made)
 
@@ -128,6 +129,14 @@ class NumpyProgram:
             self._blocks[key] = NumpyProgram(ops, targets, context)
         with jax.core.eval_context():
             self._blocks[key].run(env, context)
+
+
+def _read_only(value: Any) -> Any:
+    """`to_numpy`, made quick for the usual ragged value."""
+    is_usual = type(value) is Ragged and type(value.values) is np.ndarray and value.count is None
+    if is_usual and all(type(level) is np.ndarray for level in value.offsets):
+        return Ragged(frozen(value.values), tuple(map(frozen, value.offsets)), value.bounds)
+    return to_numpy(value)
 
 
 def _borrowed(value: Any) -> Any:

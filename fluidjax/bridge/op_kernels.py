@@ -33,9 +33,11 @@ from fluidjax.ir.graph import overriding_inputs
 from fluidjax.numpy_tier.eager import eagerly, to_numpy
 from fluidjax.numpy_tier.kernels import Kernels, Known, OpenIntegers, Pullback
 from fluidjax.ops import checks
+from fluidjax.ops.calling import ignores_lod, inherit
 from fluidjax.ops.registry import is_built_in, parameter_name
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.cotangents import cotangent_like
+from fluidjax.values.ragged import Ragged, values_of
 from fluidjax.values.tensor_array import ListArray
 
 # From the cotangents of an op's outputs to the gradients of its inputs.
@@ -82,6 +84,7 @@ class NumpyOp:
             if x and all(type(item) is int for item in x)
         }
         self._kernels = self._find_kernels(context)
+        self._ignores_lod = ignores_lod(definition) and not gradients
 
     def _find_kernels(self, context: Context) -> Kernels | None:
         op, definition, traits = self._op, self._definition, self._definition.traits
@@ -115,6 +118,8 @@ class NumpyOp:
 
     def __call__(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
         """The wanted outputs. Writeable arrays among `values` may be overwritten."""
+        if self._ignores_lod and Ragged in map(type, values) and all(map(_is_exact, values)):
+            return self._without_lod(values, context), None
         # An array that grows would need a trace for each length, unless a loop does the growing.
         if self._kernels is None or (self._op.block is None and ListArray in map(type, values)):
             return self._eagerly(values, context)
@@ -146,6 +151,13 @@ class NumpyOp:
         except OpError as error:
             raise OpError(f"{self._op if self._op.block is None else ''}{error}") from None
         return outputs, pullback and (lambda given: pullback(*_fitted(given, primals)))
+
+    def _without_lod(self, values: list[Any], context: Context) -> Values:
+        """Rows with no padding need none of the masks that a trace of ragged ones has."""
+        given = dict(zip(self.positions, values, strict=True))
+        outputs, _ = self(list(map(values_of, values)), context)
+        sources = {slot: given.get((source, 0)) for slot, source in self._definition.lod.items()}
+        return {p: inherit(y, sources.get(p[0]), None) for p, y in outputs.items()}
 
     def _as_known(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and self._op.block is None:
@@ -206,6 +218,10 @@ class NumpyOp:
                 return to_numpy(pullback(to_numpy(cotangents)))  # type: ignore[no-any-return]
 
         return to_numpy(outputs), pullback and backward
+
+
+def _is_exact(x: Any) -> bool:
+    return type(x) is not Ragged or bool(x.offsets and x.count is None and x.num_rows == x.capacity)
 
 
 def _is_counter(value: Any) -> bool:

@@ -48,8 +48,14 @@ def call(definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, A
     for index, slot in enumerate(definition.outputs):
         source = given.get(definition.lod.get(slot.name, ""))
         source = source[0] if isinstance(source, list) and source else source
-        results[index] = _each(results[index], lambda y, s=source: _inherit(y, s, lead))
+        results[index] = _each(results[index], lambda y, s=source: inherit(y, s, lead))
     return results
+
+
+def ignores_lod(definition: OpDef) -> bool:
+    """Whether, on exact rows, `call` only takes the LoD off the inputs and gives it to results."""
+    is_plain = definition.rows is None or definition.rows.lod_otherwise
+    return is_plain and all(map(_takes_arrays, definition.input_types))
 
 
 def _each(argument: Any, function: Any) -> Any:
@@ -197,7 +203,7 @@ def _call_row_wise(
     return results
 
 
-def _inherit(result: Any, source: Any, lead: Ragged | None) -> Any:
+def inherit(result: Any, source: Any, lead: Ragged | None) -> Any:
     """Give a plain result the LoD of its `source`, and the padding of the rows it was made from."""
     if not _is_array(result):
         return result

@@ -167,6 +167,7 @@ class XlaSegment:
         self._kept = [node for node in free if node in backend.stable]
         self._varying = [node for node in free if node not in backend.stable]
         self._random = any(map(is_random, segment.ops))
+        self._has_blocks = any(op.block for op in segment.ops)
         self._from_host = [
             n for n in self._varying if n.producer and definition_of(n.producer).host
         ]
@@ -239,9 +240,10 @@ class XlaSegment:
     ) -> Outcome:
         ops, in_place = self.segment.ops, InPlace(transaction.before_overwriting)
         self._program = self._program or NumpyProgram(ops, self._outputs, context, self.donated)
-        # An op whose trace needs the size of its sequences then meets few.
-        ragged = {n: snugly_padded(x) for n in self._varying if isinstance(x := env.get(n), Ragged)}
-        local, loops = env | ragged, iterations.get()
+        # The trace of a loop holds only for one size of its sequences, so it should meet few.
+        given = ((node, env.get(node)) for node in self._varying if self._has_blocks)
+        local = env | {node: snugly_padded(x) for node, x in given if isinstance(x, Ragged)}
+        loops = iterations.get()
         try:
             work = self._program.run(
                 local, context, lambda n, places: in_place.lend(env[n], places)

@@ -111,7 +111,7 @@ class Ragged:
             return self.offsets[-1][-1]
         if self.count is not None:
             return self.count
-        rows: Any = (jnp if jax.export.is_symbolic_dim(self.capacity) else np).int32(self.capacity)
+        rows: Any = (np if isinstance(self.capacity, int) else jnp).int32(self.capacity)
         return rows  # type: ignore[no-any-return]
 
     @property
@@ -152,7 +152,7 @@ class Ragged:
 
     def with_values(self, values: Array) -> Ragged:
         """The same sequences over other rows."""
-        return dataclasses.replace(self, values=values)
+        return Ragged(values, self.offsets, self.bounds, self.count)
 
     def without_lod(self) -> Ragged:
         """The same rows and padding, no longer grouped into sequences."""

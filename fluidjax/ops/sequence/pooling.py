@@ -1,6 +1,5 @@
 """Reductions within each sequence."""
 
-import functools
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
@@ -37,20 +36,18 @@ def _first_peaks(values: Array, ids: Array, count: int) -> Array:
     return jax.ops.segment_min(jnp.where(is_peak | jnp.isnan(values), rows, ids.size), ids, count)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _maximum(values: Array, ids: Array, count: int) -> Array:
+@jax.custom_jvp
+def _maximum(values: Array, ids: Array, lengths: Array) -> Array:
     """Among equal maxima the first gets the whole gradient, where JAX would share it out."""
-    return jax.ops.segment_max(values, ids, count)
+    return jax.ops.segment_max(values, ids, lengths.size)
 
 
 @_maximum.defjvp
-def _maximum_tangent(
-    count: int, primals: Sequence[Array], tangents: Sequence[Array]
-) -> tuple[Array, Array]:
-    values, ids = primals
-    rows = _first_peaks(values, ids, count)
+def _maximum_tangent(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    values, ids, lengths = primals
+    rows = _first_peaks(values, ids, lengths.size)
     tangent = jnp.take_along_axis(tangents[0], rows, axis=0, mode="fill", fill_value=0)
-    return _maximum(values, ids, count), tangent
+    return _maximum(*primals), tangent
 
 
 def pool(x: Ragged, pooltype: PoolType, if_empty: float = 0.0) -> Array:
@@ -58,7 +55,7 @@ def pool(x: Ragged, pooltype: PoolType, if_empty: float = 0.0) -> Array:
     if pooltype in ("FIRST", "LAST") or x.capacity == 0:
         return end_rows(x, x.values, first=pooltype == "FIRST", if_empty=if_empty)
     if pooltype == "MAX":
-        return keep(x.lengths > 0, _maximum(x.values, x.sequence_ids, x.num_sequences), if_empty)
+        return keep(x.lengths > 0, _maximum(x.values, x.sequence_ids, x.lengths), if_empty)
     pooled = sequence_sum(x, x.values)
     if pooltype != "SUM":
         size = per_row(jnp.maximum(x.lengths, 1).astype(pooled.dtype), pooled)
