@@ -35,6 +35,9 @@ from fluidjax.values.tensor_array import Irregular
 
 Environment: TypeAlias = dict[VarNode, Any]
 
+# An eager op brings the two words of its key as an input, so that it draws alike wherever it runs.
+SEEDS = "@Seeds"
+
 _FIRST_KEYS = KeySource.of(0)
 
 
@@ -273,7 +276,9 @@ def _attributes(
         cut = functools.partial(Cut, op, f"its {name} is only known at run time", traced)
         attributes[name] = override_value(definition, name, [given[node] for node in nodes], cut)
     wanted = definition.attributes
-    if "rng" in wanted:
+    if (seeds := inputs.get((SEEDS, 0))) is not None:
+        attributes["rng"] = KeySource(seeds[0], (seeds[1],)).seeded(seeds[0])
+    elif "rng" in wanted:
         keys, seed = context.keys.outside(op.outer_depth), own_seed(op.attrs, context.program_seed)
         attributes["rng"] = keys.at(op.index) if seed is None else keys.seeded(seed)
     if "paddle_version" in wanted:

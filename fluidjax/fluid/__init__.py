@@ -8,6 +8,7 @@ from fluidjax.fluid import (
     compiler,
     contrib,
     core,
+    dygraph,
     evaluator,
     executor,
     framework,
@@ -32,6 +33,15 @@ from fluidjax.fluid.data import data
 from fluidjax.fluid.data_feed_desc import DataFeedDesc
 from fluidjax.fluid.data_feeder import DataFeeder
 from fluidjax.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
+from fluidjax.fluid.dygraph import (
+    Layer,
+    disable_dygraph,
+    disable_imperative,
+    enable_dygraph,
+    enable_imperative,
+    load_dygraph,
+    save_dygraph,
+)
 from fluidjax.fluid.executor import Executor
 from fluidjax.fluid.flags import get_flags, memory_optimize, release_memory, set_flags
 from fluidjax.fluid.framework import (

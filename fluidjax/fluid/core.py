@@ -6,11 +6,13 @@ from typing import Any
 from fluidjax.bridge.support import is_registered
 from fluidjax.errors import FluidError
 from fluidjax.fluid import flags, missing, predictor
+from fluidjax.fluid import op_functions as ops
 from fluidjax.fluid.framework.descs import BlockDesc, OpDesc, ProgramDesc, VarDesc
 from fluidjax.fluid.framework.enums import numpy_dtype
 from fluidjax.fluid.framework.environment import is_compiled_with_cuda
 from fluidjax.fluid.framework.ir_graph import Graph
 from fluidjax.fluid.framework.op_protos import get_all_op_protos
+from fluidjax.fluid.framework.varbase import VarBase
 from fluidjax.fluid.predictor import *  # noqa: F403
 from fluidjax.formats.attributes import AttrType
 from fluidjax.ir.program import EMPTY, GRAD
@@ -37,6 +39,7 @@ __all__ = [
     "Scope",
     "SelectedRows",
     "Tensor",
+    "VarBase",
     "VarDesc",
     "empty_var_name",
     "get_all_op_protos",
@@ -44,6 +47,7 @@ __all__ = [
     "grad_var_suffix",
     "is_compiled_with_cuda",
     "op_proto_and_checker_maker",
+    "ops",
 ]
 __all__ += predictor.__all__
 __getattr__ = missing.explainer(__name__, "fluid.core")

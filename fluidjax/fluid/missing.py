@@ -17,13 +17,6 @@ PARAMETER_SERVER = (
 )
 # Paths under `paddle`. Each stands for all that lies below it and is not defined.
 _ADVICE = {
-    "it belongs to dygraph mode, and there are only static graphs. Build the network with "
-    "fluid.layers and run it with an Executor, or load a model saved by paddle.jit.save or "
-    "TracedLayer with fluidjax.load": """
-        fluid.dygraph fluid.dygraph_utils fluid.enable_dygraph fluid.disable_dygraph
-        fluid.enable_imperative fluid.disable_imperative fluid.load_dygraph fluid.save_dygraph
-        fluid.Layer fluid.core.ops fluid.core.VarBase
-    """,
     PARAMETER_SERVER: """
         fluid.transpiler fluid.incubate.fleet.parameter_server fluid.incubate.fleet.utils
         fluid.incubate.fleet.base.fleet_base fluid.communicator fluid.distribute_lookup_table

@@ -10,8 +10,10 @@ import numpy as np
 from fluidjax.data.background import Background, closing
 from fluidjax.data.feed import Batches
 from fluidjax.errors import FluidError, UnsupportedError
+from fluidjax.fluid import mode
 from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups, snapshots
 from fluidjax.fluid.dataset import DatasetBase
+from fluidjax.fluid.dygraph.loader import DygraphGeneratorLoader
 from fluidjax.fluid.framework import default_main_program
 from fluidjax.fluid.layers.io import add_read_op, add_reader
 from fluidjax.fluid.reader_queue import ReaderQueue
@@ -38,14 +40,18 @@ class DataLoader:
         return_list: bool = False,
         use_multiprocess: bool = False,
         drop_last: bool = True,
-    ) -> GeneratorLoader:
+    ) -> GeneratorLoader | DygraphGeneratorLoader:
         """A loader that runs a generator `capacity` batches ahead.
+
+        In dygraph mode each step is a list of variables, and only `capacity` matters.
 
         Args:
             iterable: If false, the program reads for itself, between `start` and `reset`.
             return_list: Whether a feed is a list in the order of `feed_list`, rather than a dict.
             drop_last: Whether to leave out a last step that has no batch for some place.
         """
+        if mode.tracer:
+            return DygraphGeneratorLoader(capacity)
         return GeneratorLoader(
             feed_list, capacity, use_double_buffer, iterable, return_list, drop_last
         )

@@ -4,6 +4,8 @@ import collections
 import contextlib
 from collections.abc import Callable, Iterator
 
+from fluidjax.fluid import mode
+
 __all__ = ["generate", "guard", "switch"]
 
 
@@ -20,6 +22,8 @@ class UniqueNameGenerator:
 
 
 generator: Callable[[str], str] = UniqueNameGenerator()
+# In dygraph mode a name cannot share a parameter, so none may be given twice.
+parameter_names: set[str] = set()
 
 
 def generate(key: str) -> str:
@@ -27,16 +31,20 @@ def generate(key: str) -> str:
     return generator(key)
 
 
-generate_with_ignorable_key = generate
+def generate_with_ignorable_key(key: str) -> str:
+    """A name for a temporary. In dygraph mode, a counter for each key would grow for ever."""
+    return generator("tmp" if mode.tracer else key)
 
 
 def switch(
-    new_generator: Callable[[str], str] | None = None, new_para_name_checker: None = None
-) -> tuple[Callable[[str], str], None]:
+    new_generator: Callable[[str], str] | None = None, new_para_name_checker: set[str] | None = None
+) -> tuple[Callable[[str], str], set[str]]:
     """Start counting afresh, or with another generator. Returns the arguments that undo this."""
-    global generator
-    previous, generator = generator, new_generator or UniqueNameGenerator()
-    return previous, None
+    global generator, parameter_names
+    previous = generator, parameter_names
+    generator = new_generator or UniqueNameGenerator()
+    parameter_names = set() if new_para_name_checker is None else new_para_name_checker
+    return previous
 
 
 @contextlib.contextmanager

@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import pickle
+import pickletools
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,7 +20,7 @@ from fluidjax.formats.tensors import Stored
 from fluidjax.formats.unpickler import PickledArray, as_text, unpickle
 from fluidjax.values import Ragged, SparseRows
 
-_NAMES_KEY = "StructuredToParameterName@@"
+NAMES_KEY = "StructuredToParameterName@@"
 _PIECES_KEY = "UnpackBigParamInfor@@"
 _TEXT_LIMIT = 2**31 - 1  # as UTF-8 the bytes may double, and protocol 2 counts in 32 bits
 _CHUNK_BYTES = 2**20
@@ -65,18 +67,23 @@ def read_state(file: BinaryIO, source: str = "the checkpoint") -> Checkpoint:
 def write_state(
     file: BinaryIO, values: Mapping[str, Any], parameter_names: Mapping[str, str] | None = None
 ) -> None:
-    """Pickle a dict of arrays. As with `fluid.save`, a LoD is not kept.
+    """Pickle a dict of arrays, and of numbers beside them. As with `fluid.save`, a LoD is not kept.
 
     `pickle` itself would name modules that NumPy 1 lacks, and copy each array twice.
     """
     file.write(b"\x80\x02}")
     for name, value in values.items():
         file.write(_text(name))
-        _write_array(file, _picklable(name, value))
+        if isinstance(value, Mapping | str | int | float | None) and not isinstance(
+            value, np.generic
+        ):
+            file.write(_plain(name, value))
+        else:
+            _write_array(file, _picklable(name, value))
         file.write(b"s")
     if parameter_names:
         pairs = b"".join(_text(key) + _text(name) for key, name in parameter_names.items())
-        file.write(_text(_NAMES_KEY) + b"}(" + pairs + b"us")
+        file.write(_text(NAMES_KEY) + b"}(" + pairs + b"us")
     file.write(b".")
 
 
@@ -112,7 +119,7 @@ class _Flattener:
         if not isinstance(container, dict):
             return ((str(index), item) for index, item in enumerate(container))
         entries = dict(container)
-        for key, name in dict.items(entries.pop(_NAMES_KEY, {})):
+        for key, name in dict.items(entries.pop(NAMES_KEY, {})):
             self.result.parameter_names[self._name(prefix, key)] = as_text(name)
         for key, split in dict.items(entries.pop(_PIECES_KEY, {})):
             names = dict.__getitem__(split, "slices")
@@ -178,6 +185,17 @@ def _picklable(name: str, value: Any) -> np.ndarray:
 def _text(text: str) -> bytes:
     data = text.encode()
     return b"X" + struct.pack("<I", len(data)) + data
+
+
+def _plain(name: str, value: Any) -> bytes:
+    """A number, a string, None, or a dict of such, as a scheduler's state is."""
+    if isinstance(value, Mapping):
+        pairs = (_plain(name, key) + _plain(f"{name}.{key}", x) for key, x in value.items())
+        return b"}(" + b"".join(pairs) + b"u"
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, str | int | float | None):
+        raise FormatError(f"{name!r} is a {type(value).__name__}, which cannot be saved there")
+    return pickletools.optimize(pickle.dumps(value, protocol=2))[2:-1]
 
 
 def _write_array(file: BinaryIO, array: np.ndarray) -> None:

@@ -11,14 +11,16 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import second_gradient, with_slope
 from fluidjax.ops.traits import ChannelsLast
-from fluidjax.ops.versions import FLUID, PADDLE_2_6
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_6
 from fluidjax.ops.windows import Layout, along, channel_axis
 
 
-def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
+def _standardize(
+    x: Array, axes: tuple[int, ...], epsilon: float, *, constant_mean: bool = False
+) -> tuple[Array, Array, Array]:
     """`x` at zero mean and unit variance over `axes`, and those moments, in 32 bits or more."""
     x = x.astype(jnp.promote_types(x.dtype, np.float32))
-    mean = x.mean(axes, keepdims=True)
+    mean = (lax.stop_gradient(x) if constant_mean else x).mean(axes, keepdims=True)
     variance = jnp.square(x - mean).mean(axes, keepdims=True)
     return (x - mean) * lax.rsqrt(variance + epsilon), mean.squeeze(axes), variance.squeeze(axes)
 
@@ -73,13 +75,16 @@ def group_norm(
     groups: int,
     epsilon: float = 1e-5,
     data_layout: Layout = "NCHW",
+    paddle_version: int = FLUID,
 ) -> tuple[Array, Array, Array]:
+    """Without a scale, Fluid's gradient takes the mean for a constant, and models trained so."""
     axis = channel_axis(x, data_layout)
     if groups < 1 or x.shape[axis] % groups:
         raise ValueError(f"{x.shape[axis]} channels do not divide into {groups} groups")
     grouped = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
     within = tuple(index for index in range(1, grouped.ndim) if index != axis)
-    y, mean, variance = _standardize(grouped, within, epsilon)
+    constant_mean = scale is None and paddle_version < PADDLE_2
+    y, mean, variance = _standardize(grouped, within, epsilon, constant_mean=constant_mean)
     y = _scale_and_shift(y.reshape(x.shape), scale, bias, _per_channel(x, axis))
     return y.astype(x.dtype), mean, variance
 

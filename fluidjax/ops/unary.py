@@ -151,12 +151,12 @@ def scale(
     x: SparseRows | Array,
     *,
     scale: float | Array = 1.0,
-    bias: float = 0.0,
+    bias: float | Array = 0.0,
     bias_after_scale: bool = True,
 ) -> SparseRows | Array:
     values = x.values if isinstance(x, SparseRows) else x
     factor, shift = scalar_like(scale, values), scalar_like(bias, values)
-    if bias == 0:
+    if isinstance(bias, float | int) and bias == 0:
         values = values * factor
     else:
         values = values * factor + shift if bias_after_scale else (values + shift) * factor

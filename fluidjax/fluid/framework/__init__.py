@@ -10,6 +10,13 @@ from fluidjax.fluid.framework.environment import (
 )
 from fluidjax.fluid.framework.ir_graph import IrGraph, IrNode, IrOpNode, IrVarNode
 from fluidjax.fluid.framework.labels import device_guard, name_scope
+from fluidjax.fluid.framework.modes import (
+    _dygraph_guard,
+    _dygraph_tracer,
+    _varbase_creator,
+    dygraph_not_support,
+    dygraph_only,
+)
 from fluidjax.fluid.framework.op_protos import OpProtoHolder, get_all_op_protos
 from fluidjax.fluid.framework.operator import Operator
 from fluidjax.fluid.framework.program import (
@@ -21,6 +28,7 @@ from fluidjax.fluid.framework.program import (
     switch_main_program,
     switch_startup_program,
 )
+from fluidjax.fluid.framework.varbase import ParamBase
 from fluidjax.fluid.framework.variable import Parameter, Variable
 from fluidjax.fluid.places import _current_expected_place, cpu_places, cuda_places
 from fluidjax.ir.program import EMPTY as EMPTY_VAR_NAME
@@ -45,13 +53,17 @@ __all__ = [
     "OpProtoHolder",
     "OpRole",
     "Operator",
+    "ParamBase",
     "Parameter",
     "Program",
     "VarType",
     "Variable",
     "_cpu_num",
     "_current_expected_place",
+    "_dygraph_guard",
+    "_dygraph_tracer",
     "_get_var",
+    "_varbase_creator",
     "convert_np_dtype_to_dtype_",
     "cpu_places",
     "cuda_places",
@@ -59,6 +71,8 @@ __all__ = [
     "default_startup_program",
     "device_guard",
     "dtype_is_floating",
+    "dygraph_not_support",
+    "dygraph_only",
     "get_all_op_protos",
     "grad_var_name",
     "in_dygraph_mode",

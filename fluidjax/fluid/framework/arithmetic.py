@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fluidjax import ir
-from fluidjax.fluid import unique_name
+from fluidjax.fluid import mode, unique_name
 from fluidjax.fluid.framework.enums import VarType, convert_np_dtype_to_dtype_, dtype_is_floating
 from fluidjax.fluid.framework.errors import BuildTypeError
 
@@ -32,8 +32,12 @@ V = TypeVar("V", bound=Operand)
 def _append(
     near: V, type: str, inputs: dict[str, Any], out_dtype: Any = None, /, **attrs: Any
 ) -> V:
+    out: V
+    if tracer := mode.tracer:
+        tracer.trace_op(type, inputs, {"Out": (out := tracer.temporary(out_dtype))}, attrs)
+        return out
     block = near.block.program.current_block()
-    out: V = block.create_var(name=unique_name.generate("tmp"), dtype=out_dtype or near.dtype)
+    out = block.create_var(name=unique_name.generate("tmp"), dtype=out_dtype or near.dtype)
     block.append_op(type, inputs, {"Out": out}, attrs)
     return out
 

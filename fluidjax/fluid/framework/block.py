@@ -7,6 +7,7 @@ from typing import Any
 
 from fluidjax import ir
 from fluidjax.bridge.shapes import infer_shapes
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework.descs import BlockDesc
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.framework.operator import Operator, listed
@@ -17,7 +18,7 @@ Arguments = Mapping[str, Any] | None
 
 
 class Block(ir.Block):
-    """Variables, and ops in the order in which they run."""
+    """Variables, and ops in the order in which they run. In dygraph mode it keeps neither."""
 
     variable_class = Variable
     operator_class = Operator
@@ -65,13 +66,17 @@ class Block(ir.Block):
 
     def create_var(self, *args: Any, **kwargs: Any) -> Variable:
         """Declare a variable with `Variable`'s arguments, and run any `initializer`."""
-        variable = Variable(self, *args, **kwargs)
+        variable: Variable = (mode.tracer.create_var if mode.tracer else self.variable_class)(
+            self, *args, **kwargs
+        )
         if initializer := kwargs.get("initializer"):
             initializer(variable, self)
         return variable
 
     def create_parameter(self, *args: Any, **kwargs: Any) -> Parameter:
         """Declare a parameter in the first block. One that layers share is initialised once."""
+        if mode.tracer:
+            return mode.tracer.create_parameter(self, *args, **kwargs)  # type: ignore[no-any-return]
         home = self.program.global_block()
         shared = kwargs.get("name") in home.vars
         parameter = Parameter(home, *args, **kwargs)
@@ -123,6 +128,8 @@ class Block(ir.Block):
         attrs: Arguments = None,
         stop_gradient: bool = False,
     ) -> Operator:
+        if mode.tracer:
+            return mode.tracer.trace_op(type, inputs, outputs, attrs, stop_gradient)  # type: ignore[no-any-return]
         op = Operator.build(self, type, inputs or {}, outputs or {}, attrs or {})
         infer_shapes(op)
         for output in (item for items in (outputs or {}).values() for item in listed(items)):

@@ -4,6 +4,7 @@ import os
 import re
 
 from fluidjax.errors import FluidError
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.runtime.places import cuda_place_count
 
@@ -16,8 +17,8 @@ def version() -> str:
 
 
 def in_dygraph_mode() -> bool:
-    """Always false: there are only static graphs."""
-    return False
+    """Whether ops run as they are called."""
+    return mode.tracer is not None
 
 
 def is_compiled_with_cuda() -> bool:

@@ -4,6 +4,7 @@ import collections
 import contextlib
 from collections.abc import Iterator
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework.errors import BuildError
 
 _paths = ["/"]
@@ -33,6 +34,9 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Label the ops made inside, for whoever reads the program. Variables keep their names."""
     if not prefix:
         raise BuildError("name_scope needs a prefix")
+    if mode.tracer:  # There is no program to read, and the counts would grow for ever.
+        yield
+        return
     path = _paths[-1] + prefix
     repeats = _entered[path]
     _entered[path] += 1

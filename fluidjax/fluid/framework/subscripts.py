@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from fluidjax import ir
-from fluidjax.fluid import unique_name
+from fluidjax.fluid import mode, unique_name
 from fluidjax.fluid.framework.arithmetic import Operand, V
 from fluidjax.fluid.framework.errors import BuildIndexError, BuildTypeError
 
@@ -58,7 +58,7 @@ def _per_axis(x: Operand, item: Any) -> list[Any]:
 
 
 def _bound(x: Operand, value: Any) -> Any:
-    if value is None or isinstance(value, ir.Variable):
+    if value is None or (isinstance(value, ir.Variable) and not mode.tracer):
         return value
     try:
         return operator.index(value)
@@ -77,7 +77,7 @@ def _require_within(x: Operand, axis: int, index: int) -> None:
 
 
 def _result(x: V, suffix: str) -> V:
-    name = unique_name.generate(f"{x.name}_{suffix}")
+    name = unique_name.generate_with_ignorable_key(f"{x.name}_{suffix}")
     out: V = x.block.program.current_block().create_var(name=name, dtype=x.dtype)
     return out
 

@@ -110,8 +110,8 @@ class Variable(arithmetic.Operand):
 
     def _needs_a_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
-            f"{self.name!r} has no value while its program is being built, and dygraph mode is not "
-            "supported. Fetch it with Executor.run, or read it from the scope."
+            f"{self.name!r} has no value while its program is being built. Fetch it with "
+            "Executor.run, read it from the scope, or work inside fluid.dygraph.guard()."
         )
 
     numpy = set_value = detach = backward = gradient = clear_gradient = _needs_a_value
@@ -160,6 +160,15 @@ def _dimensions(name: str, shape: Sequence[Any]) -> tuple[int, ...]:
         ) from None
 
 
+def parameter_shape(name: Any, shape: Sequence[Any] | None) -> tuple[int, ...]:
+    if shape is None or not len(shape) or min(shape) < 0:
+        raise BuildError(
+            f"the parameter {name!r} would have the shape {shape}, but all its "
+            "dimensions must be known. Give the layer's input a fixed width."
+        )
+    return _dimensions(name, shape)
+
+
 class Parameter(Variable):
     """A persistable variable that optimizers update."""
 
@@ -173,13 +182,12 @@ class Parameter(Variable):
         type: int = VarType.LOD_TENSOR,
         **kwargs: Any,
     ) -> None:
-        if shape is None or not len(shape) or min(shape) < 0:
-            raise BuildError(
-                f"the parameter {kwargs.get('name')!r} would have the shape {shape}, but all its "
-                "dimensions must be known. Give the layer's input a fixed width."
-            )
+        shape = parameter_shape(kwargs.get("name"), shape)
         kwargs["persistable"] = True
         super().__init__(block, type, shape=shape, dtype=dtype, **kwargs)
+        self._configure(**kwargs)
+
+    def _configure(self, **kwargs: Any) -> None:
         self.trainable: bool = kwargs.get("trainable", True)
         self.optimize_attr: dict[str, Any] = kwargs.get("optimize_attr", {"learning_rate": 1.0})
         self.regularizer: Any = kwargs.get("regularizer")

@@ -1,8 +1,10 @@
 """The terse way to write a layer: one call per op, with slots and attributes as keywords."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
@@ -27,13 +29,11 @@ class Layer(LayerHelper):
         inputs = {slot: arguments.pop(slot) for slot in schema.inputs if slot in arguments}
         written = {slot: arguments.pop(slot) for slot in schema.outputs if slot in arguments}
         assert arguments.keys() <= schema.attribute_types.keys(), (type, sorted(arguments))
-        operands = (x for xs in inputs.values() for x in listed(xs) if isinstance(x, Variable))
-        default_dtype = next((x.dtype for x in operands), arguments.get("dtype"))
+        default_dtype = None if mode.tracer else _first_dtype(inputs, arguments.get("dtype"))
         results = []
-        for word in outputs.split():
-            slot, _, dtype = word.replace("!", "").partition(":")
+        for slot, dtype, stops in _parsed(outputs):
             if written.get(slot) is None:
-                written[slot] = self.temporary(dtype or default_dtype, "!" in word)
+                written[slot] = self.temporary(dtype or default_dtype, stops)
             results.append(written[slot])
         self.append_op(type, inputs, written, arguments)
         return tuple(results)
@@ -50,9 +50,8 @@ class Layer(LayerHelper):
         Inputs and attributes that `arguments` lacks come from `parameters`, the layer's `locals()`,
         whatever their case and underscores: `gt_boxes` is the input `GtBoxes`.
         """
-        schema = schemas()[self.layer_type]
-        names = {_plain(name): name for name in (*schema.inputs, *schema.attribute_types)}
-        matched = {names[_plain(key)]: x for key, x in parameters.items() if _plain(key) in names}
+        names = _matching(self.layer_type, tuple(parameters))
+        matched = {name: parameters[key] for key, name in names.items()}
         return self.ops(self.layer_type, outputs, **matched | arguments)
 
     def temporary(self, dtype: Any, stop_gradient: bool = False) -> Variable:
@@ -87,6 +86,25 @@ class Layer(LayerHelper):
         out = self.temporary(dtype, stop_gradient=True)
         attrs = {"value": value, "str_value": str(int(value)), "force_cpu": True}
         return apply("fill_constant", Out=out, shape=[1], dtype=out.dtype, **attrs)
+
+
+def _first_dtype(inputs: Mapping[str, Any], default: Any) -> Any:
+    operands = (x for xs in inputs.values() for x in listed(xs) if isinstance(x, Variable))
+    return next((x.dtype for x in operands), default)
+
+
+@functools.cache
+def _parsed(outputs: str) -> list[tuple[str, str, bool]]:
+    """For each word: the slot, any dtype, and whether gradients stop."""
+    return [(*word.replace("!", "").partition(":")[::2], "!" in word) for word in outputs.split()]
+
+
+@functools.cache
+def _matching(type: str, parameters: tuple[str, ...]) -> dict[str, str]:
+    """The input or attribute for each of the parameters that has one."""
+    schema = schemas()[type]
+    names = {_plain(name): name for name in (*schema.inputs, *schema.attribute_types)}
+    return {key: names[_plain(key)] for key in parameters if _plain(key) in names}
 
 
 def _plain(name: str) -> str:

@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
+from fluidjax.fluid import mode
+from fluidjax.fluid.dygraph import learning_rate_scheduler as schedulers
 from fluidjax.fluid.framework import Variable, default_main_program
 from fluidjax.fluid.layers.builder import apply
 from fluidjax.fluid.layers.control_flow import Switch
@@ -26,15 +29,25 @@ __all__ = [
 Arguments = ParamSpec("Arguments")
 
 
-def _schedule(function: Callable[Arguments, Variable]) -> Callable[Arguments, Variable]:
-    """Give the ops the role of a schedule, so that a clone for testing leaves them out."""
+def _schedule(
+    scheduler: Callable[..., Any],
+) -> Callable[[Callable[Arguments, Variable]], Callable[Arguments, Any]]:
+    """In dygraph mode, return `scheduler` of the same arguments.
 
-    @functools.wraps(function)
-    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Variable:
-        with default_main_program()._lr_schedule_guard():
-            return function(*args, **kwargs)
+    Otherwise give the ops the role of a schedule, so that a clone for testing leaves them out.
+    """
 
-    return guarded
+    def decorate(function: Callable[Arguments, Variable]) -> Callable[Arguments, Any]:
+        @functools.wraps(function)
+        def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+            if mode.tracer:
+                return scheduler(**inspect.signature(function).bind(*args, **kwargs).arguments)
+            with default_main_program()._lr_schedule_guard():
+                return function(*args, **kwargs)
+
+        return guarded
+
+    return decorate
 
 
 def _decay_step_counter(begin: int = 0) -> Variable:
@@ -51,7 +64,7 @@ def _constant(value: float, force_cpu: bool = False) -> Variable:
     return fill_constant([1], "float32", float(value), force_cpu)
 
 
-@_schedule
+@_schedule(schedulers.NoamDecay)
 def noam_decay(d_model: float, warmup_steps: float, learning_rate: float = 1.0) -> Variable:
     """A linear rise over `warmup_steps`, then a fall as the inverse root of the step."""
     step = _decay_step_counter(begin=1)
@@ -60,7 +73,7 @@ def noam_decay(d_model: float, warmup_steps: float, learning_rate: float = 1.0) 
     return rate
 
 
-@_schedule
+@_schedule(schedulers.ExponentialDecay)
 def exponential_decay(
     learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Variable:
@@ -68,7 +81,7 @@ def exponential_decay(
     return learning_rate * decay_rate ** _periods(decay_steps, staircase)
 
 
-@_schedule
+@_schedule(schedulers.NaturalExpDecay)
 def natural_exp_decay(
     learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Variable:
@@ -76,7 +89,7 @@ def natural_exp_decay(
     return learning_rate * apply("exp", X=-decay_rate * _periods(decay_steps, staircase))
 
 
-@_schedule
+@_schedule(schedulers.InverseTimeDecay)
 def inverse_time_decay(
     learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Variable:
@@ -84,7 +97,7 @@ def inverse_time_decay(
     return learning_rate / (1 + decay_rate * _periods(decay_steps, staircase))
 
 
-@_schedule
+@_schedule(schedulers.PolynomialDecay)
 def polynomial_decay(
     learning_rate: float,
     decay_steps: int,
@@ -105,7 +118,7 @@ def polynomial_decay(
     return (learning_rate - end_learning_rate) * (1 - progress) ** power + end_learning_rate
 
 
-@_schedule
+@_schedule(functools.partial(schedulers.PiecewiseDecay, begin=0))
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Variable:
     """`values[i]` before the step `boundaries[i]`, and the last value from then on."""
     if len(values) != len(boundaries) + 1:
@@ -123,14 +136,14 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Varia
     return rate
 
 
-@_schedule
+@_schedule(schedulers.CosineDecay)
 def cosine_decay(learning_rate: float, step_each_epoch: int, epochs: int) -> Variable:
     """Half a cosine wave, down to zero over `epochs`, in one stair for each."""
     angle = _periods(step_each_epoch, whole=True) * math.pi / epochs
     return learning_rate * 0.5 * (apply("cos", X=angle) + 1)
 
 
-@_schedule
+@_schedule(schedulers.LinearLrWarmup)
 def linear_lr_warmup(
     learning_rate: float | Variable, warmup_steps: int, start_lr: float, end_lr: float
 ) -> Variable:

@@ -210,13 +210,29 @@ def nce(
     is_sparse: bool = False,
 ) -> Variable:
     """Noise-contrastive estimation: the true class against a few that are drawn at random."""
+    layer, classes = Layer("nce", name), int(num_total_classes)
+    weight = layer.create_parameter(param_attr, [classes, input.shape[1]], input.dtype)
+    bias = layer.create_parameter(bias_attr, [classes, 1], input.dtype, is_bias=True)
+    noise = noise_arguments(layer, classes, num_neg_samples, sampler, custom_dist, seed, is_sparse)
+    given = {"Input": input, "Label": label, "SampleWeight": sample_weight}
+    return contrast_with_noise(layer, Weight=weight, Bias=bias, **given, **noise)
+
+
+def noise_arguments(
+    layer: Layer,
+    classes: int,
+    num_neg_samples: int | None,
+    sampler: str,
+    custom_dist: Sequence[float] | None,
+    seed: int,
+    is_sparse: bool,
+) -> dict[str, Any]:
+    """The arguments of an `nce` op that say how it draws."""
     samplers = "uniform", "log_uniform", "custom_dist"
     one_of("sampler", sampler, *samplers)
-    layer, classes = Layer("nce", name), int(num_total_classes)
-    arguments = {
-        "Weight": layer.create_parameter(param_attr, [classes, input.shape[1]], input.dtype),
-        "Bias": layer.create_parameter(bias_attr, [classes, 1], input.dtype, is_bias=True),
-    }
+    negatives = 10 if num_neg_samples is None else int(num_neg_samples)
+    arguments: dict[str, Any] = {"num_total_classes": classes, "num_neg_samples": negatives}
+    arguments |= {"sampler": samplers.index(sampler), "seed": seed}
     if sampler == "custom_dist":
         if custom_dist is None or len(custom_dist) != classes:
             raise BuildError(f"custom_dist must give a probability for each of {classes} classes")
@@ -225,12 +241,13 @@ def nce(
             attr = NumpyArrayInitializer(table)
             constant = layer.create_parameter(attr, table.shape, table.dtype)
             arguments[f"CustomDist{slot}"] = frozen(constant)
-    negatives = 10 if num_neg_samples is None else int(num_neg_samples)
-    arguments |= {"num_total_classes": classes, "num_neg_samples": negatives, "seed": seed}
-    arguments |= {"sampler": samplers.index(sampler), "SampleWeight": sample_weight}
-    arguments |= {"is_sparse": is_sparse, "remote_prefetch": is_sparse}
-    outputs = "Cost SampleLogits SampleLabels:int64"
-    return layer.op("nce", outputs, Input=input, Label=label, **arguments) / (negatives + 1)
+    return arguments | {"is_sparse": is_sparse, "remote_prefetch": is_sparse}
+
+
+def contrast_with_noise(layer: Layer, **arguments: Any) -> Variable:
+    cost = layer.op("nce", "Cost SampleLogits SampleLabels:int64", **arguments)
+    mean: Variable = cost / (arguments["num_neg_samples"] + 1)
+    return mean
 
 
 def hsigmoid(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable, VarType, convert_np_dtype_to_dtype_, device_guard
 from fluidjax.fluid.framework.enums import numpy_dtype
 from fluidjax.fluid.framework.errors import BuildError
@@ -97,6 +98,11 @@ def tensor_array_to_tensor(
     input: Variable, axis: int = 1, name: str | None = None, use_stack: bool = False
 ) -> tuple[Variable, ...]:
     """The items of a tensor array joined or stacked, and the size of each along `axis`."""
+    if mode.tracer:
+        items = listed(input)
+        sizes = [item.shape[axis] if axis < len(item.shape) else 1 for item in items]
+        joined = apply("stack", name, "Y", X=items, axis=axis) if use_stack else concat(items, axis)
+        return joined, assign(np.array(sizes, np.int32))
     type, outputs = "tensor_array_to_tensor", "Out OutIndex:int32"
     return Layer(type, name).ops(type, outputs, X=input, axis=axis, use_stack=use_stack)
 
@@ -142,7 +148,7 @@ def fill_constant(
     layer = Layer("fill_constant")
     arguments = shape_arguments(shape)
     arguments |= {"ValueTensor": value} if isinstance(value, Variable) else _value(value, dtype)
-    out = frozen(out or layer.temporary(dtype))
+    out = frozen(layer.temporary(dtype) if out is None else out)
     return layer.op("fill_constant", Out=out, dtype=out.dtype, force_cpu=force_cpu, **arguments)
 
 
@@ -184,7 +190,8 @@ def full(
     """A tensor with one value everywhere, float32 by default."""
     layer, dtype = Layer("full", name), dtype or "float32"
     with device_guard(device):
-        return fill_constant(shape, dtype, fill_value, out=out or layer.temporary(dtype))
+        out = layer.temporary(dtype) if out is None else out
+        return fill_constant(shape, dtype, fill_value, out=out)
 
 
 def full_like(

@@ -12,6 +12,7 @@ from fluidjax.fluid.framework import (
     Program,
     Variable,
     default_main_program,
+    dygraph_not_support,
     name_scope,
     program_guard,
 )
@@ -75,6 +76,7 @@ class ModelAverage(_Swappable, Optimizer):
     The window is `average_window_rate` of all the steps so far, within the two limits.
     """
 
+    @dygraph_not_support
     def __init__(
         self,
         average_window_rate: float,
@@ -123,6 +125,7 @@ class ExponentialMovingAverage(_Swappable):
 
     _COUNTER = "@EMA_STEP_COUNTER@"
 
+    @dygraph_not_support
     def __init__(
         self, decay: float = 0.999, thres_steps: Variable | None = None, name: str | None = None
     ) -> None:

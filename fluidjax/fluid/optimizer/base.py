@@ -5,9 +5,11 @@ import numbers
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fluidjax.fluid import unique_name
+from fluidjax.fluid import mode, unique_name
 from fluidjax.fluid.backward import _names, append_backward
 from fluidjax.fluid.clip import GradientClipBase, append_gradient_clip_ops, error_clip_callback
+from fluidjax.fluid.dygraph.base import no_grad
+from fluidjax.fluid.dygraph.learning_rate_scheduler import LearningRateDecay
 from fluidjax.fluid.framework import (
     Block,
     Operator,
@@ -24,10 +26,12 @@ from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.layer_helper import LayerHelper
 from fluidjax.fluid.layers.control_flow.blocks import appending_to
 from fluidjax.fluid.layers.tensor import create_global_var
+from fluidjax.fluid.optimizer.eager import EagerState, checked_parameters
 from fluidjax.fluid.regularizer import append_regularization_ops
 from fluidjax.ir.schemas import schemas
+from fluidjax.runtime.ownership import HeldSignals
 
-Rate = float | Variable
+Rate = float | Variable | LearningRateDecay
 Parameters = Iterable[Variable | str] | None
 Pairs = list[tuple[Parameter, Variable]]
 
@@ -47,15 +51,15 @@ class NothingToTrain(BuildError):
     """No gradient leads from a loss to a parameter."""
 
 
-class Optimizer:
-    """Appends the ops that train a program's parameters.
+class Optimizer(EagerState):
+    """Appends the ops that train a program's parameters. In dygraph mode they run at once.
 
     A subclass names its op in `type`, and gives `_state` and `_arguments`. One written for Fluid,
     which overrides `_create_accumulators` and `_append_optimize_op`, works too.
 
     Args:
-        learning_rate: A number, or a variable such as a schedule returns.
-        parameter_list: The parameters to update. By default, all that are trainable.
+        learning_rate: A number, or what a schedule returns.
+        parameter_list: The parameters to update. In a program, by default all that are trainable.
         regularization: The weight decay of parameters that have no regularizer of their own.
         name: A prefix for the accumulators' names.
     """
@@ -70,8 +74,11 @@ class Optimizer:
         grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
-        if not isinstance(learning_rate, numbers.Real | Variable):
+        is_scheduler = mode.tracer and isinstance(learning_rate, LearningRateDecay)
+        if not (is_scheduler or isinstance(learning_rate, numbers.Real | Variable)):
             raise TypeError(f"learning_rate must be a number or a Variable, not {learning_rate!r}")
+        if mode.tracer:
+            parameter_list = checked_parameters(parameter_list)
         if grad_clip is not None and not isinstance(grad_clip, GradientClipBase):
             raise TypeError(f"grad_clip must be one of fluid.clip's classes, not {grad_clip!r}")
         self._learning_rate, self._parameter_list = learning_rate, parameter_list
@@ -89,7 +96,10 @@ class Optimizer:
         parameter_list: Parameters = None,
         no_grad_set: Collection[Variable | str] | None = None,
     ) -> tuple[list[Operator], Pairs]:
-        """Append the backward pass and the updates. Returns the latter, and the gradients."""
+        """Append the backward pass and the updates. Returns the latter, and the gradients.
+
+        In dygraph mode, apply the gradients that `loss.backward()` has left.
+        """
         params_grads = self.backward(loss, startup_program, parameter_list, no_grad_set)
         return self.apply_optimize(loss, startup_program, params_grads), params_grads
 
@@ -104,6 +114,12 @@ class Optimizer:
         """The first half of `minimize`: each parameter with its gradient."""
         if not isinstance(loss, Variable):
             raise TypeError(f"the loss must be a Variable, not a {type(loss).__name__}")
+        if mode.tracer:
+            self._dtype = loss.dtype
+            chosen = checked_parameters(parameter_list) if parameter_list else self._parameter_list
+            held = _names(no_grad_set, "no_grad_set")
+            found = ((p, p._grad_ivar()) for p in chosen if p.trainable and p.name not in held)
+            return [(param, grad) for param, grad in found if grad is not None]
         if not set(loss.shape) <= {1}:
             raise ValueError(
                 f"the loss {loss.name!r} has the shape {loss.shape}. "
@@ -134,7 +150,17 @@ class Optimizer:
 
     def apply_gradients(self, params_grads: Pairs) -> list[Operator]:
         """Clip the gradients, add the weight decay, and append the updates, which are returned."""
-        pairs = sorted(params_grads, key=lambda pair: pair[0].name)
+        if not mode.tracer:
+            return self._apply(sorted(params_grads, key=lambda pair: pair[0].name))
+        # The decay is added in place, and `gradient()` is not to show it.
+        pairs: Any = [(p, grad if grad is None else grad.detach()) for p, grad in params_grads]
+        with no_grad(), HeldSignals() as signals:
+            signals.hold()  # Ctrl-C waits until all the weights have had their step.
+            self._apply(pairs)
+            mode.tracer.tape.end_step()
+        return []
+
+    def _apply(self, pairs: Pairs) -> list[Operator]:
         with appending_to(default_main_program()._update_block()):
             pairs = (self._grad_clip or append_gradient_clip_ops)(pairs)
             pairs = append_regularization_ops(pairs, self.regularization)
@@ -161,24 +187,25 @@ class Optimizer:
         return {}
 
     def _create_accumulators(self, block: Block, parameters: Sequence[Parameter]) -> None:
+        kept = next(iter(self._accumulators.values()), ()) if mode.tracer else ()
         for param in parameters:
-            for each in self._state():
+            for each in () if param.name in kept else self._state():
                 self._add_accumulator(
                     each.name, param, None, each.initial, each.shape, device=each.device
                 )
 
     def _append_optimize_op(self, block: Block, param_and_grad: Any) -> Operator:
         param, grad = param_and_grad
-        arguments = self._arguments(param)
-        inputs, outputs = {"Param": param, "Grad": grad, **arguments}, {"ParamOut": param}
-        if "LearningRate" in schemas()[self.type].inputs:
+        attrs, slots = dict(self._arguments(param)), schemas()[self.type].inputs
+        inputs = {"Param": param, "Grad": grad, **{s: attrs.pop(s) for s in slots if s in attrs}}
+        outputs: dict[str, Variable] = {"ParamOut": param}
+        if "LearningRate" in slots:
             inputs["LearningRate"] = self._create_param_lr(param_and_grad)
         for each in self._state():
             inputs[each.input] = self._get_accumulator(each.name, param)
             if each.output:
                 outputs[each.output] = inputs[each.input]
-        # The op's schema picks the inputs from the one, and the attributes from the other.
-        return block.append_op(self.type, inputs, outputs, arguments)
+        return block.append_op(self.type, inputs, outputs, attrs)
 
     def _finish_update(self, block: Block, parameters_and_grads: Pairs) -> None:
         """Append whatever follows all the updates."""
@@ -188,6 +215,9 @@ class Optimizer:
 
     def _create_global_learning_rate(self) -> None:
         program, rate = default_main_program(), self._learning_rate
+        if isinstance(rate, LearningRateDecay):
+            self._learning_rate_map[program] = rate()
+            return
         if program in self._learning_rate_map:
             return
         if isinstance(rate, Variable):
@@ -222,6 +252,8 @@ class Optimizer:
     ) -> Variable:
         name = self._prefixed(name)
         if param.name in self._accumulators[name]:
+            if mode.tracer:
+                return self._accumulators[name][param.name]
             raise ValueError(
                 f"this optimizer already keeps a {name} for {param.name!r}. "
                 "Make a new optimizer for each call of minimize"
@@ -236,6 +268,7 @@ class Optimizer:
         )
         with device_guard(device):
             self.helper.set_variable_initializer(variable, Constant(float(fill_value)))
+        self._resume(variable)
         self._accumulators[name][param.name] = variable
         return variable
 
@@ -247,4 +280,4 @@ class Optimizer:
 
     def get_opti_var_name_list(self) -> list[str]:
         """The names of all the accumulators."""
-        return [each.name for kept in self._accumulators.values() for each in kept.values()]
+        return list(self._accumulated())

@@ -222,8 +222,8 @@ class AdamOptimizer(Optimizer):
     def __init__(
         self,
         learning_rate: Rate = 0.001,
-        beta1: Rate = 0.9,
-        beta2: Rate = 0.999,
+        beta1: float | Variable = 0.9,
+        beta2: float | Variable = 0.999,
         epsilon: float = 1e-8,
         parameter_list: Parameters = None,
         regularization: Any = None,

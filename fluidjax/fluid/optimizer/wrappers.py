@@ -11,6 +11,7 @@ from fluidjax.fluid.framework import (
     Variable,
     default_main_program,
     default_startup_program,
+    dygraph_not_support,
     program_guard,
 )
 from fluidjax.fluid.optimizer.base import Optimizer, Pairs
@@ -21,6 +22,7 @@ class LookaheadOptimizer:
 
     type = "lookahead"
 
+    @dygraph_not_support
     def __init__(self, inner_optimizer: Optimizer, alpha: float = 0.5, k: int = 5) -> None:
         if not 0 <= alpha <= 1 or not isinstance(k, int) or k < 1:
             raise ValueError(f"alpha must be in [0, 1] and k a positive integer, not {alpha}, {k}")
@@ -70,6 +72,7 @@ def _slow_copy(param: Variable) -> Variable:
 class RecomputeOptimizer(Optimizer):
     """Trains as `optimizer` does. XLA, not the checkpoints, decides what is computed again."""
 
+    @dygraph_not_support
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self._learning_rate = optimizer._learning_rate

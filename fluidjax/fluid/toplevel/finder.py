@@ -18,7 +18,6 @@ _MOST_CPU_PLACES = 32
 # Longer paths come first, since the first that fits is taken.
 _HOMES = {
     "paddle.fluid.contrib.reader.distributed_reader": "fluidjax.fluid.contrib.reader",
-    "paddle.fluid.layer_helper_base": "fluidjax.fluid.layer_helper",
     "paddle.fluid.core_avx": "fluidjax.fluid.core",
     "paddle.reader.decorator": "fluidjax.fluid.reader_decorators",
     "paddle.reader": "fluidjax.fluid.reader_decorators",

@@ -1,8 +1,13 @@
-"""Tensor arrays, and the rank tables that deal sequences out to them step by step."""
+"""Tensor arrays, and the rank tables that deal sequences out to them step by step.
+
+In dygraph mode a tensor array is a Python list.
+"""
 
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable, VarType, default_main_program
+from fluidjax.fluid.framework.errors import BuildIndexError
 from fluidjax.fluid.layers.builder import Layer, apply
 from fluidjax.fluid.layers.control_flow.blocks import declare
 
@@ -24,25 +29,41 @@ def _new_array(layer: Layer, dtype: Any) -> Variable:
     return layer.create_variable(ARRAY, f"{layer.name}.out", dtype=dtype)
 
 
-def create_array(dtype: Any) -> Variable:
+def _place(array: Any, i: Any, spare: int = 0) -> int:
+    if not 0 <= (index := int(i)) < len(array) + spare:
+        raise BuildIndexError(f"index {index} is outside a tensor array of {len(array)} items")
+    return index
+
+
+def create_array(dtype: Any) -> Any:
     """An empty tensor array."""
-    return _new_array(Layer("array"), dtype)
+    return [] if mode.tracer else _new_array(Layer("array"), dtype)
 
 
-def array_write(x: Variable, i: Variable, array: Variable | None = None) -> Variable:
+def array_write(x: Variable, i: Variable, array: Any = None) -> Any:
     """`array`, or a new one, with `x` as item `i`."""
+    if mode.tracer:
+        array = [] if array is None else array
+        index = _place(array, i, spare=1)
+        array[index : index + 1] = [x]
+        return array
     layer = Layer("array_write")
     array = _new_array(layer, x.dtype) if array is None else _of_kind(ARRAY, array)
     return layer.op("write_to_array", X=x, I=i, Out=array)
 
 
-def array_read(array: Variable, i: Variable) -> Variable:
+def array_read(array: Any, i: Variable) -> Variable:
     """Item `i` of a tensor array."""
+    if mode.tracer:
+        item: Variable = array[_place(array, i)]
+        return item
     return Layer("array_read").op("read_from_array", X=_of_kind(ARRAY, array), I=i)
 
 
-def array_length(array: Variable) -> Variable:
+def array_length(array: Any) -> Any:
     """How many items a tensor array has."""
+    if mode.tracer:
+        return len(array)
     return Layer("array_length").op("lod_array_length", "Out:int64!", X=_of_kind(ARRAY, array))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fluidjax.errors import UnsupportedError
-from fluidjax.fluid import unique_name
+from fluidjax.fluid import mode, unique_name
 from fluidjax.fluid.framework import Block, Variable, VarType, default_main_program
 
 
@@ -23,6 +23,11 @@ def appending_to(block: Block) -> Iterator[Block]:
 
 def sub_block() -> contextlib.AbstractContextManager[Block]:
     """Make layers add to a new block, inside the current one."""
+    if mode.tracer:
+        raise UnsupportedError(
+            "in dygraph mode the body of a `with` runs once, whatever its condition. Use Python's "
+            "own if, for and while, or layers.cond, layers.while_loop and layers.rnn"
+        )
     program = default_main_program()
     return appending_to(program.block(program.add_block(program.current_block_idx).idx))
 

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Block, Variable, VarType
 from fluidjax.fluid.layers.builder import Layer
 from fluidjax.fluid.layers.control_flow import blocks
@@ -54,7 +55,7 @@ def _gradients(names: Sequence[str]) -> list[str]:
     return [name + GRAD for name in names]
 
 
-def _when(condition: Variable) -> contextlib.AbstractContextManager[Block]:
+def when(condition: Variable) -> contextlib.AbstractContextManager[Block]:
     return ConditionalBlock([condition], is_scalar_condition=True).block()
 
 
@@ -78,12 +79,12 @@ class Switch:
             raise ValueError("call Switch.case inside `with Switch() as switch:`")
         earlier, fails = self._none_so_far, logical_not(blocks.check_condition("a case", condition))
         self._none_so_far = fails if earlier is None else logical_and(earlier, fails)
-        return _when(condition if earlier is None else logical_and(earlier, condition))
+        return when(condition if earlier is None else logical_and(earlier, condition))
 
     def default(self) -> contextlib.AbstractContextManager[Block]:
         if self._none_so_far is None:
             raise ValueError("a Switch needs a case before its default")
-        return _when(self._none_so_far)
+        return when(self._none_so_far)
 
 
 def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
@@ -101,7 +102,7 @@ def select_output(input: Variable, outputs: list[Variable], mask: Variable) -> l
 
 def _branch(condition: Variable, function: Branch) -> Any:
     """What `function` returns, in variables that outlive its block."""
-    with _when(condition) as body:
+    with when(condition) as body:
 
         def exported(x: Any) -> Variable | None:
             if x is None:
@@ -121,6 +122,9 @@ def cond(
     name: str | None = None,
 ) -> Any:
     """`true_fn()` if `pred` holds, and `false_fn()` if not. They must return nests alike."""
+    if mode.tracer:
+        taken = true_fn if pred else false_fn
+        return None if taken is None else taken()
     if_true = None if true_fn is None else _branch(pred, true_fn)
     if_false = None if false_fn is None else _branch(logical_not(pred), false_fn)
     if if_true is None and if_false is None:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Block, Variable
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.layers.builder import Layer
@@ -46,6 +47,13 @@ def while_loop(
         raise TypeError(f"loop_vars must be a list or a tuple, not {loop_vars!r}")
     if not loop_vars:
         raise ValueError("while_loop needs at least one variable in loop_vars")
+    if mode.tracer:
+        # A list may be a tensor array here, so nests are free to grow.
+        while blocks.check_condition("a loop", cond(*loop_vars)):
+            loop_vars, before = listed(body(*loop_vars)), loop_vars
+            if len(loop_vars) != len(before):
+                raise ValueError(f"the body must return {len(before)} values, not {len(loop_vars)}")
+        return loop_vars
     loop = While(cond(*loop_vars), is_test, name)
     with loop.block():
         # The body gets its own lists and dicts, which it may change.
@@ -55,11 +63,11 @@ def while_loop(
         except ValueError as error:
             raise ValueError(f"the body must return a nest like loop_vars, but {error}") from None
         goes_on = cond(*results)
-        _assign_together([*flatten(results), goes_on], [*flatten(loop_vars), loop.cond_var])
+        assign_together([*flatten(results), goes_on], [*flatten(loop_vars), loop.cond_var])
     return loop_vars
 
 
-def _assign_together(sources: list[Variable], targets: list[Variable]) -> None:
+def assign_together(sources: list[Variable], targets: list[Variable]) -> None:
     """Assign as `a, b = b, a` does: a source that an earlier target overwrites is copied."""
     names = [target.name for target in targets]
     sources = [assign(x) if x.name in names[:index] else x for index, x in enumerate(sources)]

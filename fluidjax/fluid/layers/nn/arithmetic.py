@@ -148,7 +148,8 @@ def scale(
 
 def _clipped(type: str, x: Variable, name: str | None, **attrs: Any) -> Variable:
     layer = Layer(type, name)
-    out = layer.create_variable(x.type, name or unique_name.generate(f"{layer.name}.tmp"))
+    name = name or unique_name.generate_with_ignorable_key(f"{layer.name}.tmp")
+    out = layer.create_variable(x.type, name)
     return layer.op(type, X=x, Out=out, **attrs)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.initializer import Constant
@@ -51,11 +52,17 @@ def look_up(
 ) -> Variable:
     layer = Layer("embedding")
     table = layer.create_parameter(param_attr, size, dtype)
+    attrs = table_attributes(size, is_sparse, is_distributed, padding_idx)
+    return layer.op(type, W=table, Ids=input, **attrs)
+
+
+def table_attributes(
+    size: Sequence[int], is_sparse: bool, is_distributed: bool, padding_idx: int | None
+) -> dict[str, Any]:
     if padding_idx is not None and padding_idx < 0:
         padding_idx += size[0]
-    attrs = {"is_sparse": is_sparse, "is_distributed": is_distributed}
-    attrs["remote_prefetch"] = is_sparse and not is_distributed
-    return layer.op(type, W=table, Ids=input, padding_idx=padding_idx, **attrs)
+    attrs = {"is_sparse": is_sparse, "is_distributed": is_distributed, "padding_idx": padding_idx}
+    return attrs | {"remote_prefetch": is_sparse and not is_distributed}
 
 
 def embedding(
@@ -120,10 +127,19 @@ def dropout(
     name: str | None = None,
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Variable:
-    """Zero elements at random in training, and make up for that in testing or at once."""
-    layer = Layer("dropout", name)
+    """Zero elements at random in training, and make up for that in testing or at once.
+
+    In dygraph mode `is_test` is ignored: it is a test after any layer's `eval`, and in `no_grad`.
+    """
+    is_test = mode.tracer.is_test if mode.tracer else is_test
+    return drop_out(Layer("dropout", name), x, dropout_prob, is_test, seed, dropout_implementation)
+
+
+def drop_out(
+    layer: Layer, x: Variable, share: float, is_test: bool, seed: int | None, implementation: str
+) -> Variable:
     seed = seed or layer.main_program.random_seed or seed
-    attrs = {"dropout_prob": dropout_prob, "dropout_implementation": dropout_implementation}
+    attrs = {"dropout_prob": share, "dropout_implementation": implementation}
     attrs |= {"is_test": is_test, "seed": seed, "fix_seed": seed is not None}
     return layer.op("dropout", "Out Mask:uint8!", X=x, **attrs)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fluidjax.fluid.framework import Variable, convert_np_dtype_to_dtype_
 from fluidjax.fluid.framework.errors import BuildError
-from fluidjax.fluid.layers.builder import Layer, apply
+from fluidjax.fluid.layers.builder import Layer, apply, frozen
 from fluidjax.fluid.layers.tensor import zeros
 
 __all__ = [
@@ -116,7 +116,8 @@ def scatter_nd(index: Variable, updates: Variable, shape: Any, name: str | None 
 def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[Variable, ...]:
     """The `k` greatest elements along the last axis, and where they are."""
     count = {"K" if isinstance(k, Variable) else "k": k}
-    return Layer("top_k", name).ops("top_k", "Out! Indices:int64!", X=input, **count)
+    results = Layer("top_k", name).ops("top_k", "Out Indices:int64", X=input, **count)
+    return tuple(map(frozen, results))
 
 
 def where(condition: Variable) -> Variable:

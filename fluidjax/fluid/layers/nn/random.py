@@ -89,7 +89,7 @@ def randn(
 ) -> Variable:
     """Standard normal."""
     layer = Layer("randn", name)
-    out = out or layer.temporary(dtype)
+    out = layer.temporary(dtype) if out is None else out
     return _draw(layer, "gaussian_random", out, device, stop_gradient, shape=shape)
 
 
@@ -110,7 +110,8 @@ def randint(
         raise BuildError(f"randint has no integer to draw in [{low}, {high})")
     layer, dtype = Layer("randint", name), dtype or "int64"
     sizes = _shape(layer, [1] if shape is None else shape)
-    out = out or layer.named(name, dtype) or layer.temporary(dtype)
+    if out is None:
+        out = layer.create_variable(name=name, dtype=dtype) if name else layer.temporary(dtype)
     attrs = {"low": low, "high": high, "seed": seed}
     return _draw(layer, "randint", out, device, stop_gradient, **attrs, **sizes)
 
@@ -125,7 +126,7 @@ def randperm(
 ) -> Variable:
     """The integers below `n`, shuffled."""
     layer = Layer("randperm")
-    out = out or layer.temporary(dtype)
+    out = layer.temporary(dtype) if out is None else out
     return _draw(layer, "randperm", out, device, stop_gradient, n=n, seed=seed)
 
 

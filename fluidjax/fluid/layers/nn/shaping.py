@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable, VarType
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
@@ -46,7 +47,8 @@ def reshape(
     arguments = layer.integers(shape, "shape", "Shape", "ShapeTensor")
     if actual_shape is not None and arguments.keys() == {"shape"}:
         arguments["Shape"] = frozen(actual_shape)
-    out = layer.op("reshape2", "Out XShape", X=x, Out=x if inplace else None, **arguments)
+    out = x if inplace and not mode.tracer else None
+    out = layer.op("reshape2", "Out XShape", X=x, Out=out, **arguments)
     return layer.append_activation(out)
 
 

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.varbase import tensor_array_of
 from fluidjax.fluid.layers import control_flow, nn, tensor
 from fluidjax.fluid.layers.builder import Layer, frozen
 from fluidjax.fluid.layers.rnn.cells import RNNCell
@@ -39,6 +41,8 @@ def beam_search_decode(
 ) -> tuple[Variable, ...]:
     """Whole sentences and their scores, from arrays of what `beam_search` chose at each step."""
     layer, type = Layer("beam_search_decode", name), "beam_search_decode"
+    if mode.tracer:
+        ids, scores = map(tensor_array_of, (ids, scores))
     outputs = f"SentenceIds SentenceScores:{scores.numpy_dtype}"
     return layer.ops(type, outputs, Ids=ids, Scores=scores, beam_size=beam_size, end_id=end_id)
 

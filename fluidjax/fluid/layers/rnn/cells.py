@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.layers import nn, sequence_lod, tensor
 from fluidjax.fluid.layers.control_flow import StaticRNN
@@ -156,6 +157,25 @@ def blend(mask: Variable, if_one: Variable, if_zero: Variable) -> Variable:
     return nn.elementwise_mul(if_one, mask, axis=0) - nn.elementwise_mul(if_zero, mask - 1, axis=0)
 
 
+def _scanned(step: Callable[..., Any], inputs: Any, initial: Any, mask: Any) -> tuple[Any, Any]:
+    loop = StaticRNN()
+    with loop.step():
+        items, states = map_structure(loop.step_input, inputs), map_structure(loop.memory, initial)
+        outputs, after = step(items, states, lambda: loop.step_input(*mask))
+        map_structure(loop.update_memory, states, after)
+        loop.output(*flatten([outputs, after]))
+    outputs, history = pack_sequence_as([outputs, after], loop.outputs)
+    return outputs, map_structure(lambda x: x[-1], history)
+
+
+def _unrolled(step: Callable[..., Any], inputs: Any, states: Any, mask: Any) -> tuple[Any, Any]:
+    steps, reals = [], iter(nn.unstack(*mask) if mask else ())
+    for items in zip(*map(nn.unstack, flatten(inputs)), strict=True):
+        outputs, states = step(pack_sequence_as(inputs, items), states, reals.__next__)
+        steps.append(outputs)
+    return map_structure(lambda *items: nn.stack(items), *steps), states
+
+
 def rnn(
     cell: RNNCell,
     inputs: Any,
@@ -176,18 +196,14 @@ def rnn(
     if is_reverse:
         inputs, mask = reverse_time([inputs, mask])
 
-    loop = StaticRNN()
-    with loop.step():
-        items = map_structure(loop.step_input, inputs)
-        states = map_structure(loop.memory, initial_states)
+    def step(items: Any, states: Any, real: Callable[[], Variable]) -> tuple[Any, Any]:
         outputs, after = cell.call(items, map_structure(lambda x: x, states), **kwargs)
         assert_same_structure(states, after)
         if mask:
-            after = map_structure(functools.partial(blend, loop.step_input(*mask)), after, states)
-        map_structure(loop.update_memory, states, after)
-        loop.output(*flatten([outputs, after]))
+            after = map_structure(functools.partial(blend, real()), after, states)
+        return outputs, after
 
-    outputs, history = pack_sequence_as([outputs, after], loop.outputs)
-    final_states = map_structure(lambda x: x[-1], history)
+    scan = _unrolled if mode.tracer else _scanned
+    outputs, final_states = scan(step, inputs, initial_states, mask)
     outputs = reverse_time(outputs) if is_reverse else outputs
     return outputs if time_major else swap_batch_and_time(outputs), final_states

@@ -1,8 +1,11 @@
 """`dynamic_decode`: stepping a decoder until all its sequences have ended."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import Variable, VarType
 from fluidjax.fluid.layers import control_flow, nn, tensor
 from fluidjax.fluid.layers.builder import frozen
@@ -55,6 +58,13 @@ class _Recorded:
         map_structure(lambda x, array: array_write(x, self._time, array), nest, self._arrays)
 
 
+class _Replaced(_Overwritten):
+    """A nest that a Python loop carries."""
+
+    def write(self, nest: Any) -> None:
+        self._nest = nest
+
+
 def _unless_ended(ended: Variable, old: Variable, new: Variable) -> Variable:
     if old.dtype == VarType.BOOL:
         numbers = [tensor.cast(x, "float32") for x in (old, new)]
@@ -83,19 +93,17 @@ def dynamic_decode(
     limit = None if max_step_num is None else tensor.fill_constant([1], "int64", max_step_num)
     loop = control_flow.While(running, is_test)
     lengths = frozen(tensor.cast(tensor.zeros_like(ended), "int64"))
-    carrier = _Overwritten if is_test else _Recorded
+    carrier = _Replaced if mode.tracer else _Overwritten if is_test else _Recorded
     inputs, states = carrier(first_inputs, time), carrier(first_states, time)
 
-    with loop.block() as body:
+    def turn(keep: Callable[[Any], Any]) -> Any:
         items, before = inputs.read(), states.read()
         outputs, after, next_items, ends = decoder.step(time, items, before, **kwargs)
         ends = nn.logical_or(ends, ended)
         longer = nn.elementwise_add(lengths, tensor.cast(nn.logical_not(ended), lengths.dtype))
         if impute_finished:
             after = map_structure(lambda *pair: _unless_ended(ended, *pair), before, after)
-        with blocks.appending_to(blocks.parent_of(body)):
-            arrays = map_structure(lambda x: control_flow.create_array(x.dtype), outputs)
-        map_structure(lambda x, array: array_write(x, time, array), outputs, arrays)
+        kept = keep(outputs)
         control_flow.increment(time)
         inputs.write(next_items)
         states.write(after)
@@ -104,11 +112,27 @@ def dynamic_decode(
         unfinished = nn.logical_not(nn.reduce_all(ended), running if limit is None else None)
         if limit is not None:
             nn.logical_and(unfinished, control_flow.less_equal(time, limit), running)
+        return kept
+
+    def in_arrays(outputs: Any) -> Any:
+        with blocks.appending_to(blocks.parent_of(body)):
+            arrays = map_structure(lambda x: control_flow.create_array(x.dtype), outputs)
+        map_structure(lambda x, array: array_write(x, time, array), outputs, arrays)
+        return arrays
 
     def stacked(array: Variable) -> Variable:
         return tensor.tensor_array_to_tensor(array, axis=0, use_stack=True)[0]
 
-    outputs, last = map_structure(stacked, arrays), states.read()
+    if mode.tracer:
+        steps = []
+        while running:
+            steps.append(turn(functools.partial(map_structure, tensor.assign)))
+        outputs = map_structure(lambda *items: nn.stack(items), *steps)
+    else:
+        with loop.block() as body:
+            arrays = turn(in_arrays)
+        outputs = map_structure(stacked, arrays)
+    last = states.read()
     with contextlib.suppress(NotImplementedError):
         outputs, last = decoder.finalize(outputs, last, lengths)
     outputs = outputs if output_time_major else swap_batch_and_time(outputs)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from fluidjax.fluid import unique_name
+from fluidjax.fluid.dygraph.layers import Layer
 from fluidjax.fluid.framework import Parameter, Variable
 from fluidjax.fluid.layers import nn, tensor
-from fluidjax.fluid.layers.builder import Layer
 from fluidjax.fluid.param_attr import ParamAttr
 
 Activation: TypeAlias = Callable[[Variable], Variable]
@@ -22,9 +22,7 @@ def suffixed(attr: Any, suffix: str) -> Any:
     return attr
 
 
-class _Unit:
-    forward: Callable[..., Any]
-
+class _Unit(Layer):
     def __init__(
         self,
         name_scope: str,
@@ -36,38 +34,32 @@ class _Unit:
         dtype: Any = "float32",
     ) -> None:
         unique_name.generate(name_scope)  # Fluid takes a number here, which later names show.
-        self._layer = Layer(f"{name_scope}/{type(self).__name__}")
-        self._width, self._dtype = hidden_size, dtype
+        super().__init__(f"{name_scope}/{type(self).__name__}", dtype)
+        self._width = hidden_size
         self._param_attr, self._bias_attr = param_attr, bias_attr
         self._gate, self._activation = gate_activation or nn.sigmoid, activation or nn.tanh
         self._weights: list[Parameter] = []
         self._biases: list[Parameter] = []
 
-    def full_name(self) -> str:
-        return self._layer.name
-
-    def parameters(self) -> list[Parameter]:
-        return self._weights + self._biases
-
     def _build(self, input: Variable, gates: dict[str, int]) -> None:
         """Make, once, a projection for each suffix of `gates`, to that many times the width."""
         if self._weights:
             return
-        rows, make = input.shape[-1] + self._width, self._layer.create_parameter
+        rows, make = input.shape[-1] + self._width, self._helper.create_parameter
         if rows < self._width:
             raise ValueError(f"{self.full_name()} needs to know the width of {input.name!r}")
         widths = [(suffix, count * self._width) for suffix, count in gates.items()]
         weight, bias, dtype = self._param_attr, self._bias_attr, self._dtype
         self._weights = [make(suffixed(weight, suffix), [rows, n], dtype) for suffix, n in widths]
         self._biases = [make(suffixed(bias, suffix), [n], dtype, True) for suffix, n in widths]
+        for kind, parameters in ("weight", self._weights), ("bias", self._biases):
+            for suffix, parameter in zip(gates, parameters, strict=True):
+                self.add_parameter(f"{suffix}_{kind}", parameter)
 
     def _project(self, index: int, input: Variable, state: Variable) -> Variable:
         product = nn.matmul(tensor.concat([input, state], 1), self._weights[index])
         bias = self._biases[index]
         return product if bias is None else nn.elementwise_add(product, bias)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
 
 
 class BasicGRUUnit(_Unit):

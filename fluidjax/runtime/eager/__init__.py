@@ -1,0 +1,1 @@
+"""Eager mode: ops that run as they are called, and a tape for their gradients."""
