@@ -73,6 +73,9 @@ class FeedSpec:
             array = self._cast(array, typed)
         if self.shape and not array.ndim and (self.check_dims or not self.strict):
             array = array.reshape(1)
+        # `create_lod_tensor` adds a last axis to a list of ids, even for a variable without one.
+        if any_rows and self.check_dims and array.shape[len(self.shape) :] == (1,):
+            array = array[..., 0]
         if self.strict and self.shape:
             self._check_shape(array.shape, any_rows and self.check_dims)
         return array

@@ -116,6 +116,12 @@ def test_sequences_have_any_number_of_rows():
     assert fluid.Executor().run(feed={"x": x}, fetch_list=[total]) == [3]
 
 
+def test_a_list_of_ids_feeds_a_variable_without_a_last_axis():
+    ids = layers.assign(fluid.data("ids", [None], "int64", lod_level=1))
+    feed = {"ids": fluid.create_lod_tensor([[4, 5], [6]], [[2, 1]], None)}
+    assert fluid.Executor().run(feed=feed, fetch_list=[ids])[0].tolist() == [4, 5, 6]
+
+
 def test_a_tensor_tells_its_type_place_and_elements():
     (tensor,) = fluid.Executor().run(
         fetch_list=[layers.range(3, 6, 1, "float32")], return_numpy=False

@@ -117,8 +117,9 @@ class _Replay:
         if op.source is None or op.index not in self.pairs:
             return {}
         other = self._counterpart(op).outputs
+        # By position, unless the name is there: a block lists what it writes in no fixed order.
         keys = {
-            name: f"{self.pairs[op.index]}/{their_name}"
+            name: f"{self.pairs[op.index]}/{name if name in other[slot] else their_name}"
             for slot, names in op.source.outputs.items()
             for name, their_name in zip(names, other.get(slot, ()), strict=False)
         }
