@@ -37,6 +37,12 @@ _NUMPY = {
     "math": math, "warnings": warnings, "AxisError": np.exceptions.AxisError,
     "VisibleDeprecationWarning": np.exceptions.VisibleDeprecationWarning,
     "ComplexWarning": np.exceptions.ComplexWarning, "RankWarning": np.exceptions.RankWarning,
+    "sctypes": {
+        "int": [np.int8, np.int16, np.int32, np.int64],
+        "uint": [np.uint8, np.uint16, np.uint32, np.uint64],
+        "float": [np.float16, np.float32, np.float64, np.longdouble],
+        "complex": [np.complex64, np.complex128, np.clongdouble],
+    },
     "asscalar": lambda a: a.item(),
     "msort": lambda a: np.sort(a, axis=0),
     "in1d": lambda ar1, ar2, *args, **kwargs: np.isin(np.ravel(ar1), ar2, *args, **kwargs),

@@ -246,10 +246,11 @@ def _difference(
 
 
 def _gradient_scale(op: OpNode, env: Mapping[VarNode, Any]) -> float:
-    """Gradients are often tiny, so theirs are judged by the size of those that they are made of."""
+    """A gradient may be tiny, or a sum that cancels, so it is judged by those it is made of."""
     arrays = (values_of(env.get(node)) for node in op.reads() if GRAD in node.name)
     sizes = [float(abs(x).max(initial=0)) for x in arrays if isinstance(x, np.ndarray)]
-    return min(SMALLEST_SCALE, max(sizes, default=SMALLEST_SCALE))
+    largest = max(sizes, default=SMALLEST_SCALE)
+    return largest if op.forward else min(largest, SMALLEST_SCALE)
 
 
 def _number(value: Any) -> float | None:
