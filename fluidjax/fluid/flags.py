@@ -6,6 +6,7 @@ from typing import Any
 
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.framework.operator import listed
+from fluidjax.runtime.options import is_set
 
 __all__ = ["get_flags", "memory_optimize", "release_memory", "set_flags"]
 
@@ -35,7 +36,7 @@ class Flags(Mapping[str, Any]):
         if (text := os.environ.get(name)) is None:
             return _DEFAULTS[name]
         kind = self._types.get(name, str)
-        return text.lower() in ("1", "t", "true", "y", "yes") if kind is bool else kind(text)
+        return is_set(name) if kind is bool else kind(text)
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._types.setdefault(name, type(value))

@@ -60,6 +60,9 @@ _ADVICE = {
     "write a reader for this dataset: a function that yields samples": """
         dataset.mq2007 dataset.sentiment dataset.voc2012
     """,
+    "fluid.contrib.mixed_precision.decorate does all of this": """
+        fluid.contrib.mixed_precision.fp16_utils
+    """,
     "it served the models of Paddle v2, which came before Fluid": """
         utils.image_util utils.plotcurve utils.preprocess_img utils.preprocess_util utils.show_pb
         utils.torch2paddle

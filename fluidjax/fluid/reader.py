@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from fluidjax.data.background import Background, closing
 from fluidjax.data.feed import Batches
-from fluidjax.errors import FluidError, UnsupportedError
+from fluidjax.errors import FluidError
 from fluidjax.fluid import mode
 from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups, snapshots
+from fluidjax.fluid.dataloader import BatchSampler, Dataset
+from fluidjax.fluid.dataloader.dataset import default_collate_fn
 from fluidjax.fluid.dataset import DatasetBase
 from fluidjax.fluid.dygraph.loader import DygraphGeneratorLoader
 from fluidjax.fluid.framework import default_main_program
 from fluidjax.fluid.layers.io import add_read_op, add_reader
+from fluidjax.fluid.places import _current_expected_place
+from fluidjax.fluid.reader_decorators import multiprocess_reader
 from fluidjax.fluid.reader_queue import ReaderQueue
 from fluidjax.ir import Variable
 from fluidjax.runtime.tensor import LoDTensor
@@ -24,12 +29,63 @@ __all__ = ["DataLoader", "PyReader"]
 
 
 class DataLoader:
-    """Makes loaders. Each step of one is a list, with a feed for each of its places."""
+    """Batches of an indexed dataset. The static methods make loaders of other sources.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise UnsupportedError(
-            "DataLoader(dataset, ...) is not supported; use DataLoader.from_generator"
-        )
+    Each step of a loader is a list, with a feed for each of its places.
+
+    Args:
+        collate_fn: Makes a list of samples into an array for each variable.
+        num_workers: How many forked processes take turns at making the batches.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        feed_list: Sequence[Variable] | None = None,
+        places: Any = None,
+        return_list: bool = False,
+        batch_sampler: BatchSampler | None = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+    ) -> None:
+        if batch_sampler is None:
+            batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
+        elif batch_size != 1 or shuffle or drop_last:
+            raise FeedValueError("a batch_sampler decides batch_size, shuffle and drop_last itself")
+        self.dataset, self.batch_sampler = dataset, batch_sampler
+        self.collate_fn, self.worker_init_fn = collate_fn or default_collate_fn, worker_init_fn
+        self.num_workers, capacity = num_workers, 2 * max(num_workers, 1)
+        self._loader = self.from_generator(feed_list, capacity, return_list=return_list)
+        self._loader.set_batch_generator(self._batches, places or _current_expected_place())
+
+    def __len__(self) -> int:
+        return len(self.batch_sampler)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return iter(self._loader)
+
+    __call__ = __iter__
+
+    def _batches(self) -> Iterable[Any]:
+        batches, count = list(self.batch_sampler), max(self.num_workers, 1)
+
+        def share(worker: int) -> Iterator[Any]:
+            if self.num_workers and self.worker_init_fn:
+                self.worker_init_fn(worker)
+            for indices in batches[worker::count]:
+                yield self.collate_fn(list(snapshots(self.dataset[index] for index in indices)))
+
+        if not self.num_workers:
+            return share(0)
+        workers = [functools.partial(share, worker) for worker in range(count)]
+        return multiprocess_reader(workers, queue_size=2 * count)()
 
     @staticmethod
     def from_generator(

@@ -79,3 +79,19 @@ def test_a_graph_is_walked_edited_and_drawn(program, tmp_path):
 def test_install_check_leaves_the_program_alone(program, capsys):
     fluid.install_check.run_check()
     assert "installed successfully" in capsys.readouterr().out and not program.global_block().ops
+
+
+def test_scripts_wrap_the_making_of_parameters_and_the_backward_pass(monkeypatch):
+    base, seen = fluid.layer_helper_base.LayerHelperBase, []
+    create, backward = base.create_parameter, fluid.optimizer.Optimizer.backward
+
+    def spy(self, attr, shape, dtype, is_bias=False, default_initializer=None):
+        seen.append((list(shape), is_bias))
+        return create(self, attr, shape, dtype, is_bias, default_initializer)
+
+    monkeypatch.setattr(base, "create_parameter", spy)
+    monkeypatch.setattr(
+        fluid.optimizer.Optimizer, "backward", lambda s, x, **k: backward(s, x, **k)
+    )
+    _, pairs = fluid.optimizer.SGD(1.0).minimize(layers.mean(layers.fc(fluid.data("x", [1, 3]), 2)))
+    assert seen == [([3, 2], False), ([2], True)] and len(pairs) == 2

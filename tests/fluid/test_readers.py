@@ -248,3 +248,25 @@ def test_a_generator_may_refill_one_buffer():
         assert [row[0] for feed in feeds for row in np.array(feed["x"])] == [0, 1, 2, 3]
     sent = fluid.io.multiprocess_reader([rows()])()
     assert [row[0] for (row,) in sent] == [0, 1, 2, 3]
+
+
+class Squares(fluid.io.Dataset):
+    offset = 0
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return np.float32([index**2 + self.offset]), index
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("workers", "expected"), [(0, [0, 1, 4, 9, 16]), (2, [0, 1, 5, 10, 16])])
+def test_a_loader_indexes_a_dataset(workers, expected):
+    squares, variables = Squares(), [fluid.data("x", [None, 1]), fluid.data("i", [None], "int64")]
+    options = {"num_workers": workers, "worker_init_fn": lambda i: setattr(squares, "offset", i)}
+    loader = fluid.io.DataLoader(squares, variables, fluid.CPUPlace(), batch_size=2, **options)
+    batches = [np.array(feed["x"]) for (feed,) in loader()]
+    assert len(loader) == len(batches) == 3 and np.concatenate(batches).ravel().tolist() == expected
+    sampler = fluid.io.BatchSampler(squares, shuffle=True, batch_size=2, drop_last=True)
+    assert len(sampler) == 2 and len({index for batch in sampler for index in batch}) == 4

@@ -1,6 +1,8 @@
 """Saving and loading, and the readers that Fluid also offers here."""
 
 from fluidjax.fluid import reader_decorators
+from fluidjax.fluid.dataloader import BatchSampler, Dataset
+from fluidjax.fluid.dataloader.dataset import default_collate_fn
 from fluidjax.fluid.io.inference import (
     append_fetch_ops,
     load_inference_model,
@@ -28,10 +30,13 @@ from fluidjax.fluid.reader import DataLoader, PyReader
 from fluidjax.fluid.reader_decorators import *  # noqa: F403
 
 __all__ = [
+    "BatchSampler",
     "DataLoader",
+    "Dataset",
     "PyReader",
     "_clone_var_in_block_",
     "append_fetch_ops",
+    "default_collate_fn",
     "get_parameter_value",
     "get_parameter_value_by_name",
     "get_program_parameter",

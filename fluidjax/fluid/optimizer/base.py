@@ -100,7 +100,13 @@ class Optimizer(EagerState):
 
         In dygraph mode, apply the gradients that `loss.backward()` has left.
         """
-        params_grads = self.backward(loss, startup_program, parameter_list, no_grad_set)
+        # By keyword, since scripts replace it with functions that take no other arguments.
+        params_grads = self.backward(
+            loss,
+            startup_program=startup_program,
+            parameter_list=parameter_list,
+            no_grad_set=no_grad_set,
+        )
         return self.apply_optimize(loss, startup_program, params_grads), params_grads
 
     def backward(

@@ -5,6 +5,7 @@ from typing import Any
 
 from fluidjax.errors import UnsupportedError
 from fluidjax.fluid import layers
+from fluidjax.fluid.backward import mark_checkpoints
 from fluidjax.fluid.framework import (
     Operator,
     Program,
@@ -70,19 +71,25 @@ def _slow_copy(param: Variable) -> Variable:
 
 
 class RecomputeOptimizer(Optimizer):
-    """Trains as `optimizer` does. XLA, not the checkpoints, decides what is computed again."""
+    """Trains as `optimizer` does, but keeps of the forward pass only the checkpoints.
 
-    @dygraph_not_support
+    What lies before each is computed again when its gradient is wanted.
+    """
+
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self._learning_rate = optimizer._learning_rate
         self._learning_rate_map = optimizer._learning_rate_map
+        self._checkpoints: Sequence[Variable] | None = None
 
     def _set_checkpoints(self, checkpoints: Sequence[Variable]) -> None:
-        """Has no effect."""
+        self._checkpoints = checkpoints
 
-    def backward(self, *args: Any, **kwargs: Any) -> Pairs:
-        return self._optimizer.backward(*args, **kwargs)
+    def backward(self, loss: Variable, *args: Any, **kwargs: Any) -> Pairs:
+        if self._checkpoints is None:
+            raise ValueError("RecomputeOptimizer needs checkpoints: call _set_checkpoints first")
+        mark_checkpoints(loss.block, self._checkpoints)
+        return self._optimizer.backward(loss, *args, **kwargs)
 
     def apply_gradients(self, params_grads: Pairs) -> list[Operator]:
         return self._optimizer.apply_gradients(params_grads)

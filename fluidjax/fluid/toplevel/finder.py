@@ -18,6 +18,9 @@ _MOST_CPU_PLACES = 32
 # Longer paths come first, since the first that fits is taken.
 _HOMES = {
     "paddle.fluid.contrib.reader.distributed_reader": "fluidjax.fluid.contrib.reader",
+    "paddle.fluid.contrib.extend_optimizer.extend_optimizer_with_weight_decay": (
+        "fluidjax.fluid.contrib.extend_optimizer"
+    ),
     "paddle.fluid.core_avx": "fluidjax.fluid.core",
     "paddle.reader.decorator": "fluidjax.fluid.reader_decorators",
     "paddle.reader": "fluidjax.fluid.reader_decorators",

@@ -82,23 +82,29 @@ def _restore_array_methods() -> None:
         flags.value |= _IMMUTABLE
 
 
-def _restore_array_functions() -> None:
-    array, parse = np.array, np.fromstring
+def _lenient(make: Callable[..., Any]) -> Callable[..., Any]:
+    """`make`, taking ragged lists for arrays of objects, and `copy=False` for a mere wish."""
 
-    @functools.wraps(array)
-    def lenient_array(object: Any, dtype: Any = None, **options: Any) -> Any:
+    @functools.wraps(make)
+    def lenient(*args: Any, **options: Any) -> Any:
         try:
-            return array(object, dtype, **options)
+            return make(*args, **options)
         except ValueError as error:
             # Today's libraries count on the error.
             caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
             if caller in ("fluidjax", "jax", "numpy", "scipy"):
                 raise
             if options.get("copy") is False:
-                return lenient_array(object, dtype, **options | {"copy": None})
-            if dtype is None and "inhomogeneous" in str(error):
-                return array(object, np.object_, **options)
+                return lenient(*args, **options | {"copy": None})
+            if len(args) == 1 and options.get("dtype") is None and "inhomogeneous" in str(error):
+                return make(np.array(args[0], object), **options)
             raise
+
+    return lenient
+
+
+def _restore_array_functions() -> None:
+    parse = np.fromstring
 
     def fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
         if sep:
@@ -106,7 +112,8 @@ def _restore_array_functions() -> None:
         data = string.encode() if isinstance(string, str) else string
         return np.frombuffer(data, dtype, count).copy()
 
-    vars(np).update(array=lenient_array, fromstring=fromstring)
+    makers = {name: _lenient(getattr(np, name)) for name in ("array", "asarray", "copy")}
+    vars(np).update(makers, fromstring=fromstring)
 
 
 def _strtobool(text: str) -> int:

@@ -27,6 +27,7 @@ assert "%.1f" % np.exp([0.0]) == "1.0" and not np.array([]) and str([np.int8(1)]
 assert np.fromstring(np.uint8([97, 98]).tostring(), "uint8").tolist() == [97, 98]
 assert np.fromstring("1 2", sep=" ").tolist() == [1, 2] and np.array([[1], [2, 3]]).shape == (2,)
 assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and np.asfarray([1]).dtype == float
+assert np.copy([[1], []]).dtype == object and np.array([1], copy=False) == 1
 from PIL import Image
 assert Image.ANTIALIAS == 1
 sys.exit(7)
