@@ -34,6 +34,8 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/gradients.py",
     "fluidjax/ir/passes/branches.py",
     # Pattern rewrites.
+    "fluidjax/formats/optimized/",
+    "fluidjax/ir/releases.py",
     "fluidjax/ir/passes/layout.py",
     "fluidjax/ir/passes/precision.py",
     "fluidjax/ir/passes/frozen_norms.py",

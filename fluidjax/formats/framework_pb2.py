@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fluidjax/formats/framework.proto\x12\x08\x66luidjax\"\xb3\x01\n\x0bProgramDesc\x12#\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x13.fluidjax.BlockDesc\x12(\n\rearly_version\x18\x02 \x01(\x0b\x32\x11.fluidjax.Version\x12\x19\n\x11op_compatible_map\x18\x03 \x01(\x0c\x12\"\n\x07version\x18\x04 \x01(\x0b\x32\x11.fluidjax.Version\x12\x16\n\x0eop_version_map\x18\x05 \x01(\x0c\"\x1a\n\x07Version\x12\x0f\n\x07version\x18\x01 \x01(\x03\"\x8b\x01\n\tBlockDesc\x12\x0b\n\x03idx\x18\x01 \x01(\x05\x12\x12\n\nparent_idx\x18\x02 \x01(\x05\x12\x1f\n\x04vars\x18\x03 \x03(\x0b\x32\x11.fluidjax.VarDesc\x12\x1d\n\x03ops\x18\x04 \x03(\x0b\x32\x10.fluidjax.OpDesc\x12\x1d\n\x11\x66orward_block_idx\x18\x05 \x01(\x05:\x02-1\"\x93\x01\n\x07VarDesc\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04type\x18\x02 \x01(\x0b\x32\x11.fluidjax.VarType\x12\x13\n\x0bpersistable\x18\x03 \x01(\x08\x12\x17\n\x0fneed_check_feed\x18\x04 \x01(\x08\x12\x14\n\x0cis_parameter\x18\x05 \x01(\x08\x12\x15\n\rstop_gradient\x18\x06 \x01(\x08\"-\n\nTensorDesc\x12\x11\n\tdata_type\x18\x01 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x02 \x03(\x03\"H\n\rLoDTensorDesc\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.fluidjax.TensorDesc\x12\x11\n\tlod_level\x18\x02 \x01(\x05\"9\n\nReaderDesc\x12+\n\nlod_tensor\x18\x01 \x03(\x0b\x32\x17.fluidjax.LoDTensorDesc\"\xc6\x01\n\x07VarType\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12+\n\rselected_rows\x18\x02 \x01(\x0b\x32\x14.fluidjax.TensorDesc\x12+\n\nlod_tensor\x18\x03 \x01(\x0b\x32\x17.fluidjax.LoDTensorDesc\x12-\n\x0ctensor_array\x18\x04 \x01(\x0b\x32\x17.fluidjax.LoDTensorDesc\x12$\n\x06reader\x18\x05 \x01(\x0b\x32\x14.fluidjax.ReaderDesc\"\x89\x01\n\x06OpDesc\x12\x1e\n\x06inputs\x18\x01 \x03(\x0b\x32\x0e.fluidjax.Slot\x12\x1f\n\x07outputs\x18\x02 \x03(\x0b\x32\x0e.fluidjax.Slot\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x1d\n\x05\x61ttrs\x18\x04 \x03(\x0b\x32\x0e.fluidjax.Attr\x12\x11\n\tis_target\x18\x05 \x01(\x08\",\n\x04Slot\x12\x11\n\tparameter\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\"\xda\x02\n\x04\x41ttr\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\x05\x12\t\n\x01i\x18\x03 \x01(\x05\x12\t\n\x01\x66\x18\x04 \x01(\x02\x12\t\n\x01s\x18\x05 \x01(\t\x12\x0c\n\x04ints\x18\x06 \x03(\x05\x12\x0e\n\x06\x66loats\x18\x07 \x03(\x02\x12\x0f\n\x07strings\x18\x08 \x03(\t\x12\t\n\x01\x62\x18\n \x01(\x08\x12\r\n\x05\x62ools\x18\x0b \x03(\x08\x12\x11\n\tblock_idx\x18\x0c \x01(\x05\x12\t\n\x01l\x18\r \x01(\x03\x12\x12\n\nblocks_idx\x18\x0e \x03(\x05\x12\r\n\x05longs\x18\x0f \x03(\x03\x12\x10\n\x08\x66loat64s\x18\x10 \x03(\x01\x12\x10\n\x08var_name\x18\x11 \x01(\t\x12\x11\n\tvars_name\x18\x12 \x03(\t\x12\x0f\n\x07\x66loat64\x18\x13 \x01(\x01\x12 \n\x06scalar\x18\x14 \x01(\x0b\x32\x10.fluidjax.Scalar\x12!\n\x07scalars\x18\x15 \x03(\x0b\x32\x10.fluidjax.Scalar\"U\n\x06Scalar\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\t\n\x01\x62\x18\x02 \x01(\x08\x12\t\n\x01i\x18\x03 \x01(\x03\x12\t\n\x01r\x18\x04 \x01(\x01\x12\x1c\n\x01\x63\x18\x05 \x01(\x0b\x32\x11.fluidjax.Complex\"\x1f\n\x07\x43omplex\x12\t\n\x01r\x18\x01 \x01(\x01\x12\t\n\x01i\x18\x02 \x01(\x01')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fluidjax/formats/framework.proto\x12\x08\x66luidjax\"\xcb\x01\n\x0bProgramDesc\x12#\n\x06\x62locks\x18\x01 \x03(\x0b\x32\x13.fluidjax.BlockDesc\x12(\n\rearly_version\x18\x02 \x01(\x0b\x32\x11.fluidjax.Version\x12\x19\n\x11op_compatible_map\x18\x03 \x01(\x0c\x12\"\n\x07version\x18\x04 \x01(\x0b\x32\x11.fluidjax.Version\x12.\n\x0eop_version_map\x18\x05 \x01(\x0b\x32\x16.fluidjax.OpVersionMap\"\x1a\n\x07Version\x12\x0f\n\x07version\x18\x01 \x01(\x03\"5\n\x0cOpVersionMap\x12%\n\x04pair\x18\x01 \x03(\x0b\x32\x17.fluidjax.OpVersionPair\"G\n\rOpVersionPair\x12\x0f\n\x07op_name\x18\x01 \x01(\t\x12%\n\nop_version\x18\x02 \x01(\x0b\x32\x11.fluidjax.Version\"\x8b\x01\n\tBlockDesc\x12\x0b\n\x03idx\x18\x01 \x01(\x05\x12\x12\n\nparent_idx\x18\x02 \x01(\x05\x12\x1f\n\x04vars\x18\x03 \x03(\x0b\x32\x11.fluidjax.VarDesc\x12\x1d\n\x03ops\x18\x04 \x03(\x0b\x32\x10.fluidjax.OpDesc\x12\x1d\n\x11\x66orward_block_idx\x18\x05 \x01(\x05:\x02-1\"\x93\x01\n\x07VarDesc\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04type\x18\x02 \x01(\x0b\x32\x11.fluidjax.VarType\x12\x13\n\x0bpersistable\x18\x03 \x01(\x08\x12\x17\n\x0fneed_check_feed\x18\x04 \x01(\x08\x12\x14\n\x0cis_parameter\x18\x05 \x01(\x08\x12\x15\n\rstop_gradient\x18\x06 \x01(\x08\"-\n\nTensorDesc\x12\x11\n\tdata_type\x18\x01 \x01(\x05\x12\x0c\n\x04\x64ims\x18\x02 \x03(\x03\"H\n\rLoDTensorDesc\x12$\n\x06tensor\x18\x01 \x01(\x0b\x32\x14.fluidjax.TensorDesc\x12\x11\n\tlod_level\x18\x02 \x01(\x05\"9\n\nReaderDesc\x12+\n\nlod_tensor\x18\x01 \x03(\x0b\x32\x17.fluidjax.LoDTensorDesc\"\xc6\x01\n\x07VarType\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12+\n\rselected_rows\x18\x02 \x01(\x0b\x32\x14.fluidjax.TensorDesc\x12+\n\nlod_tensor\x18\x03 \x01(\x0b\x32\x17.fluidjax.LoDTensorDesc\x12-\n\x0ctensor_array\x18\x04 \x01(\x0b\x32\x17.fluidjax.LoDTensorDesc\x12$\n\x06reader\x18\x05 \x01(\x0b\x32\x14.fluidjax.ReaderDesc\"\x89\x01\n\x06OpDesc\x12\x1e\n\x06inputs\x18\x01 \x03(\x0b\x32\x0e.fluidjax.Slot\x12\x1f\n\x07outputs\x18\x02 \x03(\x0b\x32\x0e.fluidjax.Slot\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x1d\n\x05\x61ttrs\x18\x04 \x03(\x0b\x32\x0e.fluidjax.Attr\x12\x11\n\tis_target\x18\x05 \x01(\x08\",\n\x04Slot\x12\x11\n\tparameter\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x03(\t\"\xda\x02\n\x04\x41ttr\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\x05\x12\t\n\x01i\x18\x03 \x01(\x05\x12\t\n\x01\x66\x18\x04 \x01(\x02\x12\t\n\x01s\x18\x05 \x01(\t\x12\x0c\n\x04ints\x18\x06 \x03(\x05\x12\x0e\n\x06\x66loats\x18\x07 \x03(\x02\x12\x0f\n\x07strings\x18\x08 \x03(\t\x12\t\n\x01\x62\x18\n \x01(\x08\x12\r\n\x05\x62ools\x18\x0b \x03(\x08\x12\x11\n\tblock_idx\x18\x0c \x01(\x05\x12\t\n\x01l\x18\r \x01(\x03\x12\x12\n\nblocks_idx\x18\x0e \x03(\x05\x12\r\n\x05longs\x18\x0f \x03(\x03\x12\x10\n\x08\x66loat64s\x18\x10 \x03(\x01\x12\x10\n\x08var_name\x18\x11 \x01(\t\x12\x11\n\tvars_name\x18\x12 \x03(\t\x12\x0f\n\x07\x66loat64\x18\x13 \x01(\x01\x12 \n\x06scalar\x18\x14 \x01(\x0b\x32\x10.fluidjax.Scalar\x12!\n\x07scalars\x18\x15 \x03(\x0b\x32\x10.fluidjax.Scalar\"U\n\x06Scalar\x12\x0c\n\x04type\x18\x01 \x01(\x05\x12\t\n\x01\x62\x18\x02 \x01(\x08\x12\t\n\x01i\x18\x03 \x01(\x03\x12\t\n\x01r\x18\x04 \x01(\x01\x12\x1c\n\x01\x63\x18\x05 \x01(\x0b\x32\x11.fluidjax.Complex\"\x1f\n\x07\x43omplex\x12\t\n\x01r\x18\x01 \x01(\x01\x12\t\n\x01i\x18\x02 \x01(\x01')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,29 +22,33 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fluidjax.formats.framework_
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_PROGRAMDESC']._serialized_start=47
-  _globals['_PROGRAMDESC']._serialized_end=226
-  _globals['_VERSION']._serialized_start=228
-  _globals['_VERSION']._serialized_end=254
-  _globals['_BLOCKDESC']._serialized_start=257
-  _globals['_BLOCKDESC']._serialized_end=396
-  _globals['_VARDESC']._serialized_start=399
-  _globals['_VARDESC']._serialized_end=546
-  _globals['_TENSORDESC']._serialized_start=548
-  _globals['_TENSORDESC']._serialized_end=593
-  _globals['_LODTENSORDESC']._serialized_start=595
-  _globals['_LODTENSORDESC']._serialized_end=667
-  _globals['_READERDESC']._serialized_start=669
-  _globals['_READERDESC']._serialized_end=726
-  _globals['_VARTYPE']._serialized_start=729
-  _globals['_VARTYPE']._serialized_end=927
-  _globals['_OPDESC']._serialized_start=930
-  _globals['_OPDESC']._serialized_end=1067
-  _globals['_SLOT']._serialized_start=1069
-  _globals['_SLOT']._serialized_end=1113
-  _globals['_ATTR']._serialized_start=1116
-  _globals['_ATTR']._serialized_end=1462
-  _globals['_SCALAR']._serialized_start=1464
-  _globals['_SCALAR']._serialized_end=1549
-  _globals['_COMPLEX']._serialized_start=1551
-  _globals['_COMPLEX']._serialized_end=1582
+  _globals['_PROGRAMDESC']._serialized_end=250
+  _globals['_VERSION']._serialized_start=252
+  _globals['_VERSION']._serialized_end=278
+  _globals['_OPVERSIONMAP']._serialized_start=280
+  _globals['_OPVERSIONMAP']._serialized_end=333
+  _globals['_OPVERSIONPAIR']._serialized_start=335
+  _globals['_OPVERSIONPAIR']._serialized_end=406
+  _globals['_BLOCKDESC']._serialized_start=409
+  _globals['_BLOCKDESC']._serialized_end=548
+  _globals['_VARDESC']._serialized_start=551
+  _globals['_VARDESC']._serialized_end=698
+  _globals['_TENSORDESC']._serialized_start=700
+  _globals['_TENSORDESC']._serialized_end=745
+  _globals['_LODTENSORDESC']._serialized_start=747
+  _globals['_LODTENSORDESC']._serialized_end=819
+  _globals['_READERDESC']._serialized_start=821
+  _globals['_READERDESC']._serialized_end=878
+  _globals['_VARTYPE']._serialized_start=881
+  _globals['_VARTYPE']._serialized_end=1079
+  _globals['_OPDESC']._serialized_start=1082
+  _globals['_OPDESC']._serialized_end=1219
+  _globals['_SLOT']._serialized_start=1221
+  _globals['_SLOT']._serialized_end=1265
+  _globals['_ATTR']._serialized_start=1268
+  _globals['_ATTR']._serialized_end=1614
+  _globals['_SCALAR']._serialized_start=1616
+  _globals['_SCALAR']._serialized_end=1701
+  _globals['_COMPLEX']._serialized_start=1703
+  _globals['_COMPLEX']._serialized_end=1734
 # @@protoc_insertion_point(module_scope)

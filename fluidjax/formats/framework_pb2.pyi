@@ -16,14 +16,28 @@ class ProgramDesc(_message.Message):
     early_version: Version
     op_compatible_map: bytes
     version: Version
-    op_version_map: bytes
-    def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ..., early_version: _Optional[_Union[Version, _Mapping]] = ..., op_compatible_map: _Optional[bytes] = ..., version: _Optional[_Union[Version, _Mapping]] = ..., op_version_map: _Optional[bytes] = ...) -> None: ...
+    op_version_map: OpVersionMap
+    def __init__(self, blocks: _Optional[_Iterable[_Union[BlockDesc, _Mapping]]] = ..., early_version: _Optional[_Union[Version, _Mapping]] = ..., op_compatible_map: _Optional[bytes] = ..., version: _Optional[_Union[Version, _Mapping]] = ..., op_version_map: _Optional[_Union[OpVersionMap, _Mapping]] = ...) -> None: ...
 
 class Version(_message.Message):
     __slots__ = ("version",)
     VERSION_FIELD_NUMBER: _ClassVar[int]
     version: int
     def __init__(self, version: _Optional[int] = ...) -> None: ...
+
+class OpVersionMap(_message.Message):
+    __slots__ = ("pair",)
+    PAIR_FIELD_NUMBER: _ClassVar[int]
+    pair: _containers.RepeatedCompositeFieldContainer[OpVersionPair]
+    def __init__(self, pair: _Optional[_Iterable[_Union[OpVersionPair, _Mapping]]] = ...) -> None: ...
+
+class OpVersionPair(_message.Message):
+    __slots__ = ("op_name", "op_version")
+    OP_NAME_FIELD_NUMBER: _ClassVar[int]
+    OP_VERSION_FIELD_NUMBER: _ClassVar[int]
+    op_name: str
+    op_version: Version
+    def __init__(self, op_name: _Optional[str] = ..., op_version: _Optional[_Union[Version, _Mapping]] = ...) -> None: ...
 
 class BlockDesc(_message.Message):
     __slots__ = ("idx", "parent_idx", "vars", "ops", "forward_block_idx")

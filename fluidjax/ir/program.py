@@ -15,7 +15,8 @@ from fluidjax.formats.kinds import Kind
 from fluidjax.formats.models import SavedModel
 from fluidjax.formats.programs import parse_program
 from fluidjax.formats.variable_info import VariableInfo
-from fluidjax.ops.versions import FLUID, PADDLE_2, ZERO_DIM
+from fluidjax.ir.releases import infer_release
+from fluidjax.ops.versions import FLUID
 from fluidjax.values.dtypes import DTYPES
 
 EMPTY = "@EMPTY@"
@@ -273,6 +274,7 @@ class Program:
         self.blocks = [self.block_class(self, block) for block in copy.deepcopy(proto).blocks]
         self._header = copy.deepcopy(proto)
         del self._header.blocks[:]
+        self._unstamped_version = 0 if self.saved_version else infer_release(proto)
 
     @classmethod
     def parse_from_string(cls, binary_str: bytes) -> Self:
@@ -296,6 +298,7 @@ class Program:
     def copy(self) -> Self:
         program = type(self)(self.to_proto())
         program.random_seed, program.variable_info = self.random_seed, self.variable_info
+        program._unstamped_version = self._unstamped_version
         for block, new in zip(self.blocks, program.blocks, strict=True):
             for op, copied in zip(block.ops, new.ops, strict=True):
                 copied.trusted = op.trusted
@@ -332,19 +335,8 @@ class Program:
 
     @property
     def paddle_version(self) -> int:
-        """The version whose behaviour the program expects.
-
-        Development builds wrote 0, so a 2.x program is told by its op versions, and one from 2.5
-        on by its constants without dimensions.
-        """
-        if self.saved_version or not self._header.HasField("op_version_map"):
-            return self.saved_version or FLUID
-        scalars = (
-            op.attrs.get("shape") == [] and "value" in op.attrs and not any(op.inputs.values())
-            for block in self.blocks
-            for op in block.ops
-        )
-        return ZERO_DIM if any(scalars) else PADDLE_2
+        """The version whose behaviour the program expects."""
+        return self.saved_version or self._unstamped_version
 
     @property
     def feed_names(self) -> list[str]:

@@ -11,7 +11,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of, with_slope
 from fluidjax.ops.traits import POINTWISE, ChannelsLast
-from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_3
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_2
 
 
 def clamp(x: Array, low: float | Array, high: float | Array) -> Array:
@@ -165,7 +165,7 @@ def mish(x: Array, *, threshold: float = 20.0, paddle_version: int = FLUID) -> A
     """Beyond the threshold softplus gives way to its asymptotes, but keeps its form of slope."""
     limit = threshold if threshold > 0 else jnp.inf
     soft = softplus(x, threshold=limit)
-    if paddle_version < PADDLE_2_3:
+    if paddle_version < PADDLE_2_2:
         soft = jnp.where(x < -limit, jnp.exp(jnp.minimum(x, 0)), soft)
     return x * jnp.tanh(with_slope(soft, x, -jnp.expm1(-soft)))
 

@@ -17,7 +17,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, align
 from fluidjax.ops.specs import broadcast_shape
 from fluidjax.ops.traits import POINTWISE, ChannelsLast
-from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_6
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_5
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.ragged import values_of
@@ -72,7 +72,7 @@ def elementwise_floordiv(
     x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID
 ) -> Array:
     x, y = broadcast_at(x, _checked_divisor(y), axis)
-    return _truncated_quotient(x, y) if paddle_version < PADDLE_2_6 else x // y
+    return _truncated_quotient(x, y) if paddle_version < PADDLE_2_5 else x // y
 
 
 @arithmetic_op("elementwise_mod", wraps="X")

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fluidjax.ops.axes import checked_index, positive_axis, versioned_rank
+from fluidjax.ops.axes import checked_index, positive_axis
 from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.reductions import value_range
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows
 from fluidjax.ops.surrogates import with_gradient_of
-from fluidjax.ops.versions import FLUID, PADDLE_2
+from fluidjax.ops.versions import FLUID, PADDLE_2_5
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced, namespace, per_row
 from fluidjax.values.ragged import values_of
@@ -47,7 +47,7 @@ def gather(
     overwrite: bool = True,
     paddle_version: int = FLUID,
 ) -> Ragged | Array:
-    """In Fluid, `overwrite` gives a row that is read twice the gradient of its last reading."""
+    """Until 2.5, `overwrite` gives a row that is read twice the gradient of its last reading."""
     table, rows = values_of(x), _as_vector(values_of(index))
     if positive_axis(axis, table.ndim):
         return _take(exact_rows(x), _as_vector(exact_rows(index)), axis)
@@ -57,7 +57,13 @@ def gather(
         inside, rows = inside | ~index.mask, jnp.where(index.mask, rows, len(table))
     check(inside, "index {} is outside the range [0, {})", rows, size)
     out = namespace(table, rows).take(table, rows, 0, mode="clip")
-    if overwrite and paddle_version < PADDLE_2 and is_inexact(out) and is_traced(out) and rows.ndim:
+    if (
+        overwrite
+        and paddle_version < PADDLE_2_5
+        and is_inexact(out)
+        and is_traced(out)
+        and rows.ndim
+    ):
         is_last = _last_mentions(rows, len(table)) == jnp.arange(len(rows))
         out = jnp.where(per_row(is_last, out), out, lax.stop_gradient(out))
     if isinstance(index, Ragged):
@@ -78,10 +84,10 @@ def _coordinates(x: Array, index: Array) -> tuple[Array, ...]:
 
 
 @op("gather_nd", inputs="X Index", lod="Out")
-def gather_nd(x: Array, index: Array, *, paddle_version: int = FLUID) -> Array:
+def gather_nd(x: Array, index: Array) -> Array:
     if index.shape[-1] == 0:
         return jnp.broadcast_to(x, index.shape[:-1] + x.shape)
-    return versioned_rank(jnp.asarray(x)[_coordinates(x, index)], paddle_version)
+    return jnp.asarray(x)[_coordinates(x, index)]
 
 
 @op("scatter_nd_add", inputs="X Index Updates", lod="Out")

@@ -137,9 +137,9 @@ def cross(x: Array, y: Array, *, dim: int = 9) -> Array:
     inputs="Operands*",
     product=Product("Operands", when=lambda equation, **_: "," in equation),
 )
-def einsum(operands: list[Array], *, equation: str, paddle_version: int = FLUID) -> Array:
+def einsum(operands: list[Array], *, equation: str) -> Array:
     dtype = jnp.result_type(*operands)
-    return versioned_rank(jnp.einsum(equation, *operands).astype(dtype), paddle_version)
+    return jnp.einsum(equation, *operands).astype(dtype)
 
 
 @op(

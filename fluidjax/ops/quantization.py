@@ -14,6 +14,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, masked_rows
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.traits import POINTWISE
+from fluidjax.ops.versions import FLUID, FLUID_1_8_2
 from fluidjax.ops.windows import along
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact
@@ -249,11 +250,13 @@ def fake_channel_wise_dequantize_max_abs(
 
 
 @op("dequantize_log", inputs="X Dict", rows=ROW_WISE)
-def dequantize_log(x: Array, table: Array) -> Array:
+def dequantize_log(x: Array, table: Array, *, paddle_version: int = FLUID) -> Array:
     """The low seven bits of each byte pick an entry of the table, and the top bit is the sign."""
     entries = x.astype(np.int32) % 128
     check_index(entries, table.size, "entry")
     magnitudes = jnp.take(table, entries, mode="clip")
+    if paddle_version < FLUID_1_8_2:  # the table held exponents
+        magnitudes = jnp.exp2(magnitudes)
     return jnp.where(x < 0, -magnitudes, magnitudes)
 
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 from fluidjax.ops.axes import positive_axis, versioned_rank
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import align
-from fluidjax.ops.versions import FLUID, ZERO_DIM
+from fluidjax.ops.versions import FLUID, PADDLE_2_3
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, per_row, resize_rows
 from fluidjax.values.dtypes import INT64, dtype_of
@@ -159,7 +159,7 @@ def reduce_sum(
     dtype = values_of(x).dtype
     if out_dtype >= 0:
         dtype = dtype_of(out_dtype)
-    elif dtype == np.bool_ or (dtype == np.int32 and paddle_version >= ZERO_DIM):
+    elif dtype == np.bool_ or (dtype == np.int32 and paddle_version >= PADDLE_2_3):
         dtype = dtype_of(INT64)
     x = rows_like(x, values_of(x).astype(dtype))
     return reduce_axes(total, x, () if reduce_all else dim, keep_dim, paddle_version)

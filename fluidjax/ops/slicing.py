@@ -13,7 +13,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
-from fluidjax.ops.versions import FLUID, PADDLE_2_6
+from fluidjax.ops.versions import FLUID, PADDLE_2_3, PADDLE_2_6, PADDLE_3
 from fluidjax.values.arrays import is_comparable, is_traced, namespace
 from fluidjax.values.tensor_array import ListArray, TensorArray
 
@@ -71,14 +71,12 @@ def _block(
     return tuple(block)
 
 
-def _read(x: Array, block: Sequence[Any], dropped: Sequence[int], paddle_version: int) -> Array:
+def _read(x: Array, block: Sequence[Any], dropped: Sequence[int]) -> Array:
     x = x[tuple(part if isinstance(part, slice) else slice(None) for part in block)]
     for axis, part in enumerate(block):
         if not isinstance(part, slice):
             x = lax.dynamic_index_in_dim(x, part, axis)
-    x = x.squeeze(tuple(dropped))
-    # Indexing gave scalars one release later than the other ops.
-    return x.reshape(1) if x.ndim == 0 and paddle_version < PADDLE_2_6 else x
+    return x.squeeze(tuple(dropped))
 
 
 @needs_shapes
@@ -121,15 +119,11 @@ def slice_(
     decrease_axis: Sequence[int] = (),
     paddle_version: int = FLUID,
 ) -> Any:
-    return strided_slice(
-        x,
-        axes=axes,
-        starts=starts,
-        ends=ends,
-        strides=[1] * len(axes),
-        decrease_axis=decrease_axis,
-        paddle_version=paddle_version,
-    )
+    if isinstance(x, TensorArray):
+        return _slice_tensor_array(x, starts[0], ends[0], 1, bool(decrease_axis))
+    out = _read(x, _block(x, axes, starts, ends, [1] * len(axes), decrease_axis), decrease_axis)
+    # Indexing gave scalars one release later than the other ops.
+    return out.reshape(1) if out.ndim == 0 and paddle_version < PADDLE_2_6 else out
 
 
 @op(
@@ -153,8 +147,15 @@ def strided_slice(
 ) -> Any:
     if isinstance(x, TensorArray):
         return _slice_tensor_array(x, starts[0], ends[0], strides[0], bool(decrease_axis))
-    block = _block(x, axes, starts, ends, strides, decrease_axis)
-    return _read(x, block, decrease_axis, paddle_version)
+    if PADDLE_2_3 <= paddle_version < PADDLE_3:
+        ends = [*map(_short_of_first, ends, strides, (x.shape[axis] for axis in axes))]
+    out = _read(x, _block(x, axes, starts, ends, strides, decrease_axis), decrease_axis)
+    return out.reshape(1) if out.ndim == 0 else out
+
+
+def _short_of_first(end: Any, step: int, size: int) -> Any:
+    """Going backwards, these releases move an end that is before the first element onto it."""
+    return max(int(end) + size, 0) if step < 0 and int(end) < -1 else end
 
 
 @op(

@@ -11,7 +11,7 @@ from jax import Array, lax
 from fluidjax.ops.axes import positive_axis, spares_rows, versioned_rank
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
-from fluidjax.ops.versions import FLUID, PADDLE_2
+from fluidjax.ops.versions import FLUID, ZERO_DIM
 from fluidjax.values.arrays import is_inexact
 from fluidjax.values.dtypes import dtype_of
 
@@ -70,7 +70,7 @@ def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
     ) -> Array:
         found = find(x, None if flatten or x.ndim == 0 else axis, keepdims=keepdims)
         found = found.astype(int if dtype < 0 else dtype_of(dtype))
-        return found if paddle_version < PADDLE_2 else versioned_rank(found, paddle_version)
+        return found.reshape(1) if flatten and paddle_version < ZERO_DIM else found
 
     return position
 
@@ -79,31 +79,23 @@ arg_max = op("arg_max", rows=RowWise(when=spares_rows), lod="")(_position_of(jnp
 arg_min = op("arg_min", rows=RowWise(when=spares_rows), lod="")(_position_of(jnp.argmin))
 
 
-def _pick_one(
-    x: Array, index: Array, axis: int, keepdim: bool, paddle_version: int
-) -> tuple[Array, Array]:
+def _pick_one(x: Array, index: Array, axis: int, keepdim: bool) -> tuple[Array, Array]:
     value, index = _pick(x, index, axis)
     if x.ndim and not keepdim:
         value, index = value.squeeze(axis), index.squeeze(axis)
-    return versioned_rank(value, paddle_version), versioned_rank(index, paddle_version)
+    return value, index
 
 
 @op("kthvalue", outputs="Out Indices", rows=RowWise(when=spares_rows), lod="Out Indices")
-def kthvalue(
-    x: Array, *, k: int = 1, axis: int = -1, keepdim: bool = False, paddle_version: int = FLUID
-) -> tuple[Array, Array]:
+def kthvalue(x: Array, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     order = jnp.argsort(jnp.atleast_1d(x), axis)
     if not 1 <= k <= order.shape[axis]:
         raise ValueError(f"there is no value number {k} among {order.shape[axis]}")
-    return _pick_one(
-        x, lax.index_in_dim(order, k - 1, axis % order.ndim), axis, keepdim, paddle_version
-    )
+    return _pick_one(x, lax.index_in_dim(order, k - 1, axis % order.ndim), axis, keepdim)
 
 
 @op("mode", outputs="Out Indices", rows=RowWise(when=spares_rows), lod="Out Indices")
-def mode(
-    x: Array, *, axis: int = -1, keepdim: bool = False, paddle_version: int = FLUID
-) -> tuple[Array, Array]:
+def mode(x: Array, *, axis: int = -1, keepdim: bool = False) -> tuple[Array, Array]:
     """The smallest of the commonest values, at its last occurrence."""
     axis = positive_axis(axis, x.ndim)
     values, order = argsort(jnp.atleast_1d(x), axis=axis)
@@ -111,7 +103,7 @@ def mode(
     run_starts = lax.cummax(jnp.where(values != jnp.roll(values, 1, axis), places, 0), axis)
     longest_end = jnp.argmax(places - run_starts, axis, keepdims=True)
     index = jnp.take_along_axis(order, longest_end, axis)
-    return _pick_one(x, index, axis, keepdim, paddle_version)
+    return _pick_one(x, index, axis, keepdim)
 
 
 @op("nanmedian")

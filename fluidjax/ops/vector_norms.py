@@ -21,7 +21,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, masked_rows
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.unary import absolute, power
-from fluidjax.ops.versions import FLUID
+from fluidjax.ops.versions import FLUID, PADDLE_2_1, ZERO_DIM
 from fluidjax.values import Ragged, SparseRows
 
 
@@ -66,6 +66,8 @@ def p_norm(
     paddle_version: int = FLUID,
 ) -> Ragged | Array:
     length = functools.partial(_length, p=porder, epsilon=epsilon)
+    if paddle_version < PADDLE_2_1 and not asvector:
+        paddle_version = ZERO_DIM  # the norm of a vector had no axis then, too
     norms = reduce_axes(length, x, () if asvector else (axis,), keepdim, paddle_version)
     return norms.without_lod() if isinstance(norms, Ragged) else norms
 

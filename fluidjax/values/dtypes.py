@@ -23,7 +23,7 @@ DTYPES: dict[int, Any] = {
     23: np.complex64,
     24: np.complex128,
 }
-BOOL, INT32, INT64, FLOAT32, FLOAT64, BFLOAT16 = 0, 2, 3, 5, 6, 22
+BOOL, INT32, INT64, FLOAT32, FLOAT64, INT8, BFLOAT16 = 0, 2, 3, 5, 6, 21, 22
 
 
 def dtype_of(code: int) -> np.dtype[Any]:

@@ -10,15 +10,15 @@ from tests.recorder import fixture, record
 from tests.recorder.declare import declared
 
 
-def record_apart(name, case):
+def apart(recorder, *arguments):
     """A recording, or why there is none. In a process of its own, since Paddle can crash."""
 
     def work(sender):
         try:
-            sender.send(record.record(name, case))
+            sender.send(recorder(*arguments))
         except Exception as error:
             summary = str(error).split("Error Message Summary:")[-1]
-            sender.send(f"{type(error).__name__}: {' '.join(summary.split())[:600]}")
+            sender.send(f"{type(error).__name__}: {' '.join(summary.split())[-600:]}")
 
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=work, args=(sender,))
@@ -38,17 +38,19 @@ def main():
     parser.add_argument("--variants", type=int, default=0, metavar="N", help="draw N other sets")
     parser.add_argument("--into", type=pathlib.Path, metavar="FOLDER", help="a scratch folder")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases to record")
+    parser.add_argument("--any-release", action="store_true", help="also other releases' cases")
     options = parser.parse_args()
-    if (options.variants or options.only) and not options.into:
-        parser.error("--variants and --only need --into, or they would replace the fixture")
+    if (options.variants or options.only or options.any_release) and not options.into:
+        parser.error("these options need --into, or they would replace the fixture")
 
     failures = 0
     for family in options.families:
         recordings = []
         for variant in range(1, options.variants + 1) or [0]:
             for name, case in declared(family, variant):
-                if case.paddle == record.VERSION and re.search(options.only, name):
-                    result = record_apart(name, case)
+                is_ours = options.any_release or record.VERSION in case.paddle.split()
+                if is_ours and re.search(options.only, name):
+                    result = apart(record.record, name, case)
                     if isinstance(result, str):
                         failures += 1
                         print(f"FAILED {name}: {result}", flush=True)

@@ -22,7 +22,7 @@ class Op:
         double: Whether to differentiate the gradient op too.
         state: Inputs updated in place: `"Param"` is written by `ParamOut`. Or {output: input}.
         random: The slots (`Out`, `X@GRAD`) of which only shape and dtype are compared.
-        paddle: The version that records the case.
+        paddle: The release that records the case, or several separated by spaces.
     """
 
     def __init__(

@@ -6,14 +6,14 @@ import os
 import numpy as np
 
 from tests.recorder import scopes
-from tests.recorder.declare import FLUID, Draw, Op
+from tests.recorder.declare import Draw, Op
 from tests.recorder.fixture import Recording, Sparse, Tensor
 
 os.environ.setdefault("GLOG_minloglevel", "2")  # Or 2.x announces every executor it makes.
 paddle = importlib.import_module("paddle")
-VERSION = paddle.__version__
-fluid = importlib.import_module("paddle.fluid" if VERSION == FLUID else "paddle.base")
-if VERSION != FLUID:
+VERSION = paddle.__version__.partition(".post")[0]
+fluid = importlib.import_module("paddle.fluid" if VERSION < "2.6" else "paddle.base")
+if VERSION > "2":
     paddle.enable_static()
 Kind = fluid.core.VarDesc.VarType
 PLACE, GRAD, EMPTY = fluid.CPUPlace(), "@GRAD", "@EMPTY@"
@@ -43,7 +43,7 @@ def record_steps(name, case):
     main, startup, scope = fluid.Program(), fluid.Program(), fluid.Scope()
     main.random_seed = startup.random_seed = 1
     with fluid.program_guard(main, startup), fluid.unique_name.guard():
-        fetch = case.build(fluid if VERSION == FLUID else paddle)
+        fetch = case.build(fluid if case.paddle < "2" else paddle)
     fetch = fetch if isinstance(fetch, (list, tuple)) else [fetch]
     fetch = [getattr(variable, "name", variable) for variable in fetch]
     fluid.Executor(PLACE).run(startup, scope=scope)
@@ -86,7 +86,7 @@ class OneOp:
     def split_arguments(self, proto):
         slots = {slot.name for slot in proto.inputs}
         known = {attribute.name for attribute in proto.attrs}
-        if VERSION != FLUID:
+        if VERSION > "2.4":
             known.update(fluid.core.get_op_extra_attrs(self.case.type))
         inputs, attributes = {}, {}
         for key, value in self.case.arguments.items():

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from fluidjax.ops.checks import check
 from fluidjax.ops.rows import as_ragged
+from fluidjax.ops.versions import PADDLE_2_4
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
 Host: TypeAlias = NDArray[Any]
+Counted: TypeAlias = tuple[Ragged | Array, Ragged | Array, Array]
 
 
 def check_images(boxes: Ragged, images: int) -> None:
@@ -75,3 +77,10 @@ def join_images(parts: Sequence[Host], dtype: Any = None) -> Ragged:
     """One sequence per image."""
     values = np.concatenate(parts, dtype=dtype, casting="unsafe")
     return Ragged.from_lengths(values, [len(part) for part in parts])
+
+
+def counted(boxes: Ragged, details: Ragged, paddle_version: int) -> Counted:
+    """Two results with a row for each box, and the boxes of each image. 2.4 dropped their LoD."""
+    if paddle_version < PADDLE_2_4:
+        return boxes, details, boxes.lengths
+    return boxes.values, details.values, boxes.lengths

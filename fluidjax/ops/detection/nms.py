@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jax import Array
 
 from fluidjax.ops.detection.geometry import clip, decode, original_size
-from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
+from fluidjax.ops.detection.images import (
+    Counted,
+    Host,
+    counted,
+    join_images,
+    split_images,
+    zip_images,
+)
 from fluidjax.ops.detection.suppression import best_first, overlaps, suppress
 from fluidjax.ops.registry import op
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
-from fluidjax.ops.versions import FLUID, PADDLE_2
+from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 
 VARYING = "the number of detections depends on the scores"
@@ -94,12 +100,17 @@ def multiclass_nms2(
     attributes_of=multiclass_nms2,
 )
 def multiclass_nms3(
-    boxes: Ragged | Host, scores: Host, counts: Host | None = None, **attributes: Any
-) -> tuple[Array, Array, Array]:
+    boxes: Ragged | Host,
+    scores: Host,
+    counts: Host | None = None,
+    *,
+    paddle_version: int = FLUID,
+    **attributes: Any,
+) -> Counted:
     if counts is not None and scores.ndim == 2:
         boxes = join_images(split_images(boxes, counts))
     detections, indices = multiclass_nms2(boxes, scores, **attributes)
-    return detections.values, indices.values, detections.lengths
+    return counted(detections, indices, paddle_version)
 
 
 @op(
@@ -147,7 +158,7 @@ def matrix_nms(
     background_label: int = 0,
     normalized: bool = True,
     paddle_version: int = FLUID,
-) -> tuple[Ragged | Array, Ragged | Array, Array]:
+) -> Counted:
     detections, indices, sigma = [], [], gaussian_sigma if use_gaussian else None
     for image, (own_boxes, own_scores) in enumerate(zip_images(boxes, scores)):
         labels, index = _candidates(own_scores, score_threshold, nms_top_k, background_label)
@@ -158,10 +169,7 @@ def matrix_nms(
         kept = best_first(decayed, post_threshold, keep_top_k)
         detections.append(_detections(labels[kept], decayed[kept], own_boxes[index[kept]]))
         indices.append(image * len(own_boxes) + index[kept, None])
-    found, where = join_images(detections), join_images(indices, np.int32)
-    if paddle_version >= PADDLE_2:
-        return found.values, where.values, found.lengths
-    return found, where, found.lengths
+    return counted(join_images(detections), join_images(indices, np.int32), paddle_version)
 
 
 def _merge_neighbours(boxes: Host, scores: Host, threshold: float, pixel: int) -> None:

@@ -4,10 +4,16 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from jax import Array
 
 from fluidjax.ops.detection.geometry import area, center, clip, decode, size
-from fluidjax.ops.detection.images import Host, join_images, split_images, zip_images
+from fluidjax.ops.detection.images import (
+    Counted,
+    Host,
+    counted,
+    join_images,
+    split_images,
+    zip_images,
+)
 from fluidjax.ops.detection.suppression import best_first, suppress
 from fluidjax.ops.registry import op
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, any_rows
@@ -101,9 +107,10 @@ def generate_proposals_v2(
     min_size: float,
     eta: float,
     pixel_offset: bool = True,
-) -> tuple[Array, Array, Host]:
+    paddle_version: int = FLUID,
+) -> Counted:
     im_info = np.column_stack([im_shape[:, :2], np.ones_like(im_shape[:, 0])])
-    rois, probabilities, counts, _ = generate_proposals(
+    rois, probabilities, *_ = generate_proposals(
         scores,
         deltas,
         im_info,
@@ -117,7 +124,7 @@ def generate_proposals_v2(
         pixel_offset=pixel_offset,
         paddle_version=PADDLE_2,
     )
-    return rois.values, probabilities.values, counts
+    return counted(rois, probabilities, paddle_version)
 
 
 def _by_level_shape(op: OpSignature) -> OutputSpecs:

@@ -162,12 +162,14 @@ def lamb(
     beta2: float = 0.999,
     epsilon: float = 1e-6,
     always_adapt: bool = False,
+    in_place: Collection[str] = (),
     paddle_version: int = FLUID,
 ) -> tuple[Any, ...]:
     def rule(grad: Array, weights: Array, mean: Array, square: Array) -> tuple[Array, ...]:
         first = mean = beta1 * mean + (1 - beta1) * grad
         second = square = beta2 * square + (1 - beta2) * grad * grad
-        if paddle_version >= PADDLE_2_1:
+        # The correction came with the outputs that advance the powers, in a patch of 2.0.
+        if paddle_version >= PADDLE_2_1 or "Beta1Pow" in in_place:
             first = mean / (1 - scalar(beta1_power, weights))
             second = square / (1 - scalar(beta2_power, weights))
         step = first / (jnp.sqrt(second) + epsilon) + weight_decay * weights

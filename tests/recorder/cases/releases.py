@@ -1,0 +1,98 @@
+"""Where ops changed. Each case is recorded by the releases on either side of the change."""
+
+import numpy as np
+
+from tests.recorder import Op, case
+from tests.recorder.cases.optimizers import ADAM, POWERS, RENAMED, step
+
+AT_1_8_2, AT_2_0, AT_2_1 = "1.8.1 1.8.2", "1.8.5 2.0.2", "2.0.2 2.1.3"
+AT_2_2, AT_2_3, AT_2_4 = "2.1.3 2.2.2", "2.2.2 2.3.2", "2.3.2 2.4.2"
+AT_2_5, AT_2_6 = "2.4.2 2.5.2", "2.5.2 2.6.2"
+
+
+def floats(*values):
+    return np.float32(values)
+
+
+@case
+def ranks(draw):
+    vector, matrix = draw.floats(4), draw.floats(3, 3)
+    yield Op("p_norm", X=vector, axis=0, paddle=f"{AT_2_1} {AT_2_5}")
+    for op, arguments in [
+        ("reduce_max", {"X": vector, "dim": [0]}),
+        ("mean", {"X": matrix}),
+        ("dot", {"X": matrix, "Y": matrix}),
+        ("matmul_v2", {"X": vector, "Y": vector}),
+        ("size", {"Input": matrix}),
+        ("kldiv_loss", {"X": matrix, "Target": abs(matrix), "reduction": "sum"}),
+        ("arg_max", {"X": matrix, "axis": 0, "flatten": True}),
+        ("arg_min", {"X": matrix, "axis": 0, "flatten": True, "keepdims": True}),
+        # These never had the axis of length 1.
+        ("arg_max", {"X": vector, "axis": 0}),
+        ("gather_nd", {"X": matrix, "Index": np.int64([1, 2])}),
+        ("kthvalue", {"X": vector, "k": 2}),
+        ("mode", {"X": vector}),
+    ]:
+        yield Op(op, **arguments, paddle=AT_2_5)
+    product = {"equation": "i,i->", "outputs": "Out InnerCache*2? XShape*2?"}
+    yield Op("einsum", Operands=[vector, vector], **product, paddle=AT_2_5)
+    one = {"axes": [0], "starts": [1], "ends": [2], "decrease_axis": [0], "infer_flags": [1]}
+    yield Op("slice", Input=vector, **one, paddle=AT_2_6)
+    yield Op("strided_slice", Input=vector, strides=[1], **one, paddle=AT_2_6)
+    moments = {"begin_norm_axis": 2, "outputs": "Y Mean Variance"}
+    yield Op("layer_norm", X=draw.floats(2, 3, 4), **moments, paddle=AT_2_6)
+
+
+@case
+def arithmetic(draw):
+    x = floats(-3, -0.5, 0, 0.5, 3)
+    yield Op("leaky_relu", X=x, alpha=2.0, grad="X", paddle=AT_2_0)
+    yield Op("elu", X=x, alpha=-0.5, paddle=AT_2_0)
+    yield Op("mish", X=x, threshold=1.0, paddle=AT_2_2)
+    signed = {"X": np.int64([7, -7, 7, -7]), "Y": np.int64([2, 2, -2, -2])}
+    yield Op("elementwise_mod", **signed, paddle=AT_2_0)
+    yield Op("elementwise_floordiv", **signed, paddle=AT_2_5)
+    yield Op("reduce_sum", X=np.int32([[1, 2], [3, 4]]), dim=[0], paddle=AT_2_3)
+    yield Op("gather", X=draw.floats(3, 2), Index=np.int64([0, 2, 0]), grad="X", paddle=AT_2_5)
+    back = {"axes": [0], "starts": [3], "ends": [-9], "strides": [-1], "infer_flags": [1]}
+    yield Op("strided_slice", Input=x, **back, paddle="2.1.3 2.3.2 2.6.2")  # 2.2 reads past the end
+    yield Op("dequantize_log", X=np.int8([3, -100]), Dict=draw.floats(128), paddle=AT_1_8_2)
+
+
+@case
+def images(draw):
+    window = {"pooling_type": "avg", "ksize": [2, 2], "strides": [2, 2], "exclusive": False}
+    yield Op("pool2d", X=draw.floats(1, 1, 5, 5), ceil_mode=True, **window, paddle=AT_2_0)
+    head = {"X": draw.floats(1, 6, 2, 3), "ImgSize": np.int32([[64, 96]])}
+    yield Op("yolo_box", **head, anchors=[10, 13], class_num=1, paddle=AT_2_0)
+    boxes = {"BBoxes": floats([[0, 0, 5, 5], [1, 1, 6, 6]]), "Scores": floats([[0.9, 0.8]])}
+    limits = {"score_threshold": 0.1, "nms_top_k": 5, "keep_top_k": 5, "background_label": -1}
+    yield Op("matrix_nms", **boxes, **limits, outputs="Out Index", paddle=AT_2_4)
+    yield Op("multiclass_nms3", **boxes, **limits, outputs="Out Index NmsRoisNum", paddle=AT_2_4)
+    proposals = {
+        "Scores": floats([[[0.9, 0.5]]]),
+        "BboxDeltas": draw.floats(1, 4, 1, 2),
+        "Anchors": floats([[[0, 0, 9, 9]], [[20, 20, 22, 22]]]),
+        "Variances": np.ones((1, 2, 1, 4), "float32"),
+        **{"pre_nms_topN": 5, "post_nms_topN": 5, "nms_thresh": 0.5, "eta": 1.0},
+        "outputs": "RpnRois RpnRoiProbs",
+    }
+    yield Op(
+        "generate_proposals", **proposals, ImInfo=floats([40, 40, 1]), min_size=50.0, paddle=AT_2_0
+    )
+    yield Op(
+        "generate_proposals_v2", **proposals, ImShape=floats([40, 40]), min_size=1.0, paddle=AT_2_4
+    )
+
+
+@case
+def updates(draw):
+    yield step(draw, "adam", f"{ADAM} {POWERS}", epsilon=0.1, paddle=AT_2_0)
+    still = {"Grad": np.zeros((5, 2), "float32"), "LinearAccumulator": np.full((5, 2), 5e-11, "f")}
+    yield step(draw, "ftrl", " ".join(RENAMED), **still, atol=0, paddle=AT_2_0)
+    yield step(draw, "lamb", f"{ADAM} {POWERS}", weight_decay=0.0, paddle=AT_2_6)
+    # One element, since until 2.3 the kernel advances the powers once for each.
+    single = {name: draw.floats(1, low=0.3) for name in ["Grad", *ADAM.split()]}
+    yield step(
+        draw, "lamb", f"{ADAM} {POWERS}", Param=floats(0), **single, weight_decay=0.1, paddle=AT_2_1
+    )

@@ -1,0 +1,1 @@
+"""Records models as the predictor and the quantisers save them. See ../README.md."""
