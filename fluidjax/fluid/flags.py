@@ -30,7 +30,7 @@ class Flags(Mapping[str, Any]):
     """The flags live in the environment, where executors and a script's children read them."""
 
     def __init__(self) -> None:
-        self._types = {name: type(value) for name, value in _DEFAULTS.items()}
+        self._types: dict[str, Any] = {name: type(value) for name, value in _DEFAULTS.items()}
 
     def __getitem__(self, name: str) -> Any:
         if (text := os.environ.get(name)) is None:

@@ -28,7 +28,7 @@ def place_of(device: Any) -> Any:
         return device
     if not (match := re.fullmatch(r"cpu|gpu(?::(\d+))?", device.lower())):
         raise BuildError(f"a device is 'cpu', 'gpu' or 'gpu:N', not {device!r}")
-    return CPUPlace() if match[0] == "cpu" else cuda_places(match[1] and [int(match[1])])[0]
+    return CPUPlace() if match[0] == "cpu" else cuda_places(int(match[1]) if match[1] else None)[0]
 
 
 def set_device(device: str) -> Any:

@@ -247,7 +247,7 @@ def _difference(
 
 def _gradient_scale(op: OpNode, env: Mapping[VarNode, Any]) -> float:
     """A gradient may be tiny, or a sum that cancels, so it is judged by those it is made of."""
-    arrays = (values_of(env.get(node)) for node in op.reads() if GRAD in node.name)
+    arrays = (values_of(env[node]) for node in op.reads() if GRAD in node.name and node in env)
     sizes = [float(abs(x).max(initial=0)) for x in arrays if isinstance(x, np.ndarray)]
     largest = max(sizes, default=SMALLEST_SCALE)
     return largest if op.forward else min(largest, SMALLEST_SCALE)

@@ -48,7 +48,7 @@ class Optimizer(fluid.Optimizer):
     def get_lr(self) -> Any:
         return self._scheduler() if self._scheduler else self._learning_rate
 
-    def minimize(  # type: ignore[override]
+    def minimize(
         self,
         loss: Variable,
         startup_program: Program | None = None,

@@ -21,7 +21,7 @@ Name = str | None
 
 
 def _axes(axis: Any) -> list[int]:
-    return [] if axis is None else np.ravel(axis).tolist()  # type: ignore[no-any-return]
+    return [] if axis is None else np.ravel(axis).tolist()
 
 
 def reshape(x: Variable, shape: Any, name: Name = None) -> Variable:

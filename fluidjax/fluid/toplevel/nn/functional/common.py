@@ -94,7 +94,7 @@ def pad(
     padded = new_op(
         "pad3d", {"X": volume}, data_format="NDHWC" if channels_last else "NCDHW", **attrs
     )
-    return layers.squeeze(padded, added) if added else padded  # type: ignore[no-any-return]
+    return layers.squeeze(padded, added) if added else padded
 
 
 def max_pool2d(
