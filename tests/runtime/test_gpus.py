@@ -1,5 +1,8 @@
 """The advice and the memory settings for a card, as a stand-in for nvidia-smi describes it."""
 
+import tomllib
+from pathlib import Path
+
 import pytest
 
 import fluidjax
@@ -50,3 +53,9 @@ def test_fluids_memory_flags_become_jaxs(card, given, added):
     card()
     gpus.follow_memory_flags(environment := dict(given))
     assert environment == given | added
+
+
+def test_the_extra_for_cuda_12_keeps_a_cudnn_that_has_the_old_cards():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    jax, cudnn = project["optional-dependencies"]["cuda12"]
+    assert jax == "jax[cuda12]" and cudnn.startswith("nvidia-cudnn-cu12") and "<9.11" in cudnn

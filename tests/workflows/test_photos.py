@@ -182,3 +182,27 @@ def test_a_suites_labels_stay_text(fluidjax):
     save_model(by_colour, files={"inference.yml": config})
     [record] = library.predict("model", save_image("a.png", (200, 100, 0)))
     assert [entry["label"] for entry in record["classes"]] == ["no", "007", "1.10"]
+
+
+def test_paddle_2s_detectors_count_their_boxes_and_may_give_masks(fluidjax):
+    masks = np.zeros((3, 300, 300), np.int32)
+    masks[2, 200:, 200:] = 1
+    boxes = np.float32([[0, 0.9, 1, 2, 3, 4], [0, 0.6, 0, 0, 5, 5], [1, 0.8, 9, 9, 300, 300]])
+    config = "Preprocess: [{type: Resize, target_size: 8}]\nlabel_list: [a, b]\ndraw_threshold: 0.7"
+
+    def build(image, scale_factor):
+        few = fluid.layers.assign(masks[:, ::100, ::100])
+        wide = fluid.layers.expand(fluid.layers.reshape(few, [3, 3, 1, 3, 1]), [1, 1, 100, 1, 100])
+        constants = map(fluid.layers.assign, [boxes, np.int32([2, 1])])
+        return [*constants, fluid.layers.reshape(wide, masks.shape)]
+
+    feeds = {"image": [None, 3, None, None], "scale_factor": [None, 2]}
+    save_model(build, feeds=feeds, files={"infer_cfg.yml": config})
+    names = [save_image(name, "black", (300, 300)) for name in ("a.png", "b.png")]
+    done = fluidjax("run", "model", *names, "--batch-size", 2, "--json", "--draw", "drawn")
+    assert [json.loads(line)["boxes"] for line in done.out.splitlines()] == [
+        [{"class": 0, "label": "a", "score": 0.9, "box": [1, 2, 3, 4]}],
+        [{"class": 1, "label": "b", "score": 0.8, "box": [9, 9, 300, 300]}],
+    ]
+    assert pixels("drawn/b.png").any(2)[[150, 250], 250].tolist() == [False, True]
+    assert not pixels("drawn/a.png")[250, 250].any()

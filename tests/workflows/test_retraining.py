@@ -10,7 +10,7 @@ from scipy import special, stats
 import fluidjax as library
 from fluidjax import FluidError, demo, fluid
 from fluidjax.formats.checkpoints import read_checkpoint
-from fluidjax.formats.models import read_model
+from fluidjax.formats.models import read_model, write_model
 from tests.cli import networks
 from tests.workflows.photos import COLOURS, PLAIN, PLAIN_FLAGS, pixels, save_image, save_model
 
@@ -181,3 +181,17 @@ def test_evaluate_measures_a_regression(fluidjax):
 def test_evaluate_refuses_classes_that_the_model_lacks(fluidjax, photos):
     error = fluidjax("evaluate", "model", "photos", *TRAIN[5:], status=1).err
     assert "'blue', 'green', 'red', but the classes are 'a', 'b'" in error
+
+
+def test_whole_measurements_are_split_at_random(fluidjax):
+    networks.save_linear("model")
+    data = {"x": np.ones((20, 2), "f"), "label": np.arange(60).reshape(20, 3)}
+    run = library.train("model", data, "wide", loss="mse", validation_split=0.25)
+    assert (run.validation["instances"], run.validation["accuracy"]) == (5, None)
+    with networks.building() as (main, _):
+        y = fluid.layers.fc(fluid.data("x", [None, 2]), 1, param_attr="w", bias_attr=False)
+    main.set_interface(["x"], [y.name])
+    write_model("one", main.to_proto(), {"w": np.ones((2, 1), "f")})
+    data["label"] = np.arange(20)
+    run = library.train("one", data, "narrow", loss="mse", validation_split=0.25)
+    assert run.validation["instances"] == 5

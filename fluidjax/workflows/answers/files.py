@@ -63,9 +63,11 @@ def _as_text(text: str) -> str:
 def _rows(record: Record) -> Iterator[Record]:
     key = {name: record[name] for name in ("file", "image", "row") if name in record}
     for answer in _answers(record):
-        copied = record.get("columns", {}).items()
-        ours = key.keys() | answer.keys() | {"error"}
-        yield key | {f"input_{n}" if n in ours else n: cell for n, cell in copied} | answer
+        copied = {
+            f"input_{name}" if name in key or name in answer or name == "error" else name: cell
+            for name, cell in record.get("columns", {}).items()
+        }
+        yield key | copied | answer
 
 
 def _answers(record: Record) -> Iterator[Record]:

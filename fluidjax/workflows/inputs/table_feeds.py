@@ -104,7 +104,8 @@ class TableFeeder:
         texts, mark = [cells[at] for at in each.columns], self._table.decimal
         if each.largest and _PLAIN[mark].fullmatch("".join(texts)):
             try:  # most rows are sound, so try all the cells at once
-                numbers = [float(text.replace(",", ".")) for text in texts]
+                pointed = texts if mark == "." else [text.replace(",", ".") for text in texts]
+                numbers = list(map(float, pointed))
                 if math.hypot(*numbers) <= each.largest:
                     return numbers
             except ValueError:

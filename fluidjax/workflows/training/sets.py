@@ -148,7 +148,9 @@ def _split(sets: Sets, label: str, fraction: float, seed: int) -> Sets:
     groups = [order]
     if isinstance(labels, np.ndarray) and labels.size == count and labels.dtype.kind in "biu":
         order = order[np.argsort(labels.ravel()[order], kind="stable")]
-        groups = np.split(order, np.flatnonzero(np.diff(labels.ravel()[order])) + 1)
+        starts = np.flatnonzero(np.diff(labels.ravel()[order])) + 1
+        if sets.new_head or len(starts) < fraction * count:  # not ids, or whole measurements
+            groups = np.split(order, starts)
     is_held = np.zeros(count, bool)
     for group in groups:
         is_held[group[: min(max(round(fraction * len(group)), 1), len(group) - 1)]] = True
