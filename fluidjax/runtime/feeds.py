@@ -96,9 +96,14 @@ class FeedSpec:
                 self._check_fits(array, cast)
             return cast
         if self.strict and wanted:
+            advice = f"If that is meant, convert it with .astype('{self.dtype}')."
+            if array.dtype == np.uint8 and len(self.shape) == 4:
+                advice = (
+                    "Raw pixels would give wrong answers. Give the image files to `fluidjax run` "
+                    "or fluidjax.predict, which prepare them as the model expects."
+                )
             raise FeedError(
-                f"{self.name!r} takes {self.dtype}, but was fed {array.dtype}. "
-                f"If that is meant, convert it with .astype('{self.dtype}')."
+                f"{self.name!r} takes {self.dtype}, but was fed {array.dtype}. {advice}"
             )
         return array
 

@@ -23,6 +23,8 @@ def test_a_model_tells_its_inputs_and_takes_a_bare_array():
     assert model.inputs == {"image": ((-1, 1, 8, 8), np.float32, 0)}
     assert [spec.shape for spec in model.outputs.values()] == [(-1, 10)]
     np.testing.assert_allclose(model.run(IMAGES)[0], EXPECTED, atol=1e-5)
+    with pytest.raises(FluidError, match="Raw pixels"):
+        model.run(IMAGES.astype(np.uint8))
 
 
 @pytest.mark.parametrize("earlier_calls", [0, 10])
