@@ -35,6 +35,7 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/branches.py",
     # Pattern rewrites.
     "fluidjax/formats/optimized/",
+    "fluidjax/formats/pir/",
     "fluidjax/ir/releases.py",
     "fluidjax/ir/passes/layout.py",
     "fluidjax/ir/passes/precision.py",

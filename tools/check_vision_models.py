@@ -1,6 +1,6 @@
 """Check fluidjax against Paddle on every model of `paddle.vision.models`.
 
-    python tools/check_vision_models.py PYTHON_WITH_PADDLE_2_6 [NAME ...]
+    python tools/check_vision_models.py PYTHON_WITH_PADDLE_2_OR_3 [NAME ...]
 
 Paddle exports each model with random weights and runs it; this process then loads and runs it too.
 The deepest random networks magnify rounding past the tolerance. There Paddle also runs in float64,

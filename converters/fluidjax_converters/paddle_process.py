@@ -37,8 +37,13 @@ def run_in_paddle(
     feed: Feed,
     names: Sequence[str],
     python: PathLike,
+    original: bytes | None = None,
 ) -> tuple[str, dict[str, Value]]:
-    """Paddle's version, and those of the variables `names` that it gives a value."""
+    """Paddle's version, and those of the variables `names` that it gives a value.
+
+    Args:
+        original: The JSON that `program` was translated from, which Paddle then runs in its place.
+    """
     block, pairs = program.global_block(), plain(feed)
     for name, value in params.items():  # a combined file loads only as a whole
         if not any(name in other.vars for other in program.blocks):
@@ -48,13 +53,18 @@ def run_in_paddle(
         (folder / "program").write_bytes(program.serialize_to_string())
         np.savez(folder / "feed.npz", *(array for array, _ in pairs.values()))
         with _parameter_files(path.expanduser(), params, folder / "saved") as (saved, combined):
-            request = {
+            request: dict[str, Any] = {
                 "folder": str(saved.resolve()),
                 "combined": combined,
                 "params": list(params),
                 "feed": [(name, lod) for name, (_, lod) in pairs.items()],
                 "fetches": names,
             }
+            if original is not None:
+                (folder / "program.json").write_bytes(original)
+                if params:
+                    save_variables(folder, params, "program.pdiparams")
+                request["columns"] = [program.fetch_names.index(name) for name in names]
             (folder / "request.json").write_text(json.dumps(request))
             _call(python, _SCRIPT, folder, {}, "Paddle", "model")
         if not (folder / "answer.json").exists():
@@ -65,6 +75,13 @@ def run_in_paddle(
             for index, (name, lod) in enumerate(zip(names, answer["lods"], strict=True))
             if lod is not None
         }
+
+
+def original_json(path: Path) -> bytes | None:
+    """The program of the model at `path`, if it is one of Paddle 3's."""
+    with unpacked(path) if is_archive(path) else contextlib.nullcontext(path) as root:
+        program = find_program(root)
+        return program.read_bytes() if content_of(program) is Content.PIR else None
 
 
 @contextlib.contextmanager

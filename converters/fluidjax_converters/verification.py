@@ -11,7 +11,7 @@ from fluidjax.ir import Program
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.ir.training import is_training
 from fluidjax_converters.comparison import TOLERANCE, Difference, Value, compare
-from fluidjax_converters.paddle_process import run_in_paddle
+from fluidjax_converters.paddle_process import original_json, run_in_paddle
 from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Shapes, run_sample
 from fluidjax_converters.sources import Feed, Source
@@ -56,9 +56,16 @@ def verify(
         )
     source = Source(program, params, None, fetches)
     feed, results = run_sample(source, inputs or {}, input_shapes or {})
-    watched, watches = _watching(prune_program(program, list(feed), source.fetch_names))
+    if (original := original_json(Path(path).expanduser())) is None:
+        watched, watches = _watching(prune_program(program, list(feed), source.fetch_names))
+    elif fetches:
+        raise FluidError(f"Paddle 3 names only the outputs of {path}, so none can be chosen")
+    else:
+        watched, watches = program, {}
     names = list(dict.fromkeys([*watches, *source.fetch_names]))
-    version, theirs = run_in_paddle(Path(path), watched, params, feed, names, paddle_python)
+    version, theirs = run_in_paddle(
+        Path(path), watched, params, feed, names, paddle_python, original
+    )
     finals = [
         compare(name, ours, theirs.get(name, []), tolerance)
         for name, ours in zip(source.fetch_names, results, strict=True)

@@ -9,6 +9,7 @@ from fluidjax.bridge import effects  # noqa: F401 (it registers ops)
 from fluidjax.bridge.attributes import INJECTED, allowed_values, static_attributes
 from fluidjax.bridge.unread import unread_reason
 from fluidjax.errors import UnsupportedError
+from fluidjax.formats.attributes import REFUSAL
 from fluidjax.ir import Block, Graph, Operator, OpNode, VarNode
 from fluidjax.ir.graph import ATTRIBUTE, overriding_inputs
 from fluidjax.ir.passes.gradients import given_cotangents, link_gradients
@@ -109,6 +110,8 @@ def _reason(op: OpNode, read: set[VarNode]) -> str | None:
         )
     if definition is not None:
         return _slot_reason(definition, op, read) or _attribute_reason(definition, op)
+    if REFUSAL in op.attrs:
+        return str(op.attrs[REFUSAL])
     if refusal := refusals().get(op.type) or refusals().get(forward_type(op.type) or ""):
         return refusal
     if is_registered(op.type):

@@ -8,6 +8,9 @@ import numpy as np
 from fluidjax.errors import FluidError
 from fluidjax.formats import framework_pb2 as pb
 
+# The attribute in which an op of Paddle 3 says why it was not translated.
+REFUSAL = "@REFUSAL@"
+
 
 class AttrType(enum.IntEnum):
     INT = 0

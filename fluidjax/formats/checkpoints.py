@@ -11,11 +11,12 @@ from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.archives import is_archive, unpacked
 from fluidjax.formats.atomic import atomic_folder, finish_saves
-from fluidjax.formats.discovery import program_beside, readable
+from fluidjax.formats.discovery import program_beside, readable, refuse_foreign
 from fluidjax.formats.files import (
     Content,
     PathLike,
     content_of,
+    has_file,
     inside,
     listing,
     reporting,
@@ -66,6 +67,8 @@ def load_variables(
     folder, names = Path(folder), sorted(set(names))
     finish_saves(folder)
     if filename is None:
+        if folder.is_dir() and not any(has_file(folder, name) for name in names):
+            _refuse_other_layouts(folder, names)
         return {name: read_variable_file(inside(folder, name)) for name in names}
     tensors = read_combined_file(folder / filename)
     if len(tensors) != len(names):
@@ -74,6 +77,26 @@ def load_variables(
             "A combined file stores no names, so it loads only into the variables it came from"
         )
     return dict(zip(names, tensors, strict=True))
+
+
+def _refuse_other_layouts(folder: Path, names: list[str]) -> None:
+    for path in visible(folder):
+        if (content := content_of(path)) is Content.TENSORS and _is_combined(path):
+            advice = f"is a combined file. Give filename={path.name!r} to load it"
+        elif content is Content.PICKLE and path.suffix == ".pdparams":
+            advice = "is a pickled checkpoint, which fluid.load reads"
+        else:
+            continue
+        raise FormatError(
+            f"{folder} has no file for {listing(map(repr, names))}, but {path.name} {advice}"
+        )
+
+
+def _is_combined(path: Path) -> bool:
+    try:
+        return len(read_combined_file(path)) > 1
+    except FormatError:
+        return False
 
 
 def variable_files(folder: PathLike, besides: Container[str] = ()) -> list[str]:
@@ -151,6 +174,7 @@ def _read(path: Path, desc: ProgramDesc | None) -> Checkpoint:
         if len(below) != 1:
             break
         folder = below[0]
+    refuse_foreign(folder)
     held = listing(entry.name for entry in visible(folder)) or "nothing"
     suited = "" if desc is None else " for this program"
     raise FormatError(f"{folder} holds no checkpoint{suited}, only {held}")

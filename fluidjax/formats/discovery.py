@@ -1,6 +1,7 @@
 """Finding a model's files from whatever path a user has."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from fluidjax.errors import FormatError
@@ -17,6 +18,8 @@ from fluidjax.formats.files import (
 )
 
 _PARAMS_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
+_FOREIGN = (Content.LITE, Content.TENSORRT, Content.ONNX, Content.BEFORE_FLUID)
+PROGRAM_SUFFIXES = (".pdmodel", ".json")  # of a program that shares a prefix with its parameters
 
 
 def find_program(path: Path, filename: str | None = None) -> Path:
@@ -36,10 +39,13 @@ def find_program(path: Path, filename: str | None = None) -> Path:
     if program := _by_prefix(path):
         return program
     if not path.is_dir():
-        raise FormatError(f"{shown(path)} does not exist, and nor does {shown(path)}.pdmodel")
+        raise FormatError(
+            f"{shown(path)} does not exist, and nor does {shown(path)}.pdmodel or .json"
+        )
+    refuse_foreign(path)
     held = listing(entry.name for entry in visible(path)) or "nothing"
     raise FormatError(
-        f"{path} holds no program (__model__ or a .pdmodel file), only {held}. A checkpoint has "
+        f"{path} holds no program (__model__, .pdmodel or .json), only {held}. A checkpoint has "
         "parameters alone: a model comes from save_inference_model or jit.save"
     )
 
@@ -60,7 +66,7 @@ def find_combined(program: Path, variable_names: set[str]) -> list[Path]:
         for path in visible(program.parent)
         if path.is_file() and path != program and path.name not in variable_names
     ]
-    prefix = program.name.removesuffix(".pdmodel")
+    prefix = program.stem if program.suffix in PROGRAM_SUFFIXES else program.name
     for name in (f"{prefix}.pdiparams", program.name.replace("model", "params")):
         if program.with_name(name) in files:
             return [program.with_name(name)]
@@ -80,29 +86,50 @@ def program_beside(params: Path) -> Path | None:
 
 
 def _has_own_program(path: Path) -> bool:
-    return path.suffix in _PARAMS_SUFFIXES and path.with_suffix(".pdmodel").is_file()
+    return path.suffix in _PARAMS_SUFFIXES and _by_prefix(path.with_suffix("")) is not None
 
 
 def _by_prefix(prefix: Path) -> Path | None:
     legacy, pir = with_suffix(prefix, ".pdmodel"), with_suffix(prefix, ".json")
     if legacy.is_file():
         return legacy
-    return pir if content_of(pir) is Content.PIR else None
+    return pir if _is_pir(pir) else None
 
 
-def _search(folder: Path, filename: str | None = None) -> Path | None:
+def _is_pir(path: Path) -> bool:
+    """Other JSON lies beside models too. One that is damaged is known by its parameters."""
+    if path.suffix != ".json" or path.with_suffix(".pdmodel").is_file() or not path.is_file():
+        return False
+    return path.with_suffix(".pdiparams").is_file() or content_of(path) is Content.PIR
+
+
+def refuse_foreign(folder: Path) -> None:
+    """Where a folder holds nothing that we read, say so if it holds another engine's model."""
+    for level in _levels(folder):
+        for path in (path for below in level for path in readable(below)):
+            if (content := content_of(path)) in _FOREIGN:
+                raise FormatError(f"{path} {content.value}")
+
+
+def _levels(folder: Path) -> Iterator[list[Path]]:
+    """`folder`, then the folders in it, and so on."""
     level, searched = [folder], 0
     for _ in range(limits.FOLDER_DEPTH + 1):
         searched += len(level)
         if searched > limits.FOLDERS_SEARCHED:
             raise FormatError(f"{folder} has too many folders to search. Give the model's own")
+        yield level
+        level = [entry for below in level for entry in readable(below) if entry.is_dir()]
+
+
+def _search(folder: Path, filename: str | None = None) -> Path | None:
+    for level in _levels(folder):
         programs = [program for below in level for program in _programs_in(below, filename)]
         if len(programs) > 1:
             names = listing(program.relative_to(folder) for program in programs)
             raise FormatError(f"{folder} holds several programs: {names}. Give the path of one")
         if programs:
             return programs[0]
-        level = [entry for below in level for entry in readable(below) if entry.is_dir()]
     return None
 
 
@@ -112,12 +139,11 @@ def _programs_in(folder: Path, filename: str | None = None) -> list[Path]:
     files = [path for path in readable(folder) if path.is_file()]
     if filename is not None:
         return [path for path in files if path.name == filename]
-    if usual := [path for path in files if path.name == "__model__" or path.suffix == ".pdmodel"]:
+    if usual := [p for p in files if p.name == "__model__" or p.suffix == ".pdmodel" or _is_pir(p)]:
         return usual
     contents = {path: content_of(path) for path in files}
-    unreadable = (Content.PIR, Content.EARLY_PICKLE)
-    return [path for path in files if contents[path] is Content.PROGRAM] or [
-        path for path in files if contents[path] in unreadable or path.name == "model"
+    return [path for path in files if contents[path] in (Content.PROGRAM, Content.PIR)] or [
+        path for path in files if contents[path] is Content.EARLY_PICKLE or path.name == "model"
     ]
 
 

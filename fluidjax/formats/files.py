@@ -18,6 +18,7 @@ class Content(enum.Enum):
     """What a file holds. The value completes the sentence "The file ..."."""
 
     PROGRAM = "holds a program"
+    PIR = "holds a program of Paddle 3"
     TENSORS = "holds tensors, as a parameters file does"
     PICKLE = "is a pickle, as .pdparams and .pdopt checkpoints are"
     ZIP = "is a zip archive"
@@ -25,9 +26,18 @@ class Content(enum.Enum):
     EMPTY = "is empty. Copy or download it again"
     LFS_POINTER = "is a Git LFS pointer. Run `git lfs pull` to fetch the real file"
     WEB_PAGE = "is a web page, which a failed download leaves. Download the file again"
-    PIR = (
-        "is a Paddle 3 (PIR) program, which fluidjax does not read. "
-        "Export the model again with FLAGS_enable_pir_api=0 to get a .pdmodel"
+    LITE = (
+        "is a Paddle-Lite model, compiled for Lite's own kernels, which fluidjax cannot run. "
+        "Use the model that paddle_lite_opt was given"
+    )
+    TENSORRT = (
+        "is a TensorRT engine, compiled for one kind of GPU, which fluidjax cannot run. "
+        "Use the model that it was built from"
+    )
+    ONNX = "is an ONNX model, which fluidjax cannot run. Use the Paddle model that it came from"
+    BEFORE_FLUID = (
+        "is in a format of paddle.v2, the engine before Fluid, which fluidjax does not read. "
+        "Rebuild the network in Fluid, and take the weights from paddle.v2.parameters.Parameters"
     )
     EARLY_PICKLE = (
         "is a pickled program of Paddle 0.11, whose schema later versions dropped. "
@@ -46,13 +56,20 @@ _SIGNATURES = {
     Content.TENSORS: rb"\0{4}.{4}\0{4}|\0{1,11}\Z",
     Content.PROGRAM: rb"\n[\x80-\xff]{0,4}[\0-\x7f]\x08\0\x10",
     Content.LFS_POINTER: rb"version https://\S+/spec/v1",
-    Content.PIR: rb'\s*\{.*"(base_code|magic)"',
+    Content.PIR: rb'(\xef\xbb\xbf)?\s*\{.*("base_code"|"program"\s*:\s*\{\s*"regions")',
     Content.WEB_PAGE: rb"(?i)\s*<(!doctype|html|\?xml)",
     Content.EARLY_PICKLE: rb"(\x80|\(dp|\}q).*(program_desc_str|fe(ed|tch)_var_names)",
     Content.PICKLE: rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n",
     Content.STABLEHLO: rb".\0\0\0.*ML\xefR.StableHLO",
     Content.ZIP: rb"PK(\x03\x04|\x05\x06)",
     Content.TAR: rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|.{257}ustar",
+    # The version of the format, and that of the optimiser as text.
+    Content.LITE: rb"[\0-\x02]\0[\w.+-]{4,15}\0",
+    Content.TENSORRT: rb"[fp]trt\0{4}",
+    # The version of the format, then its producer's name or its graph.
+    Content.ONNX: rb"\x08[\x03-\x0f](\x12[\0-\x40][ -~]|\x3a)",
+    # A parameter's version, width and size; or the size and type of a merged model's network.
+    Content.BEFORE_FLUID: rb"\0{4}[\x04\x08]\0{3}.{5}\0{3}|.{4}\0{4}\n(\x02|\x0crecurrent_)nn",
 }
 
 

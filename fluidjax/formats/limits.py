@@ -8,6 +8,8 @@ BLOCK_RUNS = 1_000_000  # blocks, each counted once for every way that ops lead 
 
 COMPANION_BYTES = 4 * 2**20  # a file of labels or of preprocessing
 IMAGE_PIXELS = 80_000_000
+PIR_BYTES = 256 * 2**20  # of JSON, and again of the program that it becomes
+PIR_ITEMS = 20_000_000  # commas and opening brackets, each of which costs an object to parse
 
 RANK = 32
 LOD_LEVELS = 32

@@ -14,7 +14,7 @@ from fluidjax.formats.archives import is_archive, unpacked
 from fluidjax.formats.atomic import atomic_folder
 from fluidjax.formats.checkpoints import check_no_rival, read_checkpoint, variable_files
 from fluidjax.formats.companions import read_companions
-from fluidjax.formats.discovery import find_combined, find_program
+from fluidjax.formats.discovery import PROGRAM_SUFFIXES, find_combined, find_program
 from fluidjax.formats.files import (
     Content,
     PathLike,
@@ -163,9 +163,12 @@ def _read(
     return SavedModel(desc, params, f"{program.name} and {held}", str(program), info, companions)
 
 
+def _usual_params(program: Path) -> str:
+    return f"{program.stem}.pdiparams" if program.suffix in PROGRAM_SUFFIXES else "__params__"
+
+
 def _find_info(program: Path, params_filename: str | None) -> VariableInfo | None:
-    usual = f"{program.stem}.pdiparams" if program.suffix == ".pdmodel" else "__params__"
-    names = (params_filename, usual, program.name.replace("model", "params"))
+    names = (params_filename, _usual_params(program), program.name.replace("model", "params"))
     found = (f"{name}.info" for name in names if name and has_file(program.parent, f"{name}.info"))
     return next((VariableInfo.read(inside(program.parent, name)) for name in found), None)
 
@@ -177,7 +180,9 @@ def _find_params(
     present = {name for name in saved_variables(desc) if has_file(folder, name)} - {program.name}
     missing = _missing(desc, present)
     combined = find_combined(program, present)
-    named_pair = program.suffix == ".pdmodel" and any(p.stem == program.stem for p in combined)
+    named_pair = program.suffix in PROGRAM_SUFFIXES and any(
+        p.stem == program.stem for p in combined
+    )
     if combined and (named_pair or not present):
         return _read_combined(desc, program, combined, partial)
     if not missing:
@@ -197,7 +202,7 @@ def _find_params(
         inside(folder, name)
     if present:
         raise missing_error(folder, missing)
-    expected = f"{program.stem}.pdiparams" if program.suffix == ".pdmodel" else "__params__"
+    expected = _usual_params(program)
     raise FormatError(
         f"{program} has no parameters beside it: neither a combined file such as {expected}, "
         f"nor the files {listing(missing)}. Copy them into {folder}"

@@ -11,16 +11,23 @@ from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.files import HEAD_BYTES, Content, identify, opened
 from fluidjax.formats.framework_pb2 import BlockDesc, OpDesc, ProgramDesc
+from fluidjax.formats.pir.syntax import check_size
+from fluidjax.formats.pir.translation import translate
 
 _BLOCK, _BLOCKS = 8, 10  # attribute types
 
 
 def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
-    """Parse a serialized program of Paddle 0.12 to 2.6. Errors call it `source`."""
-    _check_content(data, source)
+    """Parse a serialized program of any Paddle from 0.12 on. Errors call it `source`."""
+    content = _checked_content(data, source)
     try:
-        desc = ProgramDesc.FromString(data)
+        desc = translate(data, source) if content is Content.PIR else ProgramDesc.FromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
+        if content is Content.UNKNOWN:
+            raise FormatError(
+                f"{source} does not begin or parse as a Paddle program. "
+                "If it should be one, copy or download it again"
+            ) from error
         raise FormatError(
             f"{source} is truncated or damaged: it does not parse as a program. "
             "Copy or download it again"
@@ -32,7 +39,8 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
 
 def read_program(path: Path) -> ProgramDesc:
     with opened(path) as file:
-        _check_content(file.read(HEAD_BYTES), str(path))
+        if _checked_content(file.read(HEAD_BYTES), str(path)) is Content.PIR:
+            check_size(path.stat().st_size, str(path))
         if path.stat().st_size > limits.PROGRAM_BYTES:
             raise FormatError(f"{path} is larger than 2 GiB, which no program can be")
         file.seek(0)
@@ -48,15 +56,16 @@ def serialize_program(desc: ProgramDesc) -> bytes:
     return desc.SerializeToString()
 
 
-def _check_content(data: bytes, source: str) -> None:
+def _checked_content(data: bytes, source: str) -> Content:
     content = identify(data)
     if content in (Content.TENSORS, Content.PICKLE):
         raise FormatError(
             f"{source} is not a program: it {content.value}. "
             "Were the program and the parameters swapped?"
         )
-    if content not in (Content.PROGRAM, Content.UNKNOWN):
+    if content not in (Content.PROGRAM, Content.PIR, Content.UNKNOWN):
         raise FormatError(f"{source} {content.value}")
+    return content
 
 
 def _problems(desc: ProgramDesc) -> Iterator[str]:

@@ -107,7 +107,7 @@ def _write_body(file: BinaryIO, array: np.ndarray, name: str) -> None:
 def _check_content(file: BinaryIO, path: Path) -> None:
     content = identify(file.read(HEAD_BYTES))
     file.seek(0)
-    if content is Content.PROGRAM:
+    if content in (Content.PROGRAM, Content.PIR):
         raise FormatError(
             f"{path} holds a program, not tensors. Were the program and the parameters swapped?"
         )

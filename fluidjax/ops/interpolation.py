@@ -17,6 +17,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.specs import OpSignature, OutputSpecs, image_like, needs_shapes
 from fluidjax.ops.traits import ChannelsLast
+from fluidjax.ops.versions import FLUID, PADDLE_3_3
 from fluidjax.ops.windows import Layout, along, require_spatial, spatial_axes, spatial_shape
 from fluidjax.values.arrays import is_comparable, is_inexact, namespace
 
@@ -191,6 +192,7 @@ def interpolate_v2(
     align_corners: bool = True,
     align_mode: int = 1,
     data_layout: Layout = "NCHW",
+    paddle_version: int = FLUID,
 ) -> Array:
     """There is a scale for each axis, and it sets the step between samples as well as the size."""
     old = spatial_shape(x, data_layout)
@@ -199,6 +201,12 @@ def interpolate_v2(
         scales = list(scale) * len(old) if len(scale) == 1 else list(scale)
         if len(scales) != len(old):
             raise ValueError(f"scale needs 1 or {len(old)} entries, not {scales}")
-        stated = [_scaled(size, factor) for size, factor in zip(old, scales, strict=True)]
+        # From Paddle 3.3 on, a scale may be a double, and the product then is one too.
+        stated = [
+            int(int(size) * factor)
+            if paddle_version >= PADDLE_3_3 and factor != float(np.float32(factor))
+            else _scaled(size, factor)
+            for size, factor in zip(old, scales, strict=True)
+        ]
     sizes = size_tensor or out_size or stated
     return _resize(x, sizes, scales, interp_method, align_corners, align_mode, data_layout)

@@ -9,6 +9,7 @@ from fluidjax import FluidError
 from fluidjax_converters import convert
 from fluidjax_converters.verification import verify
 from tests.converters.helpers import model
+from tests.formats.pir_recordings import recordings, runs_of
 
 STAND_IN = """#!{python}
 import json, pathlib, sys
@@ -45,3 +46,26 @@ def test_names_the_first_op_even_if_its_result_is_overwritten(saved, tmp_path, f
 def test_a_missing_interpreter_is_named(saved, tmp_path):
     with pytest.raises(FluidError, match=r"cannot run .*nowhere"):
         verify(saved, tmp_path / "nowhere")
+
+
+REPLAY = """#!{python}
+import json, pathlib, sys
+import numpy as np
+folder, model = pathlib.Path(sys.argv[2]), pathlib.Path({model!r})
+for suffix in ".json", ".pdiparams":
+    assert (folder / f"program{{suffix}}").read_bytes() == (model / f"m{{suffix}}").read_bytes()
+(column,) = json.loads((folder / "request.json").read_text())["columns"]
+np.save(folder / "0.npy", np.load(model / "runs.npz")[f"0/out/{{column}}"])
+(folder / "answer.json").write_text(json.dumps({{"version": "3.3.1", "lods": [[]]}}))
+"""
+
+
+def test_paddle_3_is_given_its_own_program_and_not_our_translation(tmp_path):
+    files, python = recordings()["Classifier"], tmp_path / "python"
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    python.write_text(REPLAY.format(python=sys.executable, model=str(tmp_path)))
+    python.chmod(0o700)
+    (first, _), (second, _) = runs_of(files)
+    assert verify(tmp_path, python, inputs=first).passed
+    assert not verify(tmp_path, python, inputs=second).passed

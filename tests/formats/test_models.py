@@ -145,7 +145,6 @@ BROKEN = {
     "__model__ is not a program.*swapped": {"__model__": PARAMS, "__params__": PROGRAM},
     r"float32\[3, 4\] for 'w10'.* float32\[4, 2\]": {**SEPARATE, "w10": SEPARATE["w2"]},
     "int64.* for 'Wz'": {**SEPARATE, "Wz": (FIXTURES / "streams/int64").read_bytes()},
-    r"inference.json is a Paddle 3 \(PIR\)": files_of(FIXTURES / "pir"),
     "several programs: det.__model__, rec": {**under("det", COMBINED), **under("rec", COMBINED)},
     "several files .*: first, second": {"net": PROGRAM, "first": PARAMS, "second": STALE},
     "two different sets": {**SEPARATE, "__params__": STALE},

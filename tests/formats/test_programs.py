@@ -38,7 +38,6 @@ EARLY = {"program_desc_str": PROGRAM, "feed_var_names": ["x"], "fetch_var_names"
 REFUSED = {
     "is empty": b"",
     "git lfs pull": LFS_POINTER,
-    "FLAGS_enable_pir_api=0": (FIXTURES / "pir/inference.json").read_bytes(),
     "Paddle 0.11": pickle.dumps(EARLY, 2),
     "Paddle 0.12 or later": pickle.dumps(EARLY, 0),
     "web page": b"<!DOCTYPE html><html>Not found</html>",

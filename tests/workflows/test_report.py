@@ -73,6 +73,6 @@ def test_a_model_with_damaged_parameters_is_described_and_fails(fluidjax):
 
 
 @pytest.mark.parametrize("command", ["inspect", "run"])
-def test_a_paddle_3_program_is_refused(fluidjax, command):
-    Path("inference.json").write_text('{"base_code": {"magic": "pir"}}')
-    assert "Paddle 3 (PIR)" in fluidjax(command, ".", status=1).err
+def test_a_later_version_of_paddle_3s_format_is_refused(fluidjax, command):
+    Path("inference.json").write_text('{"base_code": {"magic": "pir", "version": 9}}')
+    assert "version 9 of Paddle 3" in fluidjax(command, ".", status=1).err

@@ -45,7 +45,11 @@ def for_training(program: Program, frozen: Collection[str] = ()) -> Program:
 
 
 def _saved_frozen(program: Program) -> set[str]:
-    return program.variable_info.frozen() if program.variable_info else set()
+    """Paddle 3 says so in the program, and Paddle 2 in a file beside it."""
+    flagged = {
+        v.name for v in program.list_vars() if v.proto.is_parameter and v.proto.stop_gradient
+    }
+    return flagged | (program.variable_info.frozen() if program.variable_info else set())
 
 
 def for_test(program: AnyProgram) -> AnyProgram:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
+from fluidjax.formats.discovery import PROGRAM_SUFFIXES
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.models import Layout, SavedModel, read_model, write_model
 from fluidjax.formats.programs import read_program
@@ -77,7 +78,7 @@ class TrainingTask:
         params = as_declared(self.model, {**self.origin.params, **variables})
         desc, source = self.model.to_proto(), Path(self.origin.source)
         layout: Layout = "combined" if "combined" in self.origin.layout else "separate"
-        if source.suffix == ".pdmodel":
+        if source.suffix in PROGRAM_SUFFIXES:
             folder, layout = folder / source.stem, "pdmodel"
         write_model(
             folder, desc, params, layout=layout, info=self.origin.info, companions=self.companions
