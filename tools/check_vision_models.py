@@ -1,8 +1,9 @@
 """Check fluidjax against Paddle on every model of `paddle.vision.models`.
 
-    python tools/check_vision_models.py PYTHON_WITH_PADDLE_2_OR_3 [NAME ...]
+    python tools/check_vision_models.py PYTHON_WITH_PADDLE_2_OR_3 [--passes] [NAME ...]
 
 Paddle exports each model with random weights and runs it; this process then loads and runs it too.
+With `--passes` it also runs what a 2.x predictor saves after its passes, with oneDNN.
 The deepest random networks magnify rounding past the tolerance. There Paddle also runs in float64,
 and fluidjax must be about as close to that as Paddle's own float32 is.
 """
@@ -19,7 +20,26 @@ TOLERANCE = 1e-3
 SIZES = {"LeNet": (1, 28, 28), "inception_v3": (3, 107, 107), "googlenet": (3, 224, 224)}
 
 
-def export(folder, names):
+def listed(outputs):
+    return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+
+
+def optimize(paddle, folder):
+    config = paddle.inference.Config(
+        *(str(folder / "model" / f"inference.{kind}") for kind in ("pdmodel", "pdiparams"))
+    )
+    config.enable_mkldnn()
+    config.disable_glog_info()
+    (folder / "optimized").mkdir(exist_ok=True)
+    if paddle.__version__ < "2.6":
+        paddle.fluid.core.create_paddle_predictor(config).SaveOptimModel(str(folder / "optimized"))
+    else:
+        config.enable_save_optim_model(True)
+        config.set_optim_cache_dir(str(folder / "optimized"))
+        paddle.inference.create_predictor(config)
+
+
+def export(folder, names, passes):
     """Under Paddle: save one model at a time, and wait until the other process is done with it."""
     import paddle
 
@@ -37,16 +57,16 @@ def export(folder, names):
         with paddle.no_grad():
             model(paddle.to_tensor(x))
             model.eval()
-            outputs = paddle.utils.flatten(model(paddle.to_tensor(x[:2])))
+            outputs = listed(model(paddle.to_tensor(x[:1])))
         spec = paddle.static.InputSpec([None, *shape], name="x")
         paddle.jit.save(model, str(folder / "model" / "inference"), [spec])
-        np.savez(folder / "run.npz", x[:2], *(output.numpy() for output in outputs))
+        if passes:
+            optimize(paddle, folder)
+        np.savez(folder / "run.npz", x[:1], *(output.numpy() for output in outputs))
         print("saved", name, flush=True)
         if input() == "float64":
             with paddle.no_grad():
-                exact = paddle.utils.flatten(
-                    model.to(dtype="float64")(paddle.to_tensor(x[:2], "float64"))
-                )
+                exact = listed(model.to(dtype="float64")(paddle.to_tensor(x[:1], "float64")))
             np.savez(folder / "exact.npz", *(output.numpy() for output in exact))
             print("saved", name, flush=True)
             input()
@@ -58,27 +78,34 @@ def distance(outputs, expected):
     )
 
 
-def check(python, names):
+def check(python, names, passes):
     import fluidjax
 
     matches = {}
     with tempfile.TemporaryDirectory() as folder:
-        command = [python, __file__, "--export", folder, *names]
+        command = [python, __file__, "--export", folder, *names, *["--passes"] * passes]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, **pipes) as paddle:
             saved = (line.split()[1] for line in paddle.stdout if line.startswith("saved "))
             for name in saved:
                 x, *expected = np.load(Path(folder, "run.npz")).values()
-                outputs = fluidjax.load(Path(folder, "model")).run({"x": x})
-                print(f"{name}: {distance(outputs, expected):.1e}", flush=True)
-                matches[name] = distance(outputs, expected) < TOLERANCE
-                if not matches[name]:
-                    print("float64", file=paddle.stdin, flush=True)
-                    next(saved)
-                    exact = list(np.load(Path(folder, "exact.npz")).values())
+                exact = None
+                for form in ["model", "optimized"] if passes else ["model"]:
+                    outputs, label = (
+                        fluidjax.load(Path(folder, form)).run({"x": x}),
+                        f"{name} {form}",
+                    )
+                    print(f"{label}: {distance(outputs, expected):.1e}", flush=True)
+                    matches[label] = distance(outputs, expected) < TOLERANCE
+                    if matches[label]:
+                        continue
+                    if exact is None:
+                        print("float64", file=paddle.stdin, flush=True)
+                        next(saved)
+                        exact = list(np.load(Path(folder, "exact.npz")).values())
                     ours, theirs = distance(outputs, exact), distance(expected, exact)
                     print(f"  from float64: fluidjax {ours:.1e}, Paddle {theirs:.1e}", flush=True)
-                    matches[name] = ours < 2 * theirs
+                    matches[label] = ours < 2 * theirs
                 print(file=paddle.stdin, flush=True)
     failed = [name for name, match in matches.items() if not match]
     print(f"{len(matches) - len(failed)} match, {len(failed)} differ {failed}")
@@ -86,7 +113,8 @@ def check(python, names):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--export":
-        export(Path(sys.argv[2]), sys.argv[3:])
+    passes, arguments = "--passes" in sys.argv, [word for word in sys.argv if word != "--passes"]
+    if arguments[1] == "--export":
+        export(Path(arguments[2]), arguments[3:], passes)
     else:
-        sys.exit(check(sys.argv[1], sys.argv[2:]))
+        sys.exit(check(arguments[1], arguments[2:], passes))

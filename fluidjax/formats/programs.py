@@ -11,6 +11,7 @@ from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.files import HEAD_BYTES, Content, identify, opened
 from fluidjax.formats.framework_pb2 import BlockDesc, OpDesc, ProgramDesc
+from fluidjax.formats.optimized.expansion import expand
 from fluidjax.formats.pir.syntax import check_size
 from fluidjax.formats.pir.translation import translate
 
@@ -34,6 +35,7 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
         ) from error
     if problem := next(_problems(desc), None):
         raise FormatError(f"{source} is not a valid program: {problem}")
+    expand(desc, source)
     return desc
 
 

@@ -11,6 +11,7 @@ from fluidjax.errors import FormatError
 from fluidjax.formats.files import has_file, inside, listing, stays_inside
 from fluidjax.formats.framework_pb2 import ProgramDesc, VarDesc
 from fluidjax.formats.kinds import Kind
+from fluidjax.formats.optimized.weights import widened
 from fluidjax.formats.tensors import (
     Stored,
     read_combined_file,
@@ -50,13 +51,14 @@ def needed_names(desc: ProgramDesc) -> set[str]:
 
 def read_declared_files(folder: Path, desc: ProgramDesc) -> dict[str, Stored]:
     """Read those of the program's variables that have a file of their own in `folder`."""
-    values, needed = {}, needed_names(desc)
-    for name, var in saved_variables(desc).items():
+    values, variables = {}, saved_variables(desc)
+    for name, var in variables.items():
         if has_file(folder, name):
             sparse = var.type.type == Kind.SELECTED_ROWS
             values[name] = read_variable_file(inside(folder, name), sparse=sparse)
-            if name in needed:
-                check_variable(var, values[name], folder / name)
+    values = widened(desc, variables, values)
+    for name in sorted(needed_names(desc) & values.keys()):
+        check_variable(variables[name], values[name], folder / name)
     return values
 
 
@@ -67,7 +69,7 @@ def read_declared_combined(path: Path, desc: ProgramDesc) -> dict[str, Stored]:
             f"{path} holds {len(tensors)} tensors, but the program has {len(names)} "
             "saved variables. The file is truncated, or belongs to another model"
         )
-    values: dict[str, Stored] = dict(zip(names, tensors, strict=True))
+    values = widened(desc, names, dict(zip(names, tensors, strict=True)))
     check_variables(desc, values, path)
     return values
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fluidjax.ops.activations import relu
 from fluidjax.ops.registry import op
 from fluidjax.ops.surrogates import second_gradient
 from fluidjax.ops.traits import ChannelsLast
@@ -96,14 +95,9 @@ def batch_norm(
     is_test: bool = False,
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
-    use_mkldnn: bool = False,
-    fuse_with_relu: bool = False,
     axis_name: str = "",
 ) -> Normalized:
-    """The statistics are pooled over the mapped axis `axis_name`, if one is named.
-
-    Only oneDNN's kernel applies `fuse_with_relu`.
-    """
+    """The statistics are pooled over the mapped axis `axis_name`, if one is named."""
     values, mask = (x.masked(), x.mask) if isinstance(x, Ragged) else (x, None)
     axis, rank = channel_axis(values, data_layout), values.ndim
     scale = jnp.ones_like(mean) if scale is None else scale
@@ -113,7 +107,7 @@ def batch_norm(
     mean, variance = lax.stop_gradient((mean, variance))
 
     def finish(y: Array) -> Ragged | Array:
-        y = (relu(y) if use_mkldnn and fuse_with_relu else y).astype(values.dtype)
+        y = y.astype(values.dtype)
         return rows_like(x, y if mask is None else jnp.where(per_row(mask, y), y, 0))
 
     if is_frozen(is_test, use_global_stats, trainable_statistics):
@@ -152,8 +146,7 @@ def inplace_abn(
     alpha: float = 0.1,
     **attributes: Any,
 ) -> Normalized:
-    """Batch norm, then an activation. oneDNN has no kernel for it."""
-    attributes["use_mkldnn"] = False
+    """Batch norm, then an activation."""
     result = batch_norm(x, scale, bias, mean, variance, **attributes)
     y = values_of(result.y)
     if activation == "leaky_relu":

@@ -1,12 +1,11 @@
 """Products of matrices and vectors."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
-from fluidjax.ops.activations import relu, sigmoid, tanh
+from fluidjax.ops.activations import relu
 from fluidjax.ops.axes import as_matrix, versioned_rank
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
@@ -20,7 +19,14 @@ def mul(x: Array, y: Array, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1)
     return product.reshape(x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
-@op("fc", inputs="Input W Bias?", rows=ROW_WISE, product=Product("Input W"), gradient=True)
+@op(
+    "fc",
+    inputs="Input W Bias?",
+    rows=ROW_WISE,
+    product=Product("Input W"),
+    gradient=True,
+    assumes={"padding_weights": False},
+)
 def fc(
     x: Array,
     w: Array,
@@ -28,16 +34,10 @@ def fc(
     *,
     in_num_col_dims: int = 1,
     activation_type: Literal["", "relu"] = "",
-    padding_weights: bool = False,
-    use_mkldnn: bool = False,
-    fuse_activation: Literal["", "relu", "sigmoid", "tanh"] = "",
 ) -> Array:
-    """Only oneDNN's kernel applies `fuse_activation`."""
-    out = mul(x, w[:-4, :-4] if padding_weights else w, x_num_col_dims=in_num_col_dims)
+    out = mul(x, w, x_num_col_dims=in_num_col_dims)
     out = out if bias is None else out + bias.ravel()
-    out = relu(out) if activation_type else out
-    fusible = {"relu": relu, "sigmoid": sigmoid, "tanh": tanh}
-    return fusible[fuse_activation](out) if use_mkldnn and fuse_activation else out
+    return relu(out) if activation_type else out
 
 
 def _transposed(x: Array, transpose: bool) -> Array:
@@ -58,8 +58,6 @@ def matmul(
     transpose_y: bool = False,
     alpha: float = 1.0,
     head_number: int = 1,
-    fused_reshape_out: Sequence[int] = (),
-    fused_transpose_out: Sequence[int] = (),
     paddle_version: int = FLUID,
 ) -> Array:
     """A vector is a row on the left and a column on the right, before any transposition."""
@@ -70,9 +68,6 @@ def matmul(
         out = out * jnp.asarray(alpha).astype(out.dtype)
     vectors = [axis for axis, v in ((-2, x), (-1, y)) if v.ndim == 1 and out.shape[axis] == 1]
     out = out.squeeze(vectors)
-    if fused_reshape_out and fused_transpose_out:
-        out = out.transpose(fused_transpose_out)
-        out = out.reshape([size or out.shape[i] for i, size in enumerate(fused_reshape_out)])
     return versioned_rank(out, paddle_version)
 
 

@@ -23,6 +23,10 @@ refuse(
 )
 refuse(
     "dequantize quantize requantize",
-    "it needs oneDNN's int8 kernels; use the model as it was before that conversion",
+    "it serves oneDNN's int8 kernels, and runs only as part of a saved program",
+)
+refuse(
+    "llm_int8_linear quant_linear weight_dequantize weight_only_linear weight_quantize",
+    "its weights are quantised for one kind of GPU; use the model as it was before that",
 )
 refuse("run_program", "it runs a program from dygraph; save that program and load it instead")

@@ -90,5 +90,6 @@ def test_batch_norm_has_its_relu_under_onednn_alone(fresh, tmp_path, use_mkldnn,
 def test_fc_applies_the_activation_that_onednn_fused():
     attrs = {"use_mkldnn": True, "fuse_activation": "tanh"}
     source = program(("fc", "Input=x W=w", "Out=y", attrs))
+    source = type(source).parse_from_string(source.serialize_to_string())
     (y,) = Executor().run(source, {"x": X, "w": np.eye(2, dtype="f")}, ["y"])
     np.testing.assert_allclose(y, np.tanh(X), rtol=1e-6)
