@@ -7,6 +7,7 @@ shapes are known to fit, and their checks are made at once, so an error is never
 from __future__ import annotations
 
 import dataclasses
+import gc
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -167,6 +168,8 @@ class Runner:
                 finally:
                     self._finish()
                 return None
+            if _is_due(count) and name not in self._usual:
+                gc.collect()  # Tracing leaves cycles, which hold values that nobody wants.
             live = trace.live()
             donations = trace.donations(live)
             if _is_due(count):

@@ -52,6 +52,7 @@ def _form(
     return Form(shape, dtype, rows, dtype.kind not in "biu", regular)
 
 
+@functools.lru_cache(maxsize=1024)
 def zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that take no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)
