@@ -33,6 +33,7 @@ MAY_NAME_OPS = (
     "fluidjax/ir/training.py",
     "fluidjax/ir/passes/gradients.py",
     "fluidjax/ir/passes/branches.py",
+    "fluidjax/runtime/eager/backward.py",
     # Pattern rewrites.
     "fluidjax/formats/optimized/",
     "fluidjax/formats/pir/",
