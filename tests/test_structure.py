@@ -50,7 +50,7 @@ MAY_NAME_OPS = (
 # Names of ops that the source also uses as words, optimizers' names or JAX's primitives.
 WORDS = set(
     """accuracy adagrad adam clip complex dot fill fold load log momentum pad read reduce_max
-    reduce_sum rmsprop seed sgd shape size while""".split()
+    reduce_sum rmsprop seed sgd shape size trace while""".split()
 )
 
 
