@@ -6,6 +6,7 @@ Then the program runs whole, as it would for the script, on the weights that its
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -164,9 +165,10 @@ class _Replay:
         except FluidError as error:
             env |= expected
             return [Difference(node.name, np.inf, False, str(error)) for node in used[:1]]
-        scale, differences = _gradient_scale(op, env), []
+        differences = []
         for node, value in expected.items():
             if (ours := env[node]) is not None:
+                scale = _smallest_scale(op, values_of(value).size, env)
                 differences.append(_difference(node.name, ours, value, self.tolerance, scale))
             env[node] = value if ours is None or differences[-1].mismatch else _like(ours, value)
         return differences
@@ -245,12 +247,15 @@ def _difference(
     return compare(name, got, expected, tolerance, scale)
 
 
-def _gradient_scale(op: OpNode, env: Mapping[VarNode, Any]) -> float:
-    """A gradient may be tiny, or a sum that cancels, so it is judged by those it is made of."""
-    arrays = (values_of(env[node]) for node in op.reads() if GRAD in node.name and node in env)
-    sizes = [float(abs(x).max(initial=0)) for x in arrays if isinstance(x, np.ndarray)]
-    largest = max(sizes, default=SMALLEST_SCALE)
-    return largest if op.forward else min(largest, SMALLEST_SCALE)
+def _smallest_scale(op: OpNode, size: int, env: Mapping[VarNode, Any]) -> float:
+    """A gradient may be tiny, or a sum that cancels, so it is judged by its terms."""
+    read = (values_of(env[node]) for node in op.reads() if GRAD in node.name and node in env)
+    if not (terms := [x for x in read if isinstance(x, np.ndarray) and x.size]):
+        return SMALLEST_SCALE
+    if op.forward is None:
+        return min(max(float(abs(x).max()) for x in terms), SMALLEST_SCALE)
+    # The rounding error of a sum grows as the root of its length.
+    return max(float(abs(x).max()) * math.sqrt(max(x.size / max(size, 1), 1)) for x in terms)
 
 
 def _number(value: Any) -> float | None:
