@@ -43,6 +43,8 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/frozen_norms.py",
     "fluidjax/ir/passes/fusion.py",
     "fluidjax/ir/passes/shuffles.py",
+    "fluidjax/workflows/comparing/replay.py",
+    "converters/fluidjax_converters/paddle_recorder.py",
     "fluidjax/workflows/training/objective.py",
     "fluidjax/workflows/training/outputs.py",
     "converters/fluidjax_converters/verification.py",
