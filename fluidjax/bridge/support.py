@@ -109,7 +109,8 @@ def _reason(op: OpNode, read: set[VarNode]) -> str | None:
             f"it {trust}, and comes from a file. If you trust that file, call program.trust() first"
         )
     if definition is not None:
-        return _slot_reason(definition, op, read) or _attribute_reason(definition, op)
+        reason = _slot_reason(definition, op, read) or _attribute_reason(definition, op)
+        return reason or _sharing_reason(definition, op.source)
     if REFUSAL in op.attrs:
         return str(op.attrs[REFUSAL])
     if refusal := refusals().get(op.type) or refusals().get(forward_type(op.type) or ""):
@@ -139,6 +140,18 @@ def _slot_reason(definition: OpDef, op: OpNode, read: set[VarNode]) -> str | Non
     for name, nodes in op.outputs.items():
         if op.block is None and any(node in read and node not in computed for node in nodes):
             return f"its output {name} is used, but is scratch space that is not computed"
+    return None
+
+
+def _sharing_reason(definition: OpDef, op: Operator | None) -> str | None:
+    if op is None or not definition.traits.shares_memory:
+        return None
+    for later in op.block.ops[op.block.ops.index(op) + 1 :]:
+        if shared := set(op.output_arg_names).intersection(later.output_arg_names):
+            return (
+                f"its outputs share memory in Paddle, and {later.type} writes {min(shared)!r}. "
+                "Use the program from before its tensors were fused"
+            )
     return None
 
 

@@ -28,7 +28,8 @@ def delete_var(xs: list[Any]) -> None:
         "concated_shapes": [],
         "concated_ranks": [],
     },
-    limits="The outputs are copies, so a later write to one does not show in the other.",
+    shares_memory=True,
+    limits="A later write to one of its outputs is refused.",
 )
 def coalesce_tensor(
     xs: Sequence[Array],

@@ -72,6 +72,7 @@ class Traits:
     reads_output: str = ""  # the output whose earlier value arrives as the input `@Previous`
     overwrites: str = ""  # an input that it updates, as the output `@Overwritten`
     unchanged: str = ""  # outputs that name an input, and leave it as it is
+    shares_memory: bool = False  # whether in Fluid a write to one output shows in another
     creates_state: bool = False  # whether an input that it overwrites may be absent at first
 
     # Passes and devices

@@ -11,6 +11,7 @@ from fluidjax.ops.activations import clamp
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
+from fluidjax.ops.surrogates import with_slope
 from fluidjax.ops.traits import POINTWISE
 from fluidjax.values import SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
@@ -50,10 +51,16 @@ erf = op("erf", rows=ROW_WISE)(_real_function(lax.erf))
 erfinv = op("erfinv", rows=ROW_WISE)(_real_function(lax.erf_inv))
 lgamma = op("lgamma", rows=ROW_WISE)(_real_function(lax.lgamma))
 digamma = op("digamma", rows=ROW_WISE)(_real_function(lax.digamma))
-i0 = op("i0", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i0))
 i0e = op("i0e", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i0e))
 i1 = op("i1", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i1))
 i1e = op("i1e", inputs="x", outputs="out", rows=ROW_WISE)(_real_function(special.i1e))
+
+
+@op("i0", inputs="x", outputs="out", rows=ROW_WISE)
+def i0(x: Array) -> Array:
+    # JAX's slope at 0 is 1, where the function has its minimum.
+    x = x if is_inexact(x) else x.astype(np.float32)
+    return with_slope(special.i0(x), x, special.i1(x))
 
 
 @op("polygamma", inputs="x", outputs="out", rows=ROW_WISE)

@@ -86,3 +86,12 @@ def test_support_follows_an_edit():
     assert fluidjax.is_supported(op)
     op.set_attr("pooling_type", "median")
     assert not fluidjax.is_supported(op)
+
+
+def test_a_write_to_fused_memory_is_refused():
+    fuse = ("coalesce_tensor", "Input=x", "Output=part FusedOutput=whole", {"copy_data": True})
+    source = program(fuse, ("scale", "X=whole", "Out=whole", {"scale": 2.0}))
+    with pytest.raises(
+        fluidjax.FluidError, match="share memory in Paddle, and scale writes 'whole'"
+    ):
+        Executor().run(source, {"x": X}, ["part"])

@@ -58,3 +58,8 @@ def certainties(draw):
     steps = draw.sequences([3, 2], 3, low=-300, high=300)
     tokens = draw.ragged(np.int32([[1], [2], [1]]), [2, 1])
     yield Op("warpctc", Logits=steps, Label=tokens, grad="Logits")
+
+
+@case
+def minimum(draw):
+    yield Op("i0", x=np.float32([0, -1, 2]), grad="x", paddle=PADDLE_2)
