@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 
 _MOST_ARRAYS = 16
 # Less work than this, in multiplications, is done before another thread has heard of it.
-_WORTH_SHARING = 200_000
+_WORTH_A_THREAD = 200_000
 
 # XLA's C API (xla/ffi/api/c_api.h) as of this version, which XLA checks when a handler registers.
 _FFI_VERSION = 0, 3
@@ -57,7 +57,7 @@ class Plan:
         return struct.pack(_format(type(self.fields)), *jax.tree.leaves(self.fields))
 
     def header(self) -> bytes:
-        count = min(threads.available(), self.units) if self.work >= _WORTH_SHARING else 1
+        count = min(threads.available(), self.units, self.work // _WORTH_A_THREAD + 1)
         return struct.pack("qq", count, self.units) + self._packed
 
 

@@ -1,9 +1,11 @@
 """What this machine offers to the kernels."""
 
+import contextlib
 import functools
 import os
 import platform
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from fluidjax.errors import FluidError
@@ -67,4 +69,7 @@ def cores() -> int:
     wanted = os.environ.get(THREADS)
     if wanted and not (wanted.isdecimal() and int(wanted)):
         raise FluidError(f"{THREADS} is {wanted!r}, which is not a number of threads")
+    with contextlib.suppress(OSError, ValueError):  # A container's quota, unless it is "max".
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        available = min(available, -(-quota // period))
     return min(available, int(wanted or available))

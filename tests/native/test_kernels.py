@@ -207,11 +207,25 @@ def test_no_bit_depends_on_the_threads():
     assert np.float32(1e-39) * np.float32(2) > 0  # This thread has its subnormals back.
 
 
+def test_more_threads_than_cores_lose_no_unit():
+    code = """if True:
+        import numpy as np
+        from fluidjax.native import machine, substitutes
+
+        machine.cores = lambda: 7
+        for m in range(10, 300, 3):
+            a, b = np.full((m, 90), m, "f"), np.ones((90, 130), "f")
+            (y,) = substitutes.Product((0, 1), (1, 2), (0, 2), (m, 130)).run(a, b)
+            assert (y == 90 * m).all()
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 @pytest.mark.skipif("FLUIDJAX_KERNELS" in os.environ, reason="this is the inner run")
 def test_narrower_vectors():
     if machine.lanes() == 8:
         pytest.skip("the other tests have run them")
-    chosen = "(products or convolutions or reductions or gives_the_plain_ops) and not xla"
+    chosen = "(products or convolutions or reductions or gives_the_plain_ops) and not xla and not threads"
     result = subprocess.run(
         [
             sys.executable,
