@@ -41,6 +41,12 @@ class Value:
     def name(self) -> str:
         return self.variable.name
 
+    @property
+    def dtype(self) -> int:
+        if self.type.dtype is None:
+            raise Untranslatable(f"the file does not say what the elements of {self.name!r} are")
+        return self.type.dtype
+
     def declare(self, type: TensorType) -> None:
         self.type = type
         dtype = FLOAT32 if type.dtype is None else type.dtype

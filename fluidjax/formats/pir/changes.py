@@ -48,7 +48,7 @@ def _from_the_end(b: Builder, operands: list[Operand], axis: int, count: int = 1
         ends=[axis + count or TO_THE_END],
         decrease_axis=[0] if count == 1 else None,
     )
-    wrapped = b.op("elementwise_add", X=index, Y=cast(b, sizes, dtype=index.type.dtype or INT64))
+    wrapped = b.op("elementwise_add", X=index, Y=cast(b, sizes, dtype=index.dtype))
     return [x, masked_fill(b, index, _is_negative(b, index), wrapped), *operands[2:]]
 
 
@@ -92,7 +92,7 @@ ADJUSTMENTS: dict[str, Adjustment] = {
 
 
 def _is_float_of_3_1(b: Builder, x: Value) -> bool:
-    return b.release >= _PADDLE_3_1 and x.type.dtype in _FLOATS
+    return b.release >= _PADDLE_3_1 and x.dtype in _FLOATS
 
 
 @rule("equal")

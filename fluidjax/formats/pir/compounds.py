@@ -104,7 +104,7 @@ def full_int_array(b: Builder, *, value: Sequence[int], dtype: int) -> Value:
 
 
 def scalar(b: Builder, value: float, like: Value) -> Value:
-    return full(b, shape=[], value=value, dtype=like.type.dtype or BOOL)
+    return full(b, shape=[], value=value, dtype=like.dtype)
 
 
 @rule("cast")
@@ -143,7 +143,7 @@ def set_value(
     return b.op(
         "set_value",
         Input=x,
-        ValueTensor=assign_value(b, shape=shape, dtype=x.type.dtype or BOOL, values=values),
+        ValueTensor=assign_value(b, shape=shape, dtype=x.dtype, values=values),
         starts=Setting(starts, scalars="StartsTensorList", is_list=True),
         ends=Setting(ends, scalars="EndsTensorList", is_list=True),
         steps=Setting(steps, scalars="StepsTensorList", is_list=True),
@@ -169,7 +169,7 @@ def thresholded_relu(b: Builder, x: Value, *, threshold: float, value: float = 0
 @rule("copysign")
 def copysign(b: Builder, x: Value, y: Value) -> Value:
     angle = b.op("atan2", X1=y, X2=scalar(b, -1, y))  # which tells -0 from 0
-    sign = cast(b, b.op("sign", X=angle), dtype=x.type.dtype or BOOL)
+    sign = cast(b, b.op("sign", X=angle), dtype=x.dtype)
     return b.op("elementwise_mul", X=b.op("abs", X=x), Y=sign)
 
 
