@@ -167,7 +167,7 @@ def matrix_rank(
     tol: float = 0.0,
 ) -> Value:
     """It used to be an int32."""
-    given = {"tol": tol, "use_default_tol": use_default_tol, "hermitian": hermitian}
+    given: dict[str, Any] = {"tol": tol, "use_default_tol": use_default_tol, "hermitian": hermitian}
     rank = b.op("matrix_rank", like=TensorType(INT32), X=x, TolTensor=tolerances, **given)
     return cast(b, rank, dtype=INT64) if b.release >= _PADDLE_3_1 else rank
 
