@@ -11,7 +11,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import second_gradient, with_slope
 from fluidjax.ops.traits import ChannelsLast
-from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_6
+from fluidjax.ops.versions import FLUID, PADDLE_2_6
 from fluidjax.ops.windows import Layout, along, channel_axis
 
 
@@ -75,15 +75,14 @@ def group_norm(
     groups: int,
     epsilon: float = 1e-5,
     data_layout: Layout = "NCHW",
-    paddle_version: int = FLUID,
+    constant_mean: bool = False,
 ) -> tuple[Array, Array, Array]:
-    """Without a scale, Fluid's gradient takes the mean for a constant, and models trained so."""
+    """`constant_mean` is not Paddle's. It asks for the gradient that Fluid has without a scale."""
     axis = channel_axis(x, data_layout)
     if groups < 1 or x.shape[axis] % groups:
         raise ValueError(f"{x.shape[axis]} channels do not divide into {groups} groups")
     grouped = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
     within = tuple(index for index in range(1, grouped.ndim) if index != axis)
-    constant_mean = scale is None and paddle_version < PADDLE_2
     y, mean, variance = _standardize(grouped, within, epsilon, constant_mean=constant_mean)
     y = _scale_and_shift(y.reshape(x.shape), scale, bias, _per_channel(x, axis))
     return y.astype(x.dtype), mean, variance

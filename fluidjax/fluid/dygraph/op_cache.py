@@ -118,4 +118,7 @@ def _operator(type: str, inputs: Slots, outputs: Slots, attrs: Slots, names: lis
     )
     op = Operator.build(Program().global_block(), type, read, written, attrs)
     op.set_slots({**op.inputs, **{s: xs for s, xs in read.items() if s.startswith(ATTRIBUTE)}})
+    if type == "group_norm" and not read.get("Scale"):
+        # `GroupNorm` has no scale by default, so scripts were tuned with Fluid's gradient for that.
+        op._set_attr("constant_mean", True)
     return op

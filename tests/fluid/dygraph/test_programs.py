@@ -1,5 +1,6 @@
 """Saved models answer as the eager code that they came from, on other inputs than its example."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -186,3 +187,13 @@ def test_a_value_that_leaves_a_branch_unseen_is_refused():
 
     with pytest.raises(ValueError, match="cannot follow"):
         translator.get_program(function, randn(2))
+
+
+def test_a_traced_group_norm_has_the_true_gradient(eager, tmp_path):
+    x, weights = randn(2, 4, 3, 3), np.arange(72, dtype="float32").reshape(2, 4, 3, 3)
+    _, traced = dygraph.TracedLayer.trace(dygraph.GroupNorm(4, 2), [to_variable(x)])
+    traced.save_inference_model(str(tmp_path))
+    model = fluidjax.load(tmp_path)
+    gradient = jax.grad(lambda x: (model.apply(model.params, x)[0] * weights).sum())(x)
+    # Shifting a whole group changes nothing.
+    np.testing.assert_allclose(gradient.reshape(2, 2, -1).sum(-1), 0, atol=1e-3)
