@@ -30,3 +30,7 @@ refuse(
     "its weights are quantised for one kind of GPU; use the model as it was before that",
 )
 refuse("run_program", "it runs a program from dygraph; save that program and load it instead")
+refuse(
+    "lite_engine tensorrt_engine",
+    "it holds part of a model, compiled by Paddle-Lite or TensorRT; use the model from before that",
+)

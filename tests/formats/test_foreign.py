@@ -2,12 +2,14 @@
 
 import struct
 
+import numpy as np
 import pytest
 
 import fluidjax
 from fluidjax import fluid
-from fluidjax.errors import FormatError
+from fluidjax.errors import FormatError, UnsupportedError
 from fluidjax_converters import convert
+from tests.converters.helpers import model
 from tests.formats.support import tar_of
 
 V2_PARAMETER = struct.pack("<IIQ", 0, 4, 6) + bytes(24)
@@ -32,6 +34,12 @@ def test_another_engines_file_is_named(tmp_path, name, given):
         else:
             fluidjax.load(tmp_path / given)
     assert "damaged" not in str(error.value)
+
+
+def test_an_engine_inside_a_program_is_named():
+    program, _ = model(("tensorrt_engine", "Xs=x", "Ys=y"), x=np.ones((1, 2), "f"))
+    with pytest.raises(UnsupportedError, match=r"tensorrt_engine .*compiled by .*TensorRT"):
+        fluidjax.Model(program, {})
 
 
 def test_a_file_of_no_known_kind_is_not_called_damaged(tmp_path):
