@@ -225,7 +225,7 @@ def test_more_threads_than_cores_lose_no_unit():
 def test_narrower_vectors():
     if machine.lanes() == 8:
         pytest.skip("the other tests have run them")
-    chosen = "(products or convolutions or reductions or gives_the_plain_ops) and not xla and not threads"
+    chosen = "(products or convolutions or reductions or gives_the_plain_ops) and not xla"
     result = subprocess.run(
         [
             sys.executable,
