@@ -133,9 +133,10 @@ class NumpyProgram:
 
 def _read_only(value: Any) -> Any:
     """`to_numpy`, made quick for the usual ragged value."""
-    is_usual = type(value) is Ragged and type(value.values) is np.ndarray and value.count is None
-    if is_usual and all(type(level) is np.ndarray for level in value.offsets):
-        return Ragged(frozen(value.values), tuple(map(frozen, value.offsets)), value.bounds)
+    if type(value) is Ragged and value.count is None:
+        arrays: list[Any] = [value.values, *value.offsets]
+        if all(type(x) is np.ndarray for x in arrays):
+            return Ragged(frozen(arrays[0]), tuple(map(frozen, arrays[1:])), value.bounds)
     return to_numpy(value)
 
 
