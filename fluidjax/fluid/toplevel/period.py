@@ -125,7 +125,8 @@ def _strtobool(text: str) -> int:
 
 def _supply_distutils() -> None:
     """Argument parsers of the time take `strtobool` from it, and Python 3.12 dropped it."""
-    if "distutils" not in sys.modules and importlib.util.find_spec("distutils") is None:
+    # Looking for distutils itself would have setuptools, which brings a copy, import all of itself.
+    if sys.version_info >= (3, 12) and importlib.util.find_spec("setuptools") is None:
         package, util = types.ModuleType("distutils"), types.ModuleType("distutils.util")
         _supply(util, {"strtobool": _strtobool})
         _supply(package, {"util": util})
