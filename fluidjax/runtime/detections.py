@@ -38,7 +38,9 @@ def _count_slots(type: str) -> list[str]:
 
 
 def count_images(feed: Mapping[str, Any]) -> int:
-    return max((size_of(value) or 1 for value in feed.values()), default=1)
+    """By the feeds that are images, if any is: another may hold boxes."""
+    images = [value for value in feed.values() if getattr(value, "ndim", 0) == 4]
+    return max((size_of(value) or 1 for value in images or feed.values()), default=1)
 
 
 def uncounted(

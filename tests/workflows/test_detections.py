@@ -10,6 +10,7 @@ from fluidjax import fluid, load
 from fluidjax.errors import FeedError
 from fluidjax.formats.arrays import write_npz
 from fluidjax.formats.models import write_model
+from fluidjax.runtime.detections import count_images
 from tests.cli import networks
 from tests.converters.conftest import converted  # noqa: F401
 from tests.programs import MODELS, recorded_steps
@@ -97,3 +98,7 @@ def test_plain_rows_need_their_counts_in_python_too(fluidjax, converted):  # noq
     both = ["found", "counts"]
     assert load("model", fetches=both).run(feed)[1].tolist() == COUNTS
     assert converted("model", fetches=both).apply({}, feed)[1].tolist() == COUNTS
+
+
+def test_fed_boxes_do_not_count_as_images():
+    assert count_images({"image": np.zeros((1, 3, 8, 8)), "boxes": np.zeros((6, 4))}) == 1
