@@ -63,7 +63,7 @@ class Source:
         self.box_counters: Mapping[str, Sequence[str]] = {}
         # Only XLA finds where a program has to be cut.
         options = Options.resolve(
-            "float32", tier="xla", **({} if optimized else {"optimize": False})
+            "float32", tier="xla", kernels=False, **({} if optimized else {"optimize": False})
         )
         if self.trains:
             self._prepare_training(feeds, fetches, options)

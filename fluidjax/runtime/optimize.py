@@ -36,7 +36,7 @@ def optimize(
         to_channels_last(graph)
         split_frozen_norms(graph, constants, computation.targets)
     graph.ops = needed_ops(graph.ops, computation.targets, keep=has_effects)
-    if options.optimize and target == "cpu" and constants and machine.vectors():
+    if options.optimize and options.kernels and target == "cpu" and constants and machine.vectors():
         foldable, _ = foldable_ops(graph.ops, constants, can_fold(computation))
         constants.update(node for op in foldable for node in op.writes())
         fuse_layers(graph, constants, computation.targets)
