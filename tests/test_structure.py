@@ -28,6 +28,7 @@ MAY_NAME_OPS = (
     # These name JAX's primitives, and the kernels' activations.
     "fluidjax/numpy_tier/",
     "fluidjax/native/",
+    "converters/fluidjax_converters/onnx_model/rules/",
     # The backward builder, and what recognises its work.
     "fluidjax/ir/backward/",
     "fluidjax/ir/training.py",
@@ -47,6 +48,8 @@ MAY_NAME_OPS = (
     "converters/fluidjax_converters/paddle_recorder.py",
     "fluidjax/workflows/training/objective.py",
     "fluidjax/workflows/training/outputs.py",
+    "converters/fluidjax_converters/onnx_model/ops/",
+    "converters/fluidjax_converters/onnx_model/tracing.py",
     "converters/fluidjax_converters/verification.py",
 )
 # Names of ops that the source also uses as words, optimizers' names or JAX's primitives.

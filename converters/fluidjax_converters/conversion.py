@@ -23,7 +23,7 @@ from fluidjax_converters.reading import has_program, read_source, read_startup
 from fluidjax_converters.sources import Source
 from fluidjax_converters.weights import read_weights
 
-Format = Literal["jax", "stablehlo", "safetensors", "npz", "fluid"]
+Format = Literal["jax", "onnx", "stablehlo", "safetensors", "npz", "fluid"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,13 +64,13 @@ def convert(
     """Convert a model, a training program or a checkpoint. docs/converting.md has the formats.
 
     Args:
-        to: "jax", "stablehlo", "safetensors", "npz" or "fluid".
+        to: "jax", "onnx", "stablehlo", "safetensors", "npz" or "fluid".
         feeds: The variables to feed, if not the program's own.
         fetches: The variables to return, likewise.
         weights: Values in place of the saved ones: safetensors, npz, a checkpoint or a mapping.
         startup: The startup program, for the variables of a training program that are not saved.
         inputs: A feed for the check. What it lacks is generated.
-        input_shapes: The shapes of generated inputs, and of those that StableHLO has to fix.
+        input_shapes: The shapes of generated inputs, and of those that an export has to fix.
         check: Whether to run or read the output, and compare it with the source.
         tolerance: The largest error allowed, as a fraction of the fetch's largest value.
         force: Whether to replace files that exist.
@@ -103,13 +103,18 @@ def convert(
         job = Job(to, Path(folder, "output"), inputs or {}, input_shapes or {}, check, tolerance)
         feeds, fetches = ([x] if isinstance(x, str) else x for x in (feeds, fetches))
         source, beside = (source, None) if isinstance(source, Program) else with_startup(source)
-        if to in ("jax", "stablehlo"):
+        if to in ("jax", "onnx", "stablehlo"):
             program, params = read_source(source, weights, partial=bool(startup or beside))
             first = startup or (beside if is_training(program) else None)
             program, start = without_readers(program), read_startup(first) if first else None
             ready = Source(program, params, feeds, fetches, start, optimized=to == "jax")
             if to == "jax":
                 job.write_jax(ready)
+            elif to == "onnx":
+                data = Path(folder, f"{paths['output'].name}.data")
+                job.write_onnx(ready, data)
+                if data.exists():
+                    paths[data.name] = paths["output"].with_name(data.name)
             else:
                 job.write_stablehlo(ready, max_length, x64, mlir is not None)
         elif isinstance(source, Program) or weights or feeds or fetches or has_program(source):

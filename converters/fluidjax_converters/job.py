@@ -1,7 +1,9 @@
 """Writing one format into a draft, and comparing the draft with its source."""
 
 import collections
+import contextlib
 import dataclasses
+import importlib.util
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
 from fluidjax_converters.checking import in_fresh_process, plain
 from fluidjax_converters.comparison import Difference, Value, compare, worst
 from fluidjax_converters.reading import read_source
-from fluidjax_converters.samples import Sample, Shapes, run_sample, shape_of
+from fluidjax_converters.samples import Sample, Shapes, completed, run_sample, shape_of
 from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source
 
 
@@ -64,6 +66,31 @@ class Job:
         open_batch = any("batch" in str(aval.shape) for aval in exported.in_avals)
         if self.check and open_batch and not (self.inputs or self.shapes):
             samples += [run_sample(source, {}, {}, batch_size=3)]
+        self._compare_fetches(source, samples)
+
+    def write_onnx(self, source: Source, data: Path) -> None:
+        """`data` is for the weights, if one file cannot hold them."""
+        onnx_model = _onnx_exporter()
+        if source.trains:
+            raise UnsupportedError("a training program converts only with --to jax")
+        self._refuse_types(onnx_model.obstacles(source))
+        samples = self._samples(source) if self.check else []
+        feed = samples[0][0] if samples else completed(source, self.inputs, self.shapes)
+        given = {name: shape_of(feed[name]) for name in self.inputs}
+        translation = onnx_model.export(source, {**given, **self.shapes}, feed)
+        is_open = not all(n.isdigit() for dims in translation.signature.dims.values() for n in dims)
+        self._refuse_types(translation.obstacles, ", fix open sizes with --input-shape" * is_open)
+        onnx_model.write(translation.graph, translation.constants, self.draft, data)
+        self.notes += onnx_model.notes(source, translation)
+        if data.exists():
+            self.notes.append(f"Keep {data.name} beside it, since one file holds only 2 GB")
+        if self.check and is_open:
+            for shapes, batch_size in onnx_model.other_sizes(source, translation.signature, feed):
+                # The source itself need not take every size that the signature allows.
+                with contextlib.suppress(FeedError):
+                    samples.append(run_sample(source, {}, shapes, batch_size))
+            if len({str(list(map(shape_of, each.values()))) for each, _ in samples}) == 1:
+                self.notes.append("It was checked at one size, since the source refused the others")
         self._compare_fetches(source, samples)
 
     def write_program(
@@ -118,12 +145,14 @@ class Job:
         return f"The program has ops that cannot be converted to {self.to}:"
 
     def _refuse(self, obstacles: Iterable[tuple[OpNode, str]]) -> None:
-        groups = collections.defaultdict(list)
-        for op, reason in obstacles:
-            groups[op.type, reason].append(op)
-        lines = [f"  {type} ({len(ops)} in all): {why}" for (type, why), ops in groups.items()]
+        self._refuse_types((op.type, reason) for op, reason in obstacles)
+
+    def _refuse_types(self, obstacles: Iterable[tuple[str, str]], remedy: str = "") -> None:
+        counts = collections.Counter(obstacles)
+        lines = [f"  {type} ({count} in all): {why}" for (type, why), count in counts.items()]
         if lines:
-            advice = "Stop before them with --fetch" + ", or use --to jax" * (self.to != "jax")
+            remedy += ", or use --to jax" * (self.to != "jax")
+            advice = f"Stop before them with --fetch{remedy}"
             raise UnsupportedError("\n".join([self._refusal(), *lines, advice]))
 
     def _samples(self, source: Source) -> list[Sample]:
@@ -160,6 +189,12 @@ class Job:
         each = [compare(name, arrays(got.get(name)), arrays(x), 0) for name, x in expected.items()]
         failed = [difference for difference in each if not difference.passed]
         self.differences += failed or [Difference(f"all {len(each)} weights", 0.0, True)]
+
+
+def _onnx_exporter() -> Any:
+    if missing := [name for name in ("onnx", "onnxruntime") if not importlib.util.find_spec(name)]:
+        raise FluidError(f"--to onnx needs {' and '.join(missing)}: pip install 'fluidjax[onnx]'")
+    return importlib.import_module("fluidjax_converters.onnx_model")
 
 
 def _narrower(name: str, got: Value, expected: Value) -> list[Difference]:

@@ -6,11 +6,11 @@ EXCHANGE holds the pickled request, and gets the answer. The process cannot impo
 import importlib
 import inspect
 import pickle
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 
@@ -42,6 +42,8 @@ def run_jax(output: Path, feeds: list[Any], steps: int) -> Any:
 
 
 def run_stablehlo(output: Path, feeds: list[Any], steps: int) -> Any:
+    import jax
+
     exported: Any = jax.export.deserialize(bytearray(output.read_bytes()))
     positional, _ = exported.in_tree.unflatten(exported.in_avals)
     seed = [np.uint32(0)] * (len(positional) - 1)
@@ -66,10 +68,31 @@ def run_stablehlo(output: Path, feeds: list[Any], steps: int) -> Any:
     return answers
 
 
+def run_onnx(output: Path, feeds: list[Any], steps: int = 1) -> Any:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(str(output), providers=["CPUExecutionProvider"])
+    inputs = [x.name for x in session.get_inputs()]
+    names = [y.name for y in session.get_outputs()]
+    fetches = [name for name in names if not re.search(r"@offsets\d+$", name)]
+    answers = []
+    for pairs in feeds:
+        feed = {name: array for name, (array, _) in pairs.items()}
+        for name, (_, lod) in pairs.items():
+            feed |= {f"{name}@offsets{n}": np.array(x, np.int64) for n, x in enumerate(lod)}
+        results = dict(zip(names, session.run(None, {n: feed[n] for n in inputs}), strict=True))
+        lods = {
+            name: [x.tolist() for key, x in results.items() if key.startswith(f"{name}@offsets")]
+            for name in fetches
+        }
+        answers.append([[(results[name], lods[name])] for name in fetches])
+    return answers
+
+
 def main(to: str, output: str, exchange: str) -> None:
     hidden: Any = dict.fromkeys(["paddle", "fluidjax", "fluidjax_converters"])
     sys.modules.update(hidden)
-    run = run_jax if to == "jax" else run_stablehlo
+    run: Any = {"jax": run_jax, "onnx": run_onnx, "stablehlo": run_stablehlo}[to]
     answer = run(Path(output), **pickle.loads(Path(exchange).read_bytes()))
     Path(exchange).write_bytes(pickle.dumps(answer))
 

@@ -19,13 +19,18 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return np.shape(value.values if isinstance(value, Ragged) else value)
 
 
-def run_sample(source: Source, given: Feed, shapes: Shapes, batch_size: int = 2) -> Sample:
-    """A feed, completed with generated inputs, and the source's results for it."""
+def completed(source: Source, given: Feed, shapes: Shapes, batch_size: int = 2) -> dict[str, Any]:
+    """A feed, with generated values for the inputs that are not given."""
     given, names = source.converted(given), list(source.expected)
     source.ragged_feeds |= {name for name, value in given.items() if isinstance(value, Ragged)}
-    feed = source.converted(
+    return source.converted(
         sample_feed(source.program, names, given=given, shapes=shapes, batch_size=batch_size)
     )
+
+
+def run_sample(source: Source, given: Feed, shapes: Shapes, batch_size: int = 2) -> Sample:
+    """A completed feed, and the source's results for it."""
+    feed = completed(source, given, shapes, batch_size)
     try:
         return feed, source.run(feed)
     except OpError as error:

@@ -1,8 +1,8 @@
 """The ways to spell a model's open dimensions for `jax.export`, from the most general down."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -15,6 +15,8 @@ from fluidjax_converters.sources import Feed, Source
 _SIDES = (1, 2, 4, 8, 16, 32, 64)
 # Which open sizes are one symbol, besides the batch.
 _NONE, _SAME_AXIS, _ALL = range(3)
+
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +70,16 @@ def candidates(source: Source, shapes: Shapes, sample: Feed) -> Iterator[list[Si
     for fixed in (but_the_batch, shapes):
         for sharing in (_NONE, _SAME_AXIS):
             yield from ladder(spell(sharing, fixed))
+
+
+def most_general(
+    ladders: Iterable[list[Signature]], attempt: Callable[[Signature], Result | None]
+) -> Result | None:
+    """What `attempt` gives for the first signature that it can. Most ladders cost it one try."""
+    for *rungs, strictest in ladders:
+        if fallback := attempt(strictest):
+            return next(filter(None, map(attempt, rungs)), fallback)
+    return None
 
 
 def _levels(source: Source, name: str, sample: Feed) -> int:

@@ -24,7 +24,7 @@ from fluidjax.runtime.options import Options
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.tagged import untag
 from fluidjax_converters.samples import Shapes
-from fluidjax_converters.signatures import Signature, candidates
+from fluidjax_converters.signatures import Signature, candidates, most_general
 from fluidjax_converters.sources import Feed, Source
 
 PLATFORMS = ("cpu", "cuda")
@@ -70,10 +70,9 @@ def export(
                 failures.append(error)
             return None
 
-    for *rungs, strictest in candidates(source, shapes, sample):
-        if fallback := attempt(strictest):
-            exported, signature = next(filter(None, map(attempt, rungs)), fallback)
-            return _portable(exported), _notes(source, exported, signature, max_length)
+    if found := most_general(candidates(source, shapes, sample), attempt):
+        exported, signature = found
+        return _portable(exported), _notes(source, exported, signature, max_length)
     last = failures[-1]
     cause = f"{last.op}: {last.reason}" if isinstance(last, Cut) else str(last).partition("\n")[0]
     declared = (shapes.get(name, expected.shape) for name, expected in source.expected.items())

@@ -212,7 +212,9 @@ def blame(op: OpNode, inputs: Values) -> Iterator[None]:
 
 def run_op(op: OpNode, inputs: Values, context: Context, differentiated: bool = False) -> Values:
     definition = definition_of(op)
-    if definition.host and not context.on_host:
+    if definition.host and not (
+        context.on_host or (context.sizes and context.sizes.stands_in(op.type))
+    ):
         raise Cut(op, definition.host)
     arguments = [_argument(op, slot, inputs) for slot in definition.inputs]
     attributes = _attributes(op, definition, inputs, context, differentiated)
@@ -271,7 +273,9 @@ def _attributes(
             if node in nodes
         }
         if context.sizes:
-            given = {node: context.sizes.exact(value) for node, value in given.items()}
+            takes_arrays = jax.Array in definition.attribute_types[name]
+            read = context.sizes.exact if takes_arrays else context.sizes.as_numbers
+            given = {node: read(value) for node, value in given.items()}
         traced = [node for node in nodes if is_traced(given[node])]
         cut = functools.partial(Cut, op, f"its {name} is only known at run time", traced)
         attributes[name] = override_value(definition, name, [given[node] for node in nodes], cut)

@@ -17,7 +17,8 @@ from fluidjax.bridge.known import call_keeping_known
 from fluidjax.ops.calling import call
 from fluidjax.ops.registry import OpDef
 
-_NOT_ARITHMETIC = (TypeError, ValueError, AttributeError, *NOT_KNOWN)
+_UNDECIDED = jax.errors.InconclusiveDimensionOperation
+_NOT_ARITHMETIC = (TypeError, ValueError, AttributeError, _UNDECIDED, *NOT_KNOWN)
 
 
 class _Dimensions(np.ndarray[Any, Any]):
@@ -55,6 +56,14 @@ class Sizes:
     def exact(self, value: Any) -> Any:
         """The dimensions in `value` if they are known, or else `value`."""
         return self._known.get(id(value), (value, value))[1]
+
+    def as_numbers(self, value: Any) -> Any:
+        """`exact`, for an op that cannot do with a traced value."""
+        return self.exact(value)
+
+    def stands_in(self, type: str) -> bool:
+        """Whether `call` has its own way to trace an op that XLA would leave to the host."""
+        return False
 
     def call(
         self, definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, Any]

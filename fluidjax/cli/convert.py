@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class Format(enum.StrEnum):
     jax = "jax"
+    onnx = "onnx"
     stablehlo = "stablehlo"
     safetensors = "safetensors"
     npz = "npz"

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fluidjax.ops.registry import op
+from fluidjax.ops.rows import as_ragged
 from fluidjax.ops.surrogates import second_gradient
 from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.windows import Layout, along, channel_axis
@@ -123,7 +124,7 @@ def batch_norm(
     keep = jnp.asarray(momentum, mean.dtype)
     if math.prod(values.shape[1:]) == mean.size and not axis_name:
         # A batch of one value per channel passes through, and leaves the statistics alone.
-        lone = x.num_rows == 1 if isinstance(x, Ragged) else values.shape[0] == 1
+        lone = as_ragged(x).num_rows == 1
         y, keep = jnp.where(lone, values, y), jnp.where(lone, 1, keep)
     return Normalized(
         finish(y),

@@ -6,9 +6,13 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.traits import ChannelsLast
+from fluidjax.values.arrays import is_comparable
+
+_TOO_WIDE = "a reflected border must be narrower than the input"
 
 
 def _pairs(paddings: Sequence[int], axes: int) -> list[tuple[int, int]]:
@@ -20,14 +24,31 @@ def _pairs(paddings: Sequence[int], axes: int) -> list[tuple[int, int]]:
 def _pad(x: Array, widths: Sequence[tuple[int, int]], mode: str, value: float | Array) -> Array:
     if mode == "constant":
         return lax.pad(x, jnp.asarray(value).astype(x.dtype), [(*pair, 0) for pair in widths])
+    if not all(map(is_comparable, x.shape)):
+        return _pad_by_index(x, widths, mode)
     if mode == "reflect" and any(
         max(w) >= size > 0 for w, size in zip(widths, x.shape, strict=True)
     ):
-        raise ValueError("a reflected border must be narrower than the input")
+        raise ValueError(_TOO_WIDE)
     added = [(max(before, 0), max(after, 0)) for before, after in widths]
     x = jnp.pad(x, added, {"replicate": "edge", "circular": "wrap"}.get(mode, mode))
     # A negative width crops, but the opposite border is still made from the whole input.
     return x[tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)]
+
+
+def _pad_by_index(x: Array, widths: Sequence[tuple[int, int]], mode: str) -> Array:
+    """For symbolic sizes, which `jnp.pad` would have to compare with the widths."""
+    for axis, (before, after) in enumerate(widths):
+        if before or after:
+            size, at = (
+                jnp.asarray(x.shape[axis]),
+                jnp.arange(x.shape[axis] + before + after) - before,
+            )
+            if mode == "reflect":
+                check(max(before, after) < size, _TOO_WIDE)
+                at = size - 1 - abs(size - 1 - abs(at))
+            x = jnp.take(x, at % size if mode == "circular" else at, axis, mode="clip")
+    return x
 
 
 @op(

@@ -34,7 +34,7 @@ def _take(x: Array, index: Array, axis: int) -> Array:
 
 def _last_mentions(rows: Array, size: int) -> Array:
     """For each of `rows`, the position of its last occurrence. Rows past `size` do not count."""
-    positions = jnp.arange(len(rows), dtype=np.int32)
+    positions = jnp.arange(rows.shape[0], dtype=np.int32)
     return jnp.zeros(size, np.int32).at[rows].max(positions, mode="drop")[rows]
 
 
@@ -51,10 +51,10 @@ def gather(
     table, rows = values_of(x), _as_vector(values_of(index))
     if positive_axis(axis, table.ndim):
         return _take(exact_rows(x), _as_vector(exact_rows(index)), axis)
-    size = x.num_rows if isinstance(x, Ragged) else len(table)
+    size = x.num_rows if isinstance(x, Ragged) else table.shape[0]
     inside = (rows >= 0) & (rows < size)
     if isinstance(index, Ragged):
-        inside, rows = inside | ~index.mask, jnp.where(index.mask, rows, len(table))
+        inside, rows = inside | ~index.mask, jnp.where(index.mask, rows, table.shape[0])
     check(inside, "index {} is outside the range [0, {})", rows, size)
     out = namespace(table, rows).take(table, rows, 0, mode="clip")
     if (
@@ -64,7 +64,7 @@ def gather(
         and is_traced(out)
         and rows.ndim
     ):
-        is_last = _last_mentions(rows, len(table)) == jnp.arange(len(rows))
+        is_last = _last_mentions(rows, table.shape[0]) == jnp.arange(rows.shape[0])
         out = jnp.where(per_row(is_last, out), out, lax.stop_gradient(out))
     if isinstance(index, Ragged):
         return index.without_lod().with_values(index.with_values(out).masked(out.dtype.type(0)))
@@ -103,7 +103,7 @@ def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
 
     As in Paddle, an update that a later one overwrites still receives that row's gradient.
     """
-    written = lax.stop_gradient(jnp.asarray(updates)[_last_mentions(rows, len(x))])
+    written = lax.stop_gradient(jnp.asarray(updates)[_last_mentions(rows, x.shape[0])])
     out = jnp.asarray(x).at[rows].set(written)
     return with_gradient_of(out, out.at[rows].add(updates)) if is_inexact(x) else out
 
@@ -111,9 +111,9 @@ def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
 @op("scatter", inputs="X Ids Updates")
 def scatter(x: Array, ids: Array, updates: Array, *, overwrite: bool = True) -> Array:
     """Without `overwrite`, each named row becomes the sum of its updates."""
-    rows = checked_index(_as_vector(ids), len(x)).ravel()
-    updates = updates[: len(rows)] if ids.ndim else updates
-    updates = updates.reshape(len(rows), *x.shape[1:])
+    rows = checked_index(_as_vector(ids), x.shape[0]).ravel()
+    updates = updates[: rows.shape[0]] if ids.ndim else updates
+    updates = updates.reshape(rows.shape[0], *x.shape[1:])
     if overwrite:
         return _overwrite(x, rows, updates)
     return jnp.asarray(x).at[rows].set(0).at[rows].add(updates)
@@ -199,7 +199,7 @@ def _multiply_at(x: Array, places: Array, factors: Array) -> Array:
         return right[0], jnp.where(left[0] == right[0], left[1], 1) * right[1]
 
     _, products = lax.associative_scan(combine, (places, factors[order]))
-    ends = jnp.where(jnp.append(places[1:] != places[:-1], True), places, len(x))
+    ends = jnp.where(jnp.append(places[1:] != places[:-1], True), places, x.shape[0])
     return x * jnp.ones_like(x).at[ends].set(products, mode="drop")
 
 

@@ -42,7 +42,7 @@ class FeedSpec:
         self.name, self.strict, self.check_dims = name, strict, check_dims
         self.dtype = variable.numpy_dtype if variable else None
         self.shape = variable.shape if variable else ()
-        self._fixed_axes = fixed_axes
+        self.fixed_axes = fixed_axes
         self._last_accepted: tuple[int, ...] | None = None
 
     def convert(self, value: Any) -> Any:
@@ -127,7 +127,7 @@ class FeedSpec:
     @functools.cached_property
     def required_shape(self) -> tuple[int, ...]:
         """The declared shape, with -1 for each size that may differ."""
-        fixed = range(len(self.shape)) if self.check_dims else self._fixed_axes()
+        fixed = range(len(self.shape)) if self.check_dims else self.fixed_axes()
         return tuple(size if axis in fixed else -1 for axis, size in enumerate(self.shape))
 
     def fits(self, shape: tuple[int, ...]) -> bool:

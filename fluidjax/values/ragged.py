@@ -152,7 +152,7 @@ class Ragged:
 
     def with_values(self, values: Array) -> Ragged:
         """The same sequences over other rows."""
-        return Ragged(values, self.offsets, self.bounds, self.count)
+        return type(self)(values, self.offsets, self.bounds, self.count)
 
     def without_lod(self) -> Ragged:
         """The same rows and padding, no longer grouped into sequences."""
@@ -200,7 +200,8 @@ class Ragged:
         )
         count = self.count
         if counted and count is None:
-            count = namespace(self.offsets).asarray(self.sizes[0], np.int32)
+            xp = jnp if jax.export.is_symbolic_dim(self.sizes[0]) else namespace(self.offsets)
+            count = xp.asarray(self.sizes[0], np.int32)
         return Ragged(resize_rows(self.values, sizes[-1]), offsets, tuple(bounds), count)
 
     def padded(self, capacity: int | None = None, max_length: int | None = None) -> Ragged:

@@ -150,5 +150,6 @@ def _widened(item: Any, other: Any) -> Any:
     alike = (rows.shape[1:], rows.dtype) == (other_rows.shape[1:], other_rows.dtype)
     if not (alike and rows.ndim and other_rows.ndim and len(item.offsets) == len(other.offsets)):
         raise Irregular("a tensor array holds items with different kinds of row, or depths of LoD")
-    sizes, bounds = map(max, item.sizes, other.sizes), map(max, item.bounds, other.bounds)
+    sizes = map(jax.core.max_dim, item.sizes, other.sizes)
+    bounds = map(jax.core.max_dim, item.bounds, other.bounds)
     return item.resized(list(sizes), list(bounds), counted=True)

@@ -79,7 +79,7 @@ def lod_tensor_to_array(x: Ragged | Array, table: RankTable) -> StackedArray:
     starts, entries = jnp.asarray(table.source.starts)[table.order], Entries.of(items)
     steps = jnp.arange(max(table.source.bounds[-1], 1), dtype=np.int32)
     stack = jax.vmap(lambda step: entries.take(starts + step, table.alive(step)))(steps)
-    return StackedArray(stack, max_sequence_len(table).value[0], len(steps))
+    return StackedArray(stack, max_sequence_len(table).value[0], steps.shape[0])
 
 
 @op("array_to_lod_tensor", inputs="X RankTable", shape=_dealt_shape)

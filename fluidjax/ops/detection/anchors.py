@@ -28,7 +28,7 @@ def _steps(features: Array, image: Array, step_w: float, step_h: float) -> tuple
 def _tile(features: Array, steps: Sequence[float], offset: float, boxes: Any) -> Array:
     """Put a copy of `boxes` in each cell."""
     cells = cell_grid(features.shape[2], features.shape[3], features.dtype)
-    centers = (cells + offset) * np.asarray(steps, features.dtype)
+    centers = (cells + offset) * jnp.asarray(steps, features.dtype)
     return jnp.tile(centers, 2)[:, :, None] + np.asarray(boxes, features.dtype).reshape(-1, 4)
 
 

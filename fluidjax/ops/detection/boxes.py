@@ -68,7 +68,7 @@ def box_coder(
 @op("box_clip", inputs="Input ImInfo", outputs="Output")
 def box_clip(boxes: Ragged, im_info: Array) -> Ragged:
     rows, images, _ = locate(boxes, im_info.shape[0])
-    grouped = rows.reshape(len(rows), math.prod(rows.shape[1:]) // 4, 4)
+    grouped = rows.reshape(rows.shape[0], math.prod(rows.shape[1:]) // 4, 4)
     limits = jnp.asarray(original_size(im_info))[images, None]
     return boxes.with_values(clip(grouped, limits).reshape(rows.shape))
 
@@ -87,7 +87,7 @@ def box_decoder_and_assign(
     scaled = deltas.reshape(*scores.shape, 4) * variance.ravel()[:4]
     boxes = jnp.asarray(decode(scaled, priors[:, None], 1, box_clip))
     best = jnp.asarray(scores).at[:, 0].set(-1).argmax(axis=1)
-    assigned = jnp.where(best[:, None] > 0, boxes[jnp.arange(len(boxes)), best], priors)
+    assigned = jnp.where(best[:, None] > 0, boxes[jnp.arange(boxes.shape[0]), best], priors)
     return boxes.reshape(deltas.shape), assigned
 
 

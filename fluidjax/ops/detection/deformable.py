@@ -90,10 +90,10 @@ def deformable_psroi_pooling(
     pooled = (pooled_height, pooled_width)
 
     # Axes: box, class, bin row, bin column; then the sample's row and column within the bin.
-    moves = jnp.zeros((len(boxes), 1, 2, *pooled), x.dtype)
+    moves = jnp.zeros((boxes.shape[0], 1, 2, *pooled), x.dtype)
     if not no_trans:
         given = rois.with_values(align(shifts, rois)).masked()
-        given = given.reshape(len(boxes), given.shape[1] // 2, 2, *part_size) * trans_std
+        given = given.reshape(boxes.shape[0], given.shape[1] // 2, 2, *part_size) * trans_std
         i, j = (np.arange(n, dtype=x.dtype) / n * m for n, m in zip(pooled, part_size, strict=True))
         moves = given[..., i.astype(int)[:, None], j.astype(int)]
     classes = moves.shape[1]

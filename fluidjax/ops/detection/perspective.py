@@ -62,7 +62,7 @@ def roi_perspective_transform(
 ) -> tuple[Ragged, Ragged | Array, Ragged | Array]:
     images, _, height, width = x.shape
     boxes, image, real = locate(rois, images)
-    quads = lax.stop_gradient(boxes).reshape(len(boxes), 4, 2) * spatial_scale
+    quads = lax.stop_gradient(boxes).reshape(boxes.shape[0], 4, 2) * spatial_scale
     matrices = _homographies(quads, transformed_height, transformed_width)
     column, row = jnp.unstack(cell_grid(transformed_height, transformed_width, x.dtype), axis=-1)
     across, down, origin = jnp.unstack(matrices[..., None, None], axis=2)
@@ -78,5 +78,5 @@ def roi_perspective_transform(
     return (
         rois.with_values(jnp.where(mask[:, None], jnp.moveaxis(values, -1, 1), 0)),
         per_box(rois, mask[:, None].astype(np.int32)),
-        per_box(rois, matrices.reshape(len(boxes), 9)),
+        per_box(rois, matrices.reshape(boxes.shape[0], 9)),
     )

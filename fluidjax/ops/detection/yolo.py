@@ -27,7 +27,7 @@ def _boxes(
 ) -> Array:
     """The predicted boxes, as fractions of the image. Fluid 1.8 takes every map to be `square`."""
     height, width = predictions.shape[2:4]
-    cells = np.array([height if square else width, height], predictions.dtype)
+    cells = jnp.array([height if square else width, height], predictions.dtype)
     shifts = jax.nn.sigmoid(predictions[..., :2]) * scale_x_y - (scale_x_y - 1) / 2
     centers = (cell_grid(height, width, predictions.dtype) + shifts) / cells
     sizes = jnp.exp(predictions[..., 2:4]) * anchors[:, None, None] / (cells * downsample_ratio)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from fluidjax.ops.axes import project
-from fluidjax.ops.sequence.segments import keep, spread
+from fluidjax.ops.sequence.segments import keep, spread, take
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact
 
@@ -67,9 +67,37 @@ def recur(
         return tuple(jnp.zeros((capacity, *state.shape[1:]), state.dtype) for state in initial)
     addends = tuple(addend for addend, _ in affine)
     weights = tuple(weight for _, weight in affine)
+    if jax.export.is_symbolic_dim(sequences.bounds[-1]):
+        return _scan_padded(cell, sequences, reverse, initial, addends, weights, rows, shared)
     plan = _plan_lanes(sequences, reverse)
     states = _run(cell, plan, initial, addends, weights, jax.tree.map(real, rows), shared)
     return tuple(real(state) for state in states)
+
+
+def _scan_padded(
+    cell: Cell,
+    sequences: Ragged,
+    reverse: bool,
+    initial: State,
+    addends: State,
+    weights: State,
+    rows: Any,
+    shared: Any,
+) -> State:
+    """For an export whose bound is the longest length: ONNX would copy a table at each step."""
+
+    def step(state: State, now: Any) -> tuple[State, State]:
+        maps = [lambda h, a=a, w=w: a + project(h, w) for a, w in zip(now[0], weights, strict=True)]
+        state = cell(state, maps, now[1], shared)
+        return state, state
+
+    steps, lengths = jnp.arange(sequences.bounds[-1], dtype=np.int32)[:, None], sequences.lengths
+    index = sequences.starts + (lengths - 1 - steps if reverse else steps)
+    padded = jax.tree.map(lambda x: take(x, index, steps < lengths), (addends, rows))
+    _, states = lax.scan(step, initial, padded)
+    turn = spread(sequences, lengths) - 1 - sequences.positions if reverse else sequences.positions
+    index = turn * sequences.num_sequences + sequences.sequence_ids
+    return tuple(take(lax.collapse(state, 0, 2), index, sequences.mask) for state in states)
 
 
 def _plan_lanes(sequences: Ragged, reverse: bool) -> LanePlan:

@@ -56,7 +56,7 @@ def run_direction(x: Ragged, initial: State, p: Direction, mode: Mode, reverse: 
     return recur(cell, x, initial, affine=[(projected + p.bias_h, p.weight_h.T)], reverse=reverse)
 
 
-def _directions(weights: Sequence[Array], count: int) -> list[Direction]:
+def directions_of(weights: Sequence[Array], count: int) -> list[Direction]:
     """Group a list that holds two matrices per direction, then perhaps two biases for each."""
     if len(weights) not in (2 * count, 4 * count):
         raise ValueError(f"WeightList must hold {4 * count} tensors, not {len(weights)}")
@@ -79,7 +79,7 @@ def run_stack(
     is_test: bool = False,
 ) -> tuple[Array, list[Array]]:
     ways = 2 if is_bidirec else 1
-    directions = _directions(weights, num_layers * ways)
+    directions = directions_of(weights, num_layers * ways)
     shapes = [(len(directions), x.shape[1], directions[0].weight_h.shape[1])]
     shapes *= 2 if mode == "LSTM" else 1
     if (given := [state.shape for state in initial]) != shapes:

@@ -1,0 +1,55 @@
+"""Open sizes that meet in an elementwise op, where either may turn out to be 1."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from fluidjax_converters.onnx_model.graph import is_static
+from fluidjax_converters.onnx_model.staging import age, as_size, assumed, require
+
+
+def plainest(sizes: Sequence[Any]) -> Any:
+    """Of sizes that have to be equal, the one that later ops are likeliest to know."""
+    return min(sizes, key=lambda size: (not is_static([size]), age(size), len(str(size))))
+
+
+class Broadcasts:
+    """Gives both operands one expression for each pair of sizes. ONNX's operator does the rest.
+
+    If it `widens`, that is a new size. A later op may need to know the size as one of the pair;
+    then the result keeps that one, and the run fails if the other would stretch it.
+
+    Attributes:
+        widened: Each new size, with those that it was made from.
+    """
+
+    def __init__(self, widens: bool = False) -> None:
+        self._widens, self.widened = widens, dict[Any, set[Any]]()
+
+    def alike(self, x: Array, y: Array, axis: int) -> tuple[Array, Array]:
+        if x.ndim < y.ndim:
+            return self.alike(y, x, axis)[::-1]
+        start = axis if axis >= 0 else x.ndim - y.ndim + axis + 1
+        x_shape, y_shape = list(x.shape), list(y.shape)
+        for index, pair in enumerate(zip(x.shape[start:], y.shape, strict=False)):
+            if pair[0] != pair[1] and 1 not in pair and not is_static(pair):
+                x_shape[start + index] = y_shape[index] = self._joined(pair)
+        return assumed(x, x_shape), assumed(y, y_shape)
+
+    def _joined(self, pair: tuple[Any, Any]) -> Any:
+        size = plainest(pair)
+        if is_static([size]):
+            return size
+        first, second = map(jnp.asarray, pair)
+        if not self._widens:
+            require((first == second) | (jnp.asarray(size) != 1), "the inputs' sizes differ")
+            return size
+        parts = [{each, *self.widened.get(each, ())} for each in pair]
+        both = parts[0] | parts[1]
+        if both in parts:
+            return pair[parts.index(both)]
+        size = as_size(jnp.where(first == 1, second, first))
+        self.widened[size] = both
+        return size

@@ -1,0 +1,112 @@
+"""Ops whose sizes a symbolic trace cannot work out, or prove equal. ONNX does that as it runs."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from fluidjax.ops.axes import positive_axis, versioned_rank
+from fluidjax.ops.registry import OpDef, definitions
+from fluidjax.ops.sorting import top_k_v2
+from fluidjax.ops.traits import POINTWISE
+from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_inexact, is_traced
+from fluidjax.values.tagged import Tagged
+from fluidjax_converters.onnx_model.broadcasting import plainest
+from fluidjax_converters.onnx_model.graph import is_static
+from fluidjax_converters.onnx_model.ops.table import stand_in
+from fluidjax_converters.onnx_model.staging import assumed, new_size, operator, spec
+
+OPEN_RANK = "the rank of its input depends on which open sizes a squeeze finds to be 1"
+
+
+@stand_in("concat")
+def concat(xs: list[Ragged | Array], **attributes: Any) -> Any:
+    arrays = [x for x in xs if isinstance(x, Array | np.ndarray)]
+    if len(arrays) < len(xs) or len({x.ndim for x in arrays}) > 1:
+        return NotImplemented
+    axis = positive_axis(attributes["axis"], arrays[0].ndim)
+    columns = list(zip(*(x.shape for x in arrays), strict=True))
+
+    def alike(x: Any) -> Array:
+        own = [index == axis or is_static([size]) for index, size in enumerate(x.shape)]
+        return assumed(
+            x, [n if o else plainest(c) for n, o, c in zip(x.shape, own, columns, strict=True)]
+        )
+
+    return definitions()["concat"].function(list(map(alike, arrays)), **attributes)
+
+
+@stand_in("reshape reshape2")
+def reshape(x: Ragged | Array, *, shape: Sequence[Any]) -> Any:
+    if isinstance(x, Ragged) or is_static([*x.shape, *shape]):
+        return NotImplemented
+    sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
+    if math.prod(sizes) == x.size:
+        return x.reshape(sizes)
+    return operator("Reshape", spec(sizes, x.dtype), x, tuple(sizes), allowzero=1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Squeezed(Tagged):
+    """An array that is yet to lose those of its open sizes that turn out to be 1."""
+
+    def read_by(self, definition: OpDef, attributes: Mapping[str, Any]) -> Array:
+        """The array, for an op whose result can as well be squeezed afterwards."""
+        along_last = attributes.get("axis", -1) == -1 and is_static(self.value.shape[-1:])
+        commutes = {"softmax": along_last, "squeeze2": not attributes.get("axes")}
+        if not commutes.get(definition.type, definition.traits.layout == POINTWISE):
+            raise NotImplementedError(OPEN_RANK)
+        return self.value
+
+
+@stand_in("squeeze squeeze2")
+def squeeze(x: Ragged | Array, *, axes: Sequence[int]) -> Any:
+    """A traced value has one rank. As in Fluid's declared shapes, a named open size is a 1."""
+    if isinstance(x, Ragged) or is_static(x.shape):
+        return NotImplemented
+    if not axes:
+        return Squeezed(x.reshape([size for size in x.shape if size != 1]))
+    named = {positive_axis(axis, x.ndim) for axis in axes}
+    gone = tuple(a for a in sorted(named) if x.shape[a] == 1 or not is_static([x.shape[a]]))
+    shape = [size for axis, size in enumerate(x.shape) if axis not in gone]
+    return operator("Squeeze", spec(shape, x.dtype), x, gone) if gone else x
+
+
+@stand_in("size")
+def size(x: Ragged | Array, *, paddle_version: int) -> Any:
+    if isinstance(x, Ragged) or is_static(x.shape):
+        return NotImplemented
+    return versioned_rank(jnp.asarray(x.size, np.int64), paddle_version)
+
+
+@stand_in("is_empty")
+def is_empty(x: Ragged | Array, *, paddle_version: int) -> Any:
+    count = size(x, paddle_version=paddle_version)
+    return count if count is NotImplemented else count == 0
+
+
+@stand_in("top_k top_k_v2")
+def top_k(x: Array, *, k: Any, axis: int = -1, largest: bool = True) -> Any:
+    """JAX is told that there are enough values. ONNX's operator fails if there are not."""
+    axis = positive_axis(axis, x.ndim)
+    shape = [jax.core.max_dim(n, k) if each == axis else n for each, n in enumerate(x.shape)]
+    x = x if is_static([*x.shape[axis : axis + 1], k]) else assumed(x, shape)
+    return top_k_v2(x, k=k, axis=axis, largest=largest)
+
+
+@stand_in("range")
+def arange(start: Array, end: Array, step: Array) -> Any:
+    if not is_traced([start, end, step]):
+        return NotImplemented
+    dtype = np.int64 if not is_inexact(start) else start.dtype
+    bounds = (jnp.asarray(x, dtype).reshape(()) for x in (start, end, step))
+    return operator("Range", spec([new_size()], dtype), *bounds).astype(start.dtype)
