@@ -195,6 +195,11 @@ class GeneratorLoader(_Loader):
 class PyReader(GeneratorLoader):
     """The older name of `DataLoader.from_generator`."""
 
+    def __new__(
+        cls, feed_list: Any = None, capacity: int | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        return DygraphGeneratorLoader(capacity) if mode.tracer else super().__new__(cls)
+
     decorate_sample_generator = GeneratorLoader.set_sample_generator
     decorate_sample_list_generator = GeneratorLoader.set_sample_list_generator
     decorate_batch_generator = GeneratorLoader.set_batch_generator

@@ -42,6 +42,11 @@ class DygraphGeneratorLoader:
         self._source = reader
         return self
 
+    # PyReader's names
+    decorate_sample_generator = set_sample_generator
+    decorate_sample_list_generator = set_sample_list_generator
+    decorate_batch_generator = set_batch_generator
+
     def __call__(self) -> Self:
         return self
 

@@ -258,7 +258,7 @@ def tensor_array_of(items: Any) -> VarBase:
 class ParamBase(VarBase, Parameter):
     """A variable that optimizers update."""
 
-    persistable, is_distributed = True, False
+    persistable, is_weight, is_distributed = True, True, False
 
     def __init__(self, shape: Sequence[int], dtype: Any, **kwargs: Any) -> None:
         self._name, self._shape, self._declared = kwargs.get("name"), tuple(shape), dtype

@@ -86,6 +86,7 @@ class Optimizer(EagerState):
         self._dtype: Any = None
         self._accumulators: dict[str, dict[str, Variable]] = collections.defaultdict(dict)
         self._learning_rate_map: dict[Program, Variable] = {}
+        self._owners = {}
         if isinstance(learning_rate, Variable):
             self._learning_rate_map[learning_rate.block.program] = learning_rate
 
@@ -107,7 +108,8 @@ class Optimizer(EagerState):
             parameter_list=parameter_list,
             no_grad_set=no_grad_set,
         )
-        return self.apply_optimize(loss, startup_program, params_grads), params_grads
+        with no_grad():  # Subclasses decay the weights in `apply_optimize`.
+            return self.apply_optimize(loss, startup_program, params_grads), params_grads
 
     def backward(
         self,
@@ -177,6 +179,8 @@ class Optimizer(EagerState):
         start, self.helper = len(block.ops), LayerHelper(type(self).__name__)
         trained = [pair for pair in parameters_and_grads if getattr(pair[0], "trainable", True)]
         self._create_accumulators(block, [param for param, _ in trained])
+        if mode.tracer:
+            self._require_own_names(param for param, _ in trained)
         self._create_global_learning_rate()
         pairs = [pair for pair in trained if pair[1] is not None]
         for pair in pairs:

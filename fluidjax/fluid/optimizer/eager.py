@@ -28,16 +28,10 @@ def checked_parameters(given: Iterable[Any] | None) -> list[Any]:
     """The parameters, each once."""
     if given is None:
         raise NoParameters("in dygraph mode an optimizer needs parameter_list=layer.parameters()")
-    by_name: dict[str, VarBase] = {}
-    for param in given:
-        if not isinstance(param, ParamBase):
-            raise BuildTypeError(f"parameter_list must hold a layer's parameters, not {param!r}")
-        if by_name.setdefault(param.name, param) is not param:
-            raise BuildError(
-                f"two parameters are called {param.name!r}, so their accumulators would be mixed "
-                "up. Make the layers in one guard"
-            )
-    return list(by_name.values())
+    params = list(given)
+    if strangers := [param for param in params if not isinstance(param, ParamBase)]:
+        raise BuildTypeError(f"parameter_list must hold a layer's parameters, not {strangers[0]!r}")
+    return list(dict.fromkeys(params))
 
 
 class EagerState:
@@ -50,6 +44,7 @@ class EagerState:
     _learning_rate: Any
     _parameter_list: Any
     _accumulators: dict[str, dict[str, Any]]
+    _owners: dict[str, Any]
     _loaded: dict[str, Any] | None = None
 
     def _global_learning_rate(self, program: Program | None = None) -> Variable | None:
@@ -57,6 +52,17 @@ class EagerState:
 
     def _accumulated(self) -> dict[str, Any]:
         return {x.name: x for kept in self._accumulators.values() for x in kept.values()}
+
+    def _require_own_names(self, params: Iterable[Any]) -> None:
+        """Accumulators go by their parameters' names, which each guard counts afresh."""
+        if not self._accumulators:
+            return
+        for param in params:
+            if self._owners.setdefault(param.name, param) is not param:
+                raise BuildError(
+                    f"two parameters are called {param.name!r}, so their accumulators would be "
+                    "mixed up. Make the layers in one guard"
+                )
 
     def clear_gradients(self) -> None:
         active_tracer("clear_gradients")

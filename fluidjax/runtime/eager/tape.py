@@ -116,7 +116,7 @@ class Tape:
                 tensor = arguments[op.writes[output]]
                 tensor.current, tensor.origin = value, None
                 flows = derivative and output in derivative.outputs and value.form.is_float
-                if flows and not (tensor.chose and tensor.stops):
+                if flows and not (tensor.is_weight or (tensor.chose and tensor.stops)):
                     tensor.origin, tensor.stops = (call, output), False
 
 

@@ -115,6 +115,7 @@ class Tensor:
         origin: The recorded call that made the value, and which of its results that is.
         cotangent: The gradient that the last backward pass to come this way left.
         stops: Whether gradients stop here. Unless the user `chose`, an op may switch that off.
+        is_weight: Whether gradients end here even after an op has written it, as a clip may.
     """
 
     current: Value = NOTHING
@@ -122,6 +123,7 @@ class Tensor:
     cotangent: Value = NOTHING
     stops: bool = True
     chose: bool = False
+    is_weight: bool = False
 
     def __init__(self, current: Value = NOTHING) -> None:
         self.current = current

@@ -113,3 +113,22 @@ def test_a_seed_repeats_the_weights_and_an_exception_leaves_no_mode_on():
 
     assert weights(1) == weights(1) != weights(2)
     assert weights(0) != weights(0)
+
+
+def test_a_weight_that_an_op_wrote_gets_its_whole_gradient(eager):
+    net = dygraph.Linear(2, 1)
+    layers.assign(layers.clip(net.weight + 9, -1, 1), net.weight)
+    for _ in range(2):
+        layers.reduce_sum(net.weight * 3).backward()
+        assert net.weight.gradient().tolist() == [[3], [3]]
+
+
+def test_parameters_of_one_name_cannot_share_accumulators():
+    with dygraph.guard():
+        first = dygraph.Linear(2, 2)
+    with dygraph.guard():
+        net = dygraph.Sequential(first, dygraph.Linear(2, 2))
+        before, adam = first.weight.numpy(), fluid.optimizer.Adam(parameter_list=net.parameters())
+        with pytest.raises(ValueError, match=r"two parameters are called 'linear_0.w_0'"):
+            update(layers.mean(net(to_variable(randn(1, 2)))), adam, net)
+    np.testing.assert_array_equal(first.weight.numpy(), before)
