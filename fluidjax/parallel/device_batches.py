@@ -128,11 +128,11 @@ def merge(name: str, fetched: Sequence[Any]) -> Any:
         joined.get_tensor().set(merge(name, [one.get_tensor().data for one in fetched]))
         return joined
     if isinstance(first, LoDTensor):
+        # Where every sequence is empty, ctc_align still gives a row.
+        rows = [one.data for one in fetched if not one.offsets or one.offsets[-1][-1]]
         # A metric keeps the LoD of its input, which then says nothing of its own rows.
-        tensor = LoDTensor.holding(merge(name, [one.data for one in fetched]))
+        tensor = LoDTensor.holding(merge(name, rows or [first.data]))
         levels = zip(*(one.recursive_sequence_lengths() for one in fetched), strict=False)
         tensor.set_recursive_sequence_lengths([list(itertools.chain(*level)) for level in levels])
-        if not len(tensor.data):  # where every sequence is empty, ctc_align still gives a row
-            tensor.data = first.data
         return tensor
     return join(name, fetched, ". Fetch it with return_merged=False")

@@ -65,6 +65,7 @@ def test_weight_decay_apart_from_the_gradient():
     assert fluid.Executor().run(fetch_list=[w])[0] == pytest.approx(2 * 0.75 - 0.1 * 4)
 
 
+@pytest.mark.covers("check_finite")
 def test_the_op_that_makes_a_nan_is_named(tier, monkeypatch):
     monkeypatch.setenv("FLAGS_check_nan_inf", "0")
     w = layers.create_parameter([1], "float32", default_initializer=fluid.initializer.Constant(1))

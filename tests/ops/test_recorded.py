@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fluidjax import fluid
+from fluidjax.bridge.op_kernels import NumpyOp
 from tests.recorder import Sparse, fixture, scopes
 
 RECORDINGS = fixture.load_all(os.environ.get("FLUIDJAX_TEST_RECORDINGS", fixture.FOLDER))
@@ -61,3 +62,8 @@ def test_matches_paddle(recording):
 def test_degenerate_rows_match_when_compiled(name, xla):
     """XLA treats subnormals, infinities and NaN otherwise than NumPy."""
     test_matches_paddle(RECORDINGS[name])
+
+
+def test_the_row_for_nothing_decoded_outlives_ops_that_run_as_they_go(monkeypatch):
+    monkeypatch.setattr(NumpyOp, "_find_kernels", lambda *_: None)
+    test_matches_paddle(RECORDINGS["tagging-1.8.5-nothing_decoded-program-0"])

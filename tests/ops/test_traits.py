@@ -213,7 +213,7 @@ def test_every_product_names_its_own_inputs_and_is_narrowed():
         inputs = " ".join(f"{slot}={slot}" for slot in factors)
         graph = Graph(program((definition.type, inputs, "Out=y", {"equation": "i,i"})).blocks[0])
         (op,) = graph.ops
-        to_bfloat16(graph)
+        to_bfloat16(graph, all_products=True)
         assert [node.name for node in op.reads()] == [f"{x}@bfloat16" for x in sorted(factors)]
 
 

@@ -35,7 +35,9 @@ def save_detector(type, **outputs):
         block.append_op(type, inputs, slots, NMS)
         fluid.layers.assign(slots["Out"], block.create_var(name="found"))
     main.set_interface(["boxes", "scores"], ["found"])
-    write_model("model", main.to_proto(), {})
+    proto = main.to_proto()
+    proto.version.version = 2_004_000  # the first release whose boxes have no LoD
+    write_model("model", proto, {})
 
 
 @pytest.mark.parametrize("counts", [COUNTS, [0, 0, 0]])

@@ -104,7 +104,7 @@ class Decoded(Ragged):
         if exact.capacity:
             return exact
         row: Any = np.full((1, *self.values.shape[1:]), -1).astype(self.values.dtype)
-        return exact.with_values(row)
+        return Decoded(row, exact.offsets, exact.bounds)
 
 
 @op("ctc_align", inputs="Input InputLength?", outputs="Output OutputLength")

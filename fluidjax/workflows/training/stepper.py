@@ -35,8 +35,8 @@ class Stepper:
         graph, options = Graph(task.program.global_block()), Options.resolve(precision)
         computation = Computation.of_step(graph, task.feed_names, self._fetches)
         self._executable = Executable(computation, devices[0], options, strict=True)
-        if task.label in self._executable.feed_specs:
-            self._executable.feed_specs[task.label].check_dims = True
+        if label := self._executable.feed_specs.get(task.label or ""):
+            label.required_shape = label.shape  # any other would broadcast against the output
         self.history, self._parallel = self._executable.history, None
         if len(devices) * processes.job().size > 1:
             self._parallel = parallel = DataParallel(task.program, lambda: devices, task.loss)

@@ -60,6 +60,7 @@ def sequences():
         (sequences, fluid.create_lod_tensor(np.int64([[1], [4], [2]]), [[2, 1]], None)),
     ],
 )
+@pytest.mark.covers("wait_for")
 def test_training_is_the_same(tier, build, x):
     plain, recomputing = (train(build, {"x": x}, each) for each in (False, True))
     for _ in range(2):
