@@ -1,11 +1,18 @@
 """Lists of places, for loaders and for data parallelism."""
 
-import os
 from collections.abc import Iterable
 
 from fluidjax.parallel import processes
 from fluidjax.parallel.devices import cpu_devices, cpu_num, request_cpu_devices
-from fluidjax.runtime.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, before_start, gpus
+from fluidjax.runtime.places import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    before_start,
+    gpu_numbers,
+    gpus,
+    selected_gpus,
+)
 
 # Scripts make an executor long before they say that they want several places or trainers.
 before_start += [request_cpu_devices, processes.job]
@@ -25,8 +32,7 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 def cuda_places(device_ids: int | Iterable[int] | None = None) -> list[CUDAPlace]:
     """These GPUs; by default those in `FLAGS_selected_gpus`, or else all."""
     if device_ids is None:
-        selected = os.environ.get("FLAGS_selected_gpus")  # noqa: SIM112
-        device_ids = map(int, selected.split(",")) if selected else range(len(gpus()) or 1)
+        device_ids = selected_gpus() or gpu_numbers() or [0]
     return list(map(CUDAPlace, [device_ids] if isinstance(device_ids, int) else device_ids))
 
 

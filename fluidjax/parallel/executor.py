@@ -169,7 +169,8 @@ class DataParallel:
             self._agreed_on_state = True
         total = sum(content["shares"] for content in busy.values())
         filled = fill_places(computation, mine, stand_in, len(self.devices), total)
-        results = self._executable(computation, replicas).run(scope, filled)
+        with processes.together("in the middle of a step"):
+            results = self._executable(computation, replicas).run(scope, filled)
         return dict(zip(fetches, results, strict=True))
 
     def _take_first_trainers_state(self, replicas: Replicas, scope: Scope) -> None:

@@ -2,12 +2,11 @@
 
 import atexit
 import contextlib
-import dataclasses
 import functools
 import json
-import logging
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,48 +14,21 @@ import jax
 import numpy as np
 
 from fluidjax.errors import FluidError
+from fluidjax.parallel.coordination import free_port, start_jax
 from fluidjax.parallel.devices import request_cpu_devices
+from fluidjax.parallel.job import JOINED, ROLE, SERVERS, Job, endpoint_of
+from fluidjax.parallel.members import Member
 from fluidjax.parallel.replicas import AXIS, Replicas
-
-# A process that has been silent for this long is taken for dead, and the others exit.
-HEARTBEAT_SECONDS = 30
-# Set once a process has joined, so that its children do not try to take its place.
-JOINED = "FLUIDJAX_JOINED"
+from fluidjax.runtime.places import keep_to_selected_gpus
 
 _FIRST_ROUND_BYTES, _LARGEST_ROUND_BYTES = 2**12, 2**24
+# The first byte of what a process brings to a gather.
+_CONTENT, _REQUEST = b"c", b"r"
+_COORDINATOR = "JAX's coordinator"
 
 
 class BrokenJobError(FluidError):
     """Another process has gone, perhaps in the middle of a step."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Job:
-    """Which process this is, and where they all are. The first one coordinates."""
-
-    index: int = 0
-    endpoints: tuple[str, ...] = ("127.0.0.1:6170",)
-
-    @property
-    def size(self) -> int:
-        return len(self.endpoints)
-
-    @classmethod
-    def from_environment(cls) -> "Job":
-        listed = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "")
-        endpoints = tuple(filter(None, map(str.strip, listed.split(","))))
-        if not endpoints or JOINED in os.environ:
-            return cls()
-        index = os.environ.get("PADDLE_TRAINER_ID", "0" if len(endpoints) == 1 else "")
-        if not index.isdecimal() or int(index) >= len(endpoints):
-            raise FluidError(
-                f"PADDLE_TRAINER_ID must be one of 0 to {len(endpoints) - 1}, not {index!r}"
-            )
-        if (size := os.environ.get("PADDLE_TRAINERS_NUM")) not in (None, str(len(endpoints))):
-            raise FluidError(
-                f"PADDLE_TRAINERS_NUM is {size}, but PADDLE_TRAINER_ENDPOINTS is {listed!r}"
-            )
-        return cls(int(index), endpoints)
 
 
 class Message(NamedTuple):
@@ -70,58 +42,63 @@ class Message(NamedTuple):
 Helper: TypeAlias = Callable[[Sequence[Message]], object]
 
 _job: Job | None = None
+_expected: Job | None = None
+_member: Member | None = None
+_thread: int | None = None  # the one that last spoke for this process
 _helpers: dict[str, Helper] = {}
+_services: dict[str, Callable[..., bytes]] = {}
 
 
 def job() -> Job:
     """This process's job, which it joins if need be."""
-    return _job or join(Job.from_environment())
+    if _expected is not None and _expected != _job:
+        return join(_expected)
+    # Where there are servers, only the script knows whether it is going to use them.
+    has_servers = os.environ.get(SERVERS) and ROLE in os.environ
+    return _job or join(Job() if has_servers else Job.from_environment())
+
+
+def expect(wanted: Job) -> None:
+    """Join this job when one is first needed. A script may only be building programs."""
+    global _expected
+    _expected = wanted
+
+
+def member() -> Member:
+    job()
+    assert _member is not None
+    return _member
 
 
 def join(wanted: Job) -> Job:
-    """Connect to the other processes. This has to come before JAX is first used."""
-    global _job
-    if _job is not None and (_job.size > 1 or wanted.size == 1):
-        if (_job.index, _job.size) != (wanted.index, wanted.size):
+    """Connect to the other processes, waiting for those that have not started."""
+    global _job, _expected, _member
+    _expected = None
+    if _job is not None and (wanted.is_alone or not _job.is_alone):
+        if (_job.index, _job.size, _job.servers) != (wanted.index, wanted.size, wanted.servers):
             raise FluidError(f"this process already belongs to {_job}, so cannot join {wanted}")
         return _job
-    if wanted.size > 1:
-        _connect(wanted)
-    _job = wanted
-    if wanted.size > 1:
-        # The first collective gives latecomers little time, so make it while all are here.
-        with _stdout_to_stderr():
-            gather(None)
-        atexit.register(_leave)
-    return wanted
-
-
-def _connect(wanted: Job) -> None:
-    coordinator = wanted.endpoints[0]
-    if not coordinator.rpartition(":")[2].isdecimal():
-        raise FluidError(f"a trainer's endpoint is HOST:PORT, not {coordinator!r}")
-    request_cpu_devices()
-    # On JAX 0.12, a job hangs in its collectives if its processes share compiled code on disk.
-    jax.config.update("jax_enable_compilation_cache", False)
-    # That service would swallow SIGTERM.
-    jax.config.update("jax_enable_preemption_service", False)
+    if wanted.is_alone:
+        _job = wanted
+        return wanted
+    _member = me = Member(f"trainer {wanted.index}", wanted)
+    _job, os.environ[JOINED] = wanted, "1"
     try:
-        if not jax.distributed.is_initialized():
-            jax.distributed.initialize(
-                coordinator,
-                wanted.size,
-                wanted.index,
-                cluster_detection_method="deactivate",
-                coordinator_bind_address=coordinator,
-                heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
-                shutdown_timeout_seconds=HEARTBEAT_SECONDS,
-            )
-    except RuntimeError as error:
-        raise FluidError(
-            f"trainer {wanted.index} could not join the job at {coordinator}: {error}. If JAX "
-            "was already in use, call fleet.init or make an Executor earlier in the script."
-        ) from None
-    os.environ[JOINED] = "1"
+        keep_to_selected_gpus()
+        if wanted.size > 1:
+            request_cpu_devices()
+            if wanted.index == 0:
+                me.post(_COORDINATOR, endpoint_of(me.host, free_port(me.host)).encode())
+            me.wait_for([_COORDINATOR], "to start")
+            coordinator = me.notes[_COORDINATOR].decode()
+            # JAX's heartbeat is left to catch a process that is frozen on a live machine.
+            start_jax(coordinator, me.host, wanted.index, wanted.size, 2 * me.silence)
+    finally:
+        atexit.register(_leave)
+    # The first collective gives latecomers little time, so make it while all are here.
+    with _stdout_to_stderr():
+        gather(None)
+    return wanted
 
 
 @contextlib.contextmanager
@@ -137,11 +114,18 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+def finish() -> None:
+    """Say that this trainer has no more steps to take, and help the others to the end of theirs."""
+    barrier("the end", False)
+
+
 def _leave() -> None:
     """Help the others to their end or, after a failure, go at once so that they notice."""
     if not hasattr(sys, "last_value"):
         try:
-            barrier("exit")
+            while not all(barrier("the end", True)):
+                pass
+            member().leave()
             return
         except Exception as error:
             print(f"trainer {job().index} is leaving a broken job: {error}", file=sys.stderr)
@@ -149,14 +133,25 @@ def _leave() -> None:
 
 
 def abandon(status: str | int = 1) -> None:
-    """Exit now, if this is one of several processes. JAX would first wait for the others."""
-    if _job is not None and _job.size > 1:
+    """Exit now, if this is one of several processes, and tell them. It would wait for them."""
+    if _member is not None:
         if not isinstance(status, int):
             print(status, file=sys.stderr)
-        logging.shutdown()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status if isinstance(status, int) else 1)
+        _member.abandon(status if isinstance(status, int) else 1)
+
+
+@contextlib.contextmanager
+def together(where: str) -> Iterator[None]:
+    """Around collectives: says for whom they wait, and whose fault it is if they break."""
+    global _thread
+    _thread, me = threading.get_ident(), member()
+    try:
+        with me.waiting(where):
+            yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, FluidError) or not (cause := me.failure()):
+            raise
+        raise BrokenJobError(f"the job has ended, because {cause}") from None
 
 
 @functools.cache
@@ -177,32 +172,65 @@ def _all_gather() -> Callable[[np.ndarray], np.ndarray]:
     return all_gather
 
 
-def gather_bytes(data: bytes) -> list[bytes]:
+def gather_bytes(data: bytes, where: str = "to catch up") -> list[bytes]:
     """Every process's `data`. They must all be at this same call: see `barrier`."""
     if job().size == 1:
         return [data]
+    while True:
+        parts = _gather(_CONTENT + data, where)
+        if _serve_first(parts) is None:
+            return [part[1:] for part in parts]
+
+
+def service(function: Callable[..., bytes]) -> Callable[..., list[bytes]]:
+    """A call that one process makes alone, and that gives the result of `function` in each.
+
+    The others answer when they next come to a step, a barrier or their exit.
+    """
+    _services[function.__name__] = function
+
+    def request(*arguments: Any) -> list[bytes]:
+        if threading.get_ident() != _thread:
+            raise FluidError("only the thread that trains can read what other trainers hold")
+        asked = _REQUEST + json.dumps([function.__name__, arguments]).encode()
+        while True:
+            served = _serve_first(_gather(asked, "to come to a step or a barrier"))
+            if served and served[0] == job().index:
+                return served[1]
+
+    return request
+
+
+def _serve_first(parts: Sequence[bytes]) -> tuple[int, list[bytes]] | None:
+    """The first process that has brought a request, and everyone's answer to it."""
+    for index, part in enumerate(parts):
+        if part.startswith(_REQUEST):
+            name, arguments = json.loads(part[1:])
+            return index, _gather(_services[name](*arguments), "to answer")
+    return None
+
+
+def _gather(data: bytes, where: str) -> list[bytes]:
     framed = len(data).to_bytes(8, "little") + data
-    rounds = [_exchange(framed, 0, _FIRST_ROUND_BYTES)]
-    ends = [8 + int.from_bytes(row[:8].tobytes(), "little") for row in rounds[0]]
-    # Each size of round is compiled, so there are few.
-    size = min(1 << (max(ends) - 1).bit_length(), _LARGEST_ROUND_BYTES)
-    rounds += [_exchange(framed, at, size) for at in range(_FIRST_ROUND_BYTES, max(ends), size)]
+    with together(where):
+        rounds = [_exchange(framed, 0, _FIRST_ROUND_BYTES)]
+        ends = [8 + int.from_bytes(row[:8].tobytes(), "little") for row in rounds[0]]
+        # Each size of round is compiled, so there are few.
+        rest = max(ends) - _FIRST_ROUND_BYTES
+        size = min(max(1 << (rest - 1).bit_length(), _FIRST_ROUND_BYTES), _LARGEST_ROUND_BYTES)
+        rounds += [_exchange(framed, at, size) for at in range(_FIRST_ROUND_BYTES, max(ends), size)]
     return [row[8:end].tobytes() for row, end in zip(np.hstack(rounds), ends, strict=True)]
 
 
 def _exchange(data: bytes, start: int, size: int) -> np.ndarray:
-    mine = np.frombuffer(data[start : start + size].ljust(size, b"\0"), np.uint8)
-    try:
-        return _all_gather()(mine)
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise BrokenJobError(f"another trainer of the job has gone: {error}") from None
+    return _all_gather()(np.frombuffer(data[start : start + size].ljust(size, b"\0"), np.uint8))
 
 
-def gather(content: Any) -> list[Any]:
+def gather(content: Any, where: str = "to catch up") -> list[Any]:
     """`gather_bytes`, for what JSON can hold."""
     if job().size == 1:
         return [content]
-    return [json.loads(data) for data in gather_bytes(json.dumps(content).encode())]
+    return [json.loads(data) for data in gather_bytes(json.dumps(content).encode(), where)]
 
 
 def register_step(helper: Helper) -> str:
@@ -214,7 +242,7 @@ def register_step(helper: Helper) -> str:
 
 def begin_step(step: str, content: Any) -> list[Message]:
     """Start a step. A process that has come for some other reason helps with it, and waits on."""
-    messages = [Message(*message) for message in gather([step, content])]
+    messages = [Message(*message) for message in gather([step, content], f"at {step}")]
     if any(message.reason != step and message.reason in _helpers for message in messages):
         raise _out_of_step(messages)
     return messages
@@ -226,7 +254,7 @@ def barrier(reason: str, content: Any = None) -> list[Any]:
     Meanwhile take part, with no data, in the steps of those that still have batches.
     """
     while True:
-        messages = [Message(*message) for message in gather([reason, content])]
+        messages = [Message(*message) for message in gather([reason, content], f"at {reason}")]
         reasons = {message.reason for message in messages}
         if reasons == {reason}:
             return [message.content for message in messages]

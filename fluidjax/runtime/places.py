@@ -12,6 +12,7 @@ from fluidjax.numpy_tier import xla
 from fluidjax.runtime.gpus import follow_memory_flags, installation_advice
 
 CUDA_ON_CPU = "FLUIDJAX_CUDA_ON_CPU"
+_VISIBLE = "jax_cuda_visible_devices"
 
 # Called before the first device is looked up, since JAX can be configured only until then.
 before_start: list[Callable[[], object]] = [follow_memory_flags]
@@ -46,7 +47,12 @@ class CUDAPlace:
     index: int = 0
 
     def __post_init__(self) -> None:
-        if not 0 <= self.index < len(gpus()) and not _cuda_on_cpu():
+        if self.index not in (numbers := gpu_numbers()) and not _cuda_on_cpu():
+            if numbers and selected_gpus() == numbers:
+                raise FluidError(
+                    f"CUDAPlace({self.index}) is not among this process's GPUs, which "
+                    f"FLAGS_selected_gpus gives as {numbers}. Take one from fluid.cuda_places()"
+                )
             advice = "Choose another" if gpus() else installation_advice()
             raise FluidError(
                 f"CUDAPlace({self.index}) needs a GPU, but JAX sees {len(gpus())}. {advice}. "
@@ -55,7 +61,7 @@ class CUDAPlace:
 
     @property
     def device(self) -> Any:
-        return CPUPlace().device if _cuda_on_cpu() else gpus()[self.index]
+        return CPUPlace().device if _cuda_on_cpu() else gpus()[gpu_numbers().index(self.index)]
 
 
 def _cuda_on_cpu() -> bool:
@@ -72,6 +78,27 @@ def gpus() -> list[Any]:
         return local_devices("gpu")
     except RuntimeError:
         return []
+
+
+def selected_gpus() -> list[int]:
+    """The GPUs that a launcher has given this process, if it has."""
+    listed = os.environ.get("FLAGS_selected_gpus", "")  # noqa: SIM112
+    numbers = [number.strip() for number in listed.split(",") if number.strip()]
+    if not all(map(str.isdecimal, numbers)):
+        raise FluidError(f"FLAGS_selected_gpus lists the numbers of GPUs, not {listed!r}")
+    return list(map(int, numbers))
+
+
+def keep_to_selected_gpus() -> None:
+    """JAX would take most of the memory of every GPU, those of the other trainers included."""
+    if selected := selected_gpus():
+        jax.config.update(_VISIBLE, ",".join(map(str, selected)))
+
+
+def gpu_numbers() -> list[int]:
+    """The number that `CUDAPlace` has for each of `gpus()`."""
+    count, visible = len(gpus()), jax.config.values[_VISIBLE]
+    return list(range(count)) if visible == "all" else sorted(map(int, visible.split(",")))[:count]
 
 
 def device_of(where: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir.program import dtype_code
-from fluidjax.runtime.places import CPUPlace, CUDAPlace, gpus
+from fluidjax.runtime.places import CPUPlace, CUDAPlace, gpu_numbers, gpus
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.tagged import StrayLoD, untag
 
@@ -98,7 +98,7 @@ class LoDTensor:
 
     def _place(self) -> CPUPlace | CUDAPlace:
         on_gpu = self.device is not None and self.device.platform == "gpu"
-        return CUDAPlace(gpus().index(self.device)) if on_gpu else CPUPlace()
+        return CUDAPlace(gpu_numbers()[gpus().index(self.device)]) if on_gpu else CPUPlace()
 
     def _clear(self) -> None:
         with self.lock():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from fluidjax import FluidError, Ragged, fluid
-from fluidjax.parallel.processes import Job
+from fluidjax.parallel.job import Job
 from tests.parallel.regression import assert_close, on_places, started, value
 
 SCRIPT = str(Path(__file__).with_name("trainer.py"))

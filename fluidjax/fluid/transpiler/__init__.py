@@ -10,6 +10,7 @@ from fluidjax.fluid.framework import Program
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.fluid.transpiler import collective
 from fluidjax.parallel import processes
+from fluidjax.parallel.job import Job
 
 __all__ = [
     "DistributeTranspiler",
@@ -61,7 +62,7 @@ class DistributeTranspiler:
                 )
             transpiler = _COLLECTIVE_MODES[kind]()
             transpiler.transpile(startup_program, program, trainer_id, endpoints, current_endpoint)
-        processes.join(processes.Job(trainer_id, endpoints))
+        processes.join(Job(trainer_id, endpoints))
 
 
 __getattr__ = missing.explainer(__name__, "fluid.transpiler")

@@ -10,6 +10,7 @@ from fluidjax.errors import UnsupportedError
 from fluidjax.fluid import missing
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.parallel import processes
+from fluidjax.parallel.job import Job
 
 __all__ = [
     "GeneralRoleMaker",
@@ -90,7 +91,7 @@ class UserDefinedCollectiveRoleMaker(RoleMakerBase):
             raise BuildError(f"two trainers have one endpoint: {worker_endpoints}")
         if current_id not in range(len(worker_endpoints)):
             raise BuildError(f"there is no trainer {current_id!r} among {worker_endpoints}")
-        self._job = processes.Job(current_id, tuple(worker_endpoints))
+        self._job = Job(current_id, tuple(worker_endpoints))
 
     def generate_role(self) -> None:
         processes.join(self._job)
