@@ -44,6 +44,7 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/frozen_norms.py",
     "fluidjax/ir/passes/fusion.py",
     "fluidjax/ir/passes/shuffles.py",
+    "fluidjax/parallel/splitting.py",
     "fluidjax/workflows/comparing/replay.py",
     "converters/fluidjax_converters/paddle_recorder.py",
     "fluidjax/workflows/training/objective.py",

@@ -38,6 +38,10 @@ def _bounds(max: float, min: float | None) -> tuple[float, float]:
     return low, high
 
 
+# In the name scope of the clipping that comes before the mean over trainers, as in Fluid.
+ON_TRAINERS = "@CLIP"
+
+
 class BaseErrorClipAttr:
     """What a variable's `error_clip` may be."""
 
@@ -93,7 +97,7 @@ class GradientClipBase:
             return {}
         block, clipped = pairs[0][0].block.program.current_block(), {}
         start = len(block.ops)
-        with name_scope("gradient_clip"):
+        with name_scope(f"gradient_clip_{ON_TRAINERS}" if preset else "gradient_clip"):
             clip = self._prepare(pairs, preset)
             for param, grad in pairs:
                 with block.program._optimized_guard([param, grad]):

@@ -62,7 +62,11 @@ class Executor(executor.Executor):
             program, feed, fetch_list = self._prune(program, feed, fetch_list, use_prune)
         if isinstance(program, CompiledProgram):
             return program._run(self, feed, fetch_list, scope, return_numpy, return_merged)
-        if parallel := across_processes(program, self._device):
+        if instead := getattr(program, "_instead", None):
+            instead(self, scope := scope or global_scope())
+            names = executor.fetch_names(fetch_list)
+            return [_fetch_var(name, scope, return_numpy) for name in names]
+        if parallel := across_processes(program, self.place):
             parallel.options = self._options
             return parallel.run(feed, fetch_list, scope, return_numpy)
         if isinstance(feed, list | tuple) and len(feed) == 1:  # A loader's step, for one place.

@@ -10,16 +10,16 @@ from typing import Any, NoReturn
 
 from fluidjax.errors import UnsupportedError
 
-PARAMETER_SERVER = (
-    "there is no parameter server. Train on one machine with Executor.run or train_from_dataset, "
-    "on several devices with CompiledProgram.with_data_parallel, or on several machines with "
-    "fluid.incubate.fleet.collective"
+_SERVERS = (
+    "servers hold nothing here, and the trainers share the tables. Use layers.embedding with "
+    "is_sparse=True, and DistributeTranspiler or the fleet of "
+    "fluid.incubate.fleet.parameter_server.distribute_transpiler"
 )
 # Paths under `paddle`. Each stands for all that lies below it and is not defined.
 _ADVICE = {
-    PARAMETER_SERVER: """
+    _SERVERS: """
         fluid.transpiler fluid.incubate.fleet.parameter_server fluid.incubate.fleet.utils
-        fluid.incubate.fleet.base.fleet_base fluid.communicator fluid.distribute_lookup_table
+        fluid.distribute_lookup_table
         fluid.distributed fluid.contrib.layers.sparse_embedding fluid.contrib.utils
         fluid.trainer_desc fluid.trainer_factory fluid.device_worker fluid.proto.trainer_desc_pb2
         fluid.layers.io.ListenAndServ fluid.layers.io.Send fluid.layers.io.Recv

@@ -58,7 +58,7 @@ def run_from_dataset(
     program, scope = program or default_main_program(), scope or global_scope()
     compiled, program = program, getattr(program, "_program", program)
     # As in Fluid, the places of a compiled program go unused, unless there are other trainers.
-    parallel = getattr(compiled, "_parallel", None) or across_processes(program, self._device)
+    parallel = getattr(compiled, "_parallel", None) or across_processes(program, self.place)
     with_others = parallel is not None and parallel.spans_processes
     to_run = compiled if with_others else program
     printed = fetch_names(fetch_list)
@@ -101,7 +101,7 @@ def run_from_dataset(
                 last_handled = before
     if parallel and with_others:
         parallel.scope = scope
-        processes.barrier("the end of a pass")
+        processes.end_pass()
     if debug:
         total = time.monotonic() - started
         print(

@@ -61,7 +61,7 @@ def read_checkpoint(path: PathLike, desc: ProgramDesc | None = None) -> Checkpoi
 
 
 def load_variables(
-    folder: PathLike, names: Iterable[str], filename: str | None = None
+    folder: PathLike, names: Iterable[str], filename: str | None = None, *, in_pieces: bool = False
 ) -> dict[str, Stored]:
     """Read `names` from their own files, or from a combined file that holds exactly those."""
     folder, names = Path(folder), sorted(set(names))
@@ -69,8 +69,10 @@ def load_variables(
     if filename is None:
         if folder.is_dir() and not any(has_file(folder, name) for name in names):
             _refuse_other_layouts(folder, names)
-        return {name: read_variable_file(inside(folder, name)) for name in names}
-    tensors = read_combined_file(folder / filename)
+        return {
+            name: read_variable_file(inside(folder, name), in_pieces=in_pieces) for name in names
+        }
+    tensors = read_combined_file(folder / filename, in_pieces=in_pieces)
     if len(tensors) != len(names):
         raise FormatError(
             f"{folder / filename} holds {len(tensors)} tensors, but {len(names)} were asked for. "

@@ -40,6 +40,7 @@ from fluidjax.formats.variables import (
     write_variables,
 )
 from fluidjax.values import Ragged, SparseRows
+from fluidjax.values.pieces import Piecewise
 
 Layout = Literal["separate", "combined", "pdmodel"]
 
@@ -142,8 +143,8 @@ def write_model(
             inside(folder, info_name).unlink()
 
 
-def _as_stored(value: Any) -> Stored:
-    return value if isinstance(value, Ragged | SparseRows) else np.asarray(value)
+def _as_stored(value: Any) -> Any:
+    return value if isinstance(value, Ragged | SparseRows | Piecewise) else np.asarray(value)
 
 
 def _read(

@@ -1,7 +1,9 @@
 """Tensor streams: LoDTensor, SelectedRows, and LoDTensors end to end (a combined file)."""
 
 import math
+import os
 import struct
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TypeAlias
@@ -16,6 +18,7 @@ from fluidjax.formats.framework_pb2 import TensorDesc
 from fluidjax.formats.streams import Stream, bytes_of
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.dtypes import DTYPES
+from fluidjax.values.pieces import PIECE_BYTES, Piecewise
 
 Stored: TypeAlias = np.ndarray | Ragged | SparseRows
 
@@ -23,10 +26,15 @@ _DESC_BYTES = 1024
 _CODES = {np.dtype(dtype): code for code, dtype in DTYPES.items()}
 
 
-def read_variable(file: BinaryIO, source: str = "the tensor", *, sparse: bool = False) -> Stored:
-    """The one variable in `file`: an array, `Ragged` if it has a LoD, or sparse rows."""
+def read_variable(
+    file: BinaryIO, source: str = "the tensor", *, sparse: bool = False, in_pieces: bool = False
+) -> Stored:
+    """The one variable in `file`: an array, `Ragged` if it has a LoD, or sparse rows.
+
+    With `in_pieces`, a large matrix is left in the file, and a `Piecewise` stands for it.
+    """
     reader = _Reader(file, source)
-    value = reader.selected_rows() if sparse else reader.lod_tensor()
+    value = reader.selected_rows() if sparse else reader.lod_tensor(in_pieces)
     if reader.remaining:
         raise FormatError(
             f"{source} should hold one variable, but {reader.remaining:,} bytes follow it. "
@@ -35,25 +43,29 @@ def read_variable(file: BinaryIO, source: str = "the tensor", *, sparse: bool = 
     return value
 
 
-def read_combined(file: BinaryIO, source: str = "the parameters") -> list[np.ndarray | Ragged]:
+def read_combined(
+    file: BinaryIO, source: str = "the parameters", *, in_pieces: bool = False
+) -> list[np.ndarray | Ragged]:
     """Read LoDTensors up to the end of `file`. Paddle stores them in order of name."""
     reader, tensors = _Reader(file, source), []
     while reader.remaining:
-        tensors.append(reader.lod_tensor())
+        tensors.append(reader.lod_tensor(in_pieces))
     return tensors
 
 
-def read_combined_file(path: Path) -> list[np.ndarray | Ragged]:
+def read_combined_file(path: Path, *, in_pieces: bool = False) -> list[np.ndarray | Ragged]:
     with opened(path) as file:
         _check_content(file, path)
-        return read_combined(file, str(path))
+        return read_combined(file, str(path), in_pieces=in_pieces)
 
 
-def read_variable_file(path: Path, *, sparse: bool | None = None) -> Stored:
+def read_variable_file(
+    path: Path, *, sparse: bool | None = None, in_pieces: bool = False
+) -> Stored:
     """Read a file that holds one variable. With `sparse=None`, try both kinds of stream."""
     if sparse is None:
         try:
-            return read_variable_file(path, sparse=False)
+            return read_variable_file(path, sparse=False, in_pieces=in_pieces)
         except FormatError as error:
             try:
                 return read_variable_file(path, sparse=True)
@@ -61,7 +73,7 @@ def read_variable_file(path: Path, *, sparse: bool | None = None) -> Stored:
                 raise error from None
     with opened(path) as file:
         _check_content(file, path)
-        return read_variable(file, str(path), sparse=sparse)
+        return read_variable(file, str(path), sparse=sparse, in_pieces=in_pieces)
 
 
 def write_tensor(file: BinaryIO, value: Any, name: str = "the tensor") -> None:
@@ -81,7 +93,7 @@ def write_tensor(file: BinaryIO, value: Any, name: str = "the tensor") -> None:
     file.write(struct.pack("<IQ", 0, len(levels)))
     for level in levels:
         file.write(struct.pack("<Q", level.nbytes) + level.tobytes())
-    _write_body(file, np.asarray(value), name)
+    _write_body(file, value if isinstance(value, Piecewise) else np.asarray(value), name)
 
 
 def write_combined(file: BinaryIO, values: Iterable[tuple[str, Any]]) -> None:
@@ -95,13 +107,14 @@ def write_combined(file: BinaryIO, values: Iterable[tuple[str, Any]]) -> None:
         write_tensor(file, value, repr(name))
 
 
-def _write_body(file: BinaryIO, array: np.ndarray, name: str) -> None:
+def _write_body(file: BinaryIO, array: np.ndarray | Piecewise, name: str) -> None:
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if dtype not in _CODES:
         raise FormatError(f"{name} has dtype {dtype}, which Paddle's files cannot hold")
     desc = TensorDesc(data_type=_CODES[dtype], dims=array.shape).SerializeToString()
     file.write(struct.pack("<Ii", 0, len(desc)) + desc)
-    file.write(bytes_of(array).data)
+    for piece in array.pieces() if isinstance(array, Piecewise) else [array]:
+        file.write(bytes_of(piece).data)
 
 
 def _check_content(file: BinaryIO, path: Path) -> None:
@@ -115,14 +128,29 @@ def _check_content(file: BinaryIO, path: Path) -> None:
         raise FormatError(f"{path} holds no tensors: it {content.value}")
 
 
+class _FileRows(Piecewise):
+    """The matrix that comes next in a file. That stays open, so a later save cannot change it."""
+
+    def __init__(self, file: BinaryIO, source: str, shape: tuple[int, ...], dtype: Any) -> None:
+        self._source, self._start, status = source, file.tell(), os.fstat(file.fileno())
+        origin = os.path.realpath(source), self._start, status.st_size, status.st_mtime_ns
+        super().__init__(shape, dtype, repr(origin))
+        self._file = os.fdopen(os.dup(file.fileno()), "rb", buffering=0)
+        weakref.finalize(self, self._file.close)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        self._file.seek(self._start + start * self.shape[1] * self.dtype.itemsize)
+        return Stream(self._file, self._source).array((stop - start, self.shape[1]), self.dtype)
+
+
 class _Reader(Stream):
-    def lod_tensor(self) -> np.ndarray | Ragged:
+    def lod_tensor(self, in_pieces: bool = False) -> np.ndarray | Ragged:
         self._version()
         depth = self.number("<Q")
         if depth > limits.LOD_LEVELS:
             self._damaged(f"a tensor claims {depth:,} LoD levels")
         levels = [self._offsets() for _ in range(depth)]
-        values = self._body()
+        values: np.ndarray = self._body(in_pieces and not levels)
         if not any(level.size for level in levels):
             return values
         try:
@@ -150,7 +178,7 @@ class _Reader(Stream):
             self._damaged(f"a LoD has the offset {offsets.max():,}")
         return offsets
 
-    def _body(self) -> np.ndarray:
+    def _body(self, in_pieces: bool = False) -> Any:
         self._version()
         size = self.number("<i")
         if not 0 < size <= _DESC_BYTES:
@@ -165,7 +193,15 @@ class _Reader(Stream):
         extent = math.prod(dim or 1 for dim in shape)  # NumPy bounds this even for an empty array
         if len(shape) > limits.RANK or min(shape, default=0) < 0 or extent > 2**56:
             self._damaged(f"a tensor claims the shape {list(shape)}")
-        return self.array(shape, DTYPES[desc.data_type])
+        dtype = np.dtype(DTYPES[desc.data_type])
+        size = math.prod(shape) * dtype.itemsize
+        if not (in_pieces and len(shape) == 2 and size > PIECE_BYTES):
+            return self.array(shape, dtype)
+        self.require(size)
+        rows = _FileRows(self.file, self.source, shape, dtype)
+        self.file.seek(size, os.SEEK_CUR)
+        self.remaining -= size
+        return rows
 
     def _version(self) -> None:
         if version := self.number("<I"):

@@ -17,12 +17,17 @@ from fluidjax.ir.roles import OpRole, has_role, is_optimizer, seeds_loss
 from fluidjax.ops.registry import definitions, forward_type, holds, traits_of
 from fluidjax.parallel.replicas import AXIS
 from fluidjax.parallel.sharding import shard_optimizers
+from fluidjax.parallel.splitting import Splitting
 from fluidjax.parallel.strategy import BuildStrategy
 
-# Two more feeds: whether this device has a share of the batch, and how many devices do.
-ACTIVE, NUM_ACTIVE = "@ACTIVE", "@NUM_ACTIVE"
-# The graph attribute that gives the length of each variable that is held in shards.
-SHARDED = "sharded"
+# More feeds: whether this device has a share of the batch, how many devices have a share of the
+# same batch, and how many batches there are. With servers, each trainer's is a batch of its own.
+ACTIVE, NUM_ACTIVE, NUM_BATCHES = COUNTS = "@ACTIVE", "@NUM_ACTIVE", "@NUM_BATCHES"
+# Graph attributes, with the length of each variable that is held in shards: by the devices of each
+# process, and by all those of the job.
+SHARDED, SPLIT = "sharded", "split tables"
+# The op that stands where a trainer would send a gradient to the servers.
+MEAN = "mean_over_trainers"
 
 Builder: TypeAlias = Callable[[Graph], Graph]
 
@@ -34,19 +39,18 @@ def create_builder(
     loss_name: str | None,
     parameter_names: Collection[str],
     strategy: BuildStrategy,
+    splitting: Splitting | None = None,
 ) -> Builder:
     """The multi-device builder, in a printer if the strategy has a path, and in a checker.
 
     Args:
         places: Those of this process.
         loss_name: None for a program that does not train, or that has its own collectives.
+        splitting: How to split sparse tables, if at all.
     """
-    if strategy.async_mode or strategy.is_distribution:
-        raise UnsupportedError(
-            "async_mode and is_distribution need a parameter server; leave them off, and use "
-            "data-parallel collective training instead"
-        )
-    builder: Builder = MultiDeviceBuilder(len(places), loss_name, parameter_names, strategy)
+    builder: Builder = MultiDeviceBuilder(
+        len(places), loss_name, parameter_names, strategy, splitting
+    )
     if strategy.debug_graphviz_path:
         builder = Printer(builder, str(strategy.debug_graphviz_path), len(places))
     return Checker(builder)
@@ -75,7 +79,7 @@ class Printer:
     def __call__(self, graph: Graph) -> Graph:
         self._write("_original_graph", to_graphviz(graph))
         graph = self.builder(graph)
-        sharded = graph.get(SHARDED)
+        sharded = graph.get(SHARDED) | graph.get(SPLIT)
 
         def label(node: VarNode) -> str:
             where = "sharded over" if node.name in sharded else "on each of"
@@ -97,6 +101,7 @@ class MultiDeviceBuilder:
     loss_name: str | None
     parameter_names: Collection[str]
     strategy: BuildStrategy
+    splitting: Splitting | None = None
 
     def __call__(self, graph: Graph) -> Graph:
         is_alone = self.num_places == jax.process_count() == 1
@@ -105,16 +110,18 @@ class MultiDeviceBuilder:
                 "a backward pass inside a branch cannot run on several places, which might take "
                 "different branches. Return the loss from the branch, and minimize it outside"
             )
-        for name in (ACTIVE, NUM_ACTIVE):
+        for name in COUNTS:
             graph.initial[name] = graph.latest[name] = VarNode(name)
-        sharded: dict[str, int] = {}
+        means = [op for op in graph.ops if op.type == MEAN]
         if self.loss_name is not None:
             fetch_node(graph, self.loss_name)
+        if trains := self.loss_name is not None or bool(means):
             self._scale_loss_gradient(graph)
-            self._sum_gradients(graph)
-            if self.strategy.reduce_strategy == BuildStrategy.ReduceStrategy.Reduce:
-                sharded = shard_optimizers(graph, self.num_places)
-        graph.set(SHARDED, sharded)
+            gradients = gradients_in(graph, self.parameter_names)
+            self._sum(graph, self._weigh(graph, means, gradients) if means else gradients)
+        graph.set(SPLIT, split := self.splitting(graph) if self.splitting else {})
+        reduces = trains and self.strategy.reduce_strategy == BuildStrategy.ReduceStrategy.Reduce
+        graph.set(SHARDED, shard_optimizers(graph, self.num_places, split) if reduces else {})
         for op in graph.walk():
             if self.strategy.sync_batch_norm and traits_of(_ruling_type(op.type)).pools_batch:
                 op.attrs["use_sync_bn"] = True
@@ -136,9 +143,21 @@ class MultiDeviceBuilder:
                 inputs = {"X": [seed], "Count": [graph.initial[NUM_ACTIVE]]}
                 graph.ops.insert(after, OpNode("divide_by_devices", inputs, {"Out": [scaled]}))  # type: ignore[arg-type]
 
-    def _sum_gradients(self, graph: Graph) -> None:
+    def _weigh(self, graph: Graph, means: list[OpNode], gradients: list[VarNode]) -> list[VarNode]:
+        """Turn each of `means` into this device's term of it, and return those."""
+        counts = [graph.initial[NUM_BATCHES]]
+        if self.num_places > 1 and any(op.inputs["X"][0] not in gradients for op in means):
+            # A trainer clips the gradient of its whole batch, which each of its places then has.
+            self._sum(graph, gradients, group=self.num_places)
+            counts.append(graph.initial[NUM_ACTIVE])
+        for op in means:
+            op.type, op.inputs["Count"] = "divide_by_devices", list(counts)
+            del op.attrs["trainers"]
+        return [node for op in means for node in op.writes()]
+
+    def _sum(self, graph: Graph, gradients: list[VarNode], **attrs: int) -> None:
         """Sum each gradient before anything reads it: at once or, to fuse, as late as can be."""
-        sums = {node: _next_version(node) for node in gradients_in(graph, self.parameter_names)}
+        sums = {node: _next_version(node) for node in gradients}
         _redirect(graph, graph.ops, sums)
         ops: list[OpNode] = []
         pending: dict[VarNode, VarNode] = {}
@@ -146,7 +165,7 @@ class MultiDeviceBuilder:
         def flush() -> None:
             if pending:
                 inputs = {"X": list(pending.values()), "Active": [graph.initial[ACTIVE]]}
-                ops.append(OpNode("sum_gradients", inputs, {"Out": list(pending)}))  # type: ignore[arg-type]
+                ops.append(OpNode("sum_gradients", inputs, {"Out": list(pending)}, dict(attrs)))  # type: ignore[arg-type]
                 pending.clear()
 
         for op in graph.ops:
@@ -182,9 +201,14 @@ def pools_batch(op: OpNode) -> bool:
 def has_collectives(program: Program) -> bool:
     """Whether a program was transpiled to exchange values by itself."""
     ops = (op for block in program.blocks for op in block.ops)
-    return any(
+    return has_servers(program) or any(
         _is_collective(op) and not traits_of(_ruling_type(op.type)).pools_batch for op in ops
     )
+
+
+def has_servers(program: Program) -> bool:
+    """Whether a program was transpiled for a job with parameter servers."""
+    return any(op.type == MEAN for op in program.global_block().ops)
 
 
 def parameters_of(program: Program) -> list[str]:

@@ -12,10 +12,12 @@ from jax.extend import backend
 from jaxlib import _jax
 
 from fluidjax.errors import FluidError
+from fluidjax.parallel.devices import request_cpu_devices
 from fluidjax.parallel.job import endpoint_of, host_and_port
 
-# XLA gives up on a collective after 30 minutes, though the process that it waits for is alive.
-_NO_TIMEOUT = f"--xla_cpu_collective_timeout_seconds={365 * 24 * 3600}"
+# XLA would abort the job for a process that is only slow. The roster finds those that are gone.
+_FOREVER = 365 * 24 * 3600
+_NO_TIMEOUT = f"--xla_cpu_collective_timeout_seconds={_FOREVER}"
 
 
 def listen(host: str, port: int = 0) -> socket.socket:
@@ -32,7 +34,7 @@ def free_port(host: str) -> int:
         return int(probe.getsockname()[1])
 
 
-def start_jax(coordinator: str, host: str, index: int, size: int, heartbeat: int) -> None:
+def start_jax(coordinator: str, host: str, index: int, size: int) -> None:
     """Have JAX span `size` processes, all of which are about to call this."""
     if xla_bridge.backends_are_initialized():
         if jax.default_backend() != "cpu":
@@ -41,6 +43,7 @@ def start_jax(coordinator: str, host: str, index: int, size: int, heartbeat: int
                 "Call fleet.init, or transpile the program, before anything uses a place"
             )
         backend.clear_backends()
+    request_cpu_devices()
     os.environ["XLA_FLAGS"] = f"{_NO_TIMEOUT} {os.environ.get('XLA_FLAGS', '')}"
     # gRPC would go through http_proxy, which the script may need for its own downloads.
     direct = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy"))  # noqa: SIM112
@@ -57,7 +60,7 @@ def start_jax(coordinator: str, host: str, index: int, size: int, heartbeat: int
         index,
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator,
-        heartbeat_timeout_seconds=heartbeat,
+        heartbeat_timeout_seconds=_FOREVER,
     )
     assert distributed.global_state.client is not None
     gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=host)

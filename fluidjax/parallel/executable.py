@@ -18,7 +18,17 @@ from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Graph, OpNode, Program, VarNode
 from fluidjax.ir.program import GRAD
 from fluidjax.ir.roles import OpRole, has_role
-from fluidjax.parallel.builder import ACTIVE, NUM_ACTIVE, SHARDED, Builder, pools_batch
+from fluidjax.parallel import tables
+from fluidjax.parallel.builder import (
+    ACTIVE,
+    COUNTS,
+    NUM_ACTIVE,
+    NUM_BATCHES,
+    SHARDED,
+    SPLIT,
+    Builder,
+    pools_batch,
+)
 from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch
 from fluidjax.parallel.reading import without_readers
 from fluidjax.parallel.replicas import PerDeviceArray, Replicas
@@ -37,12 +47,12 @@ def lower(
 ) -> tuple[Computation, BatchSplitter]:
     """The computation of each device, and what splits a batch for them."""
     graph = builder(without_readers(Graph(program.global_block())))
-    computation = Computation.of_step(graph, [*feeds, ACTIVE, NUM_ACTIVE], fetches)
+    computation = Computation.of_step(graph, [*feeds, *COUNTS], fetches)
     for name, node in computation.state.items():
         if name.endswith(GRAD) and node.version:
             raise FeedError(f"the gradient scale strategy is Customized, so {name!r} must be fed")
     report_unknown_feeds(computation, feeds)
-    specs = [s for n, s in feed_specs(computation, False).items() if n not in (ACTIVE, NUM_ACTIVE)]
+    specs = [s for n, s in feed_specs(computation, False).items() if n not in COUNTS]
     persistable = [name for name, node in computation.feeds.items() if node.persistable]
     return computation, BatchSplitter(specs, persistable)
 
@@ -53,8 +63,9 @@ def fill_places(
     stand_in: DeviceBatch,
     count: int,
     total: int,
+    batches: int = 1,
 ) -> dict[str, list[Any]]:
-    """Each feed for each of `count` devices, when `total` in all the processes have a share.
+    """Each feed for each of `count` devices, when `total` have a share of one of the `batches`.
 
     An idle device works on `stand_in`, and its results are dropped.
     """
@@ -68,6 +79,7 @@ def fill_places(
     return {name: [share[name] for share in filled] for name in filled[0]} | {
         ACTIVE: [np.array(index < len(shares)) for index in range(count)],
         NUM_ACTIVE: [np.array(total, np.int32)] * count,
+        NUM_BATCHES: [np.array(batches, np.int32)] * count,
     }
 
 
@@ -94,6 +106,7 @@ class ParallelExecutable(Executable):
         super().__init__(computation, replicas.local[0], options, history=history)
         self._replicas = replicas
         self._sharded: dict[str, int] = computation.graph.get(SHARDED)
+        self._split: dict[str, int] = computation.graph.get(SPLIT)
 
     @property
     def _weights(self) -> list[str]:
@@ -141,6 +154,11 @@ class ParallelExecutable(Executable):
             return value
         if not hasattr(value, "__array__"):
             return [value] * len(devices)
+        if name in self._split:
+            if not tables.is_split(value, self._replicas):
+                tables.require_height(name, value, self._split[name])
+                value = tables.split(scope, name, self._replicas, range(len(devices)))
+            return PerDeviceArray(value.stacked, devices)
         if rows is not None and value.shape[:1] != (rows,):
             raise FluidError(f"{name!r} should have {rows} rows, but its shape is {value.shape}")
         spread = self._replicas.spread(value, rows)
@@ -153,6 +171,9 @@ class ParallelExecutable(Executable):
         if isinstance(value, list) and all(_is_array_like(x, shown) for x in value):
             stacked = jax.device_put(self._replicas.stack(value), self._replicas.sharding)
             value = PerDeviceArray(stacked, devices)
+        if name in self._split:
+            state.read(name, None).stacked = value.stacked
+            return
         if isinstance(value, PerDeviceArray):
             value.rows = self._sharded.get(name)
             shown = value if isinstance(value.stacked, jax.Array) else value.on(devices[0])

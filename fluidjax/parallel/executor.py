@@ -10,16 +10,27 @@ from fluidjax.bridge.computation import Computation
 from fluidjax.cache import Cache
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.ir import Program
-from fluidjax.ops.collectives import broadcast
+from fluidjax.ir.roles import is_optimizer
 from fluidjax.parallel import device_batches, processes
-from fluidjax.parallel.builder import check_loss, create_builder, has_collectives, parameters_of
+from fluidjax.parallel.agreement import agree, is_from_step
+from fluidjax.parallel.builder import (
+    MEAN,
+    SPLIT,
+    check_loss,
+    create_builder,
+    has_collectives,
+    has_servers,
+    parameters_of,
+)
 from fluidjax.parallel.device_batches import BatchSplitter, DeviceBatch
 from fluidjax.parallel.executable import ParallelExecutable, fill_places, lower
 from fluidjax.parallel.reading import Reading
-from fluidjax.parallel.replicas import AXIS, PerDeviceArray, Replicas
+from fluidjax.parallel.replicas import Replicas
+from fluidjax.parallel.splitting import Splitting
 from fluidjax.parallel.strategy import BuildStrategy
 from fluidjax.runtime.executor import fetch_names
 from fluidjax.runtime.options import Options
+from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import Scope, global_scope
 from fluidjax.runtime.tensor import to_user
 from fluidjax.runtime.tiers import History
@@ -57,7 +68,10 @@ class DataParallel:
         self._executables: Cache[ParallelExecutable] = Cache(_EXECUTABLES_KEPT)
         self._reading: Cache[Reading | None] = Cache(1)
         self._checked = False
-        self._agreed_on_state = loss_name is None
+        self._trained: Cache[list[str]] = Cache(_EXECUTABLES_KEPT)
+        self._has_started, self._has_servers = False, has_servers(program)
+        # A program with collectives of its own may mean its copies to differ.
+        self._keeps_one_state = loss_name is not None or self._has_servers
         self._step = None
         if (loss_name is not None or has_collectives(program)) and processes.job().size > 1:
             self._step = processes.register_step(self._run_idle_step)
@@ -76,6 +90,13 @@ class DataParallel:
             return
         if self.loss_name is not None or len(self.devices) * processes.job().size > 1:
             check_loss(self.program, self.loss_name)
+        ops, size = self.program.global_block().ops, processes.job().size
+        trainers = {op.attrs["trainers"] for op in ops if op.type == MEAN}
+        if trainers - {size if self.spans_processes else 1}:
+            raise FluidError(
+                f"the program was transpiled for {max(trainers)} trainers, but this one had not "
+                "joined them. Call get_trainer_program before with_data_parallel"
+            )
         if self.strategy.num_trainers not in (1, processes.job().size):
             raise FluidError(
                 f"num_trainers is {self.strategy.num_trainers}, but the job has "
@@ -102,13 +123,14 @@ class DataParallel:
             feed = reading.next_feeds(scope, given.only(feeds).deal(feed, len(self.devices)))
             feeds = list(feed[0])
         mine = self._lower(feeds, fetches)[1].deal(feed, len(self.devices))
+        computation = self._lower(feeds, fetches)[0]
         if self._step is None:
-            computation = self._lower(feeds, fetches)[0]
             executable = self._executable(computation, Replicas(self.devices, self.devices))
             filled = fill_places(computation, mine, mine[0], len(self.devices), len(mine))
             results = executable.run(scope, filled)
         else:
             content = {"feeds": feeds, "fetches": fetches, "shares": len(mine)}
+            content["has new values"] = self._has_new_values(computation, scope)
             fetched = self._run_with_others(processes.begin_step(self._step, content), mine, scope)
             results = [fetched[name] for name in fetches]
         merged = []
@@ -122,7 +144,12 @@ class DataParallel:
     ) -> tuple[Computation, BatchSplitter]:
         def make() -> tuple[Computation, BatchSplitter]:
             parameters = parameters_of(self.program)
-            builder = create_builder(self.devices, self.loss_name, parameters, self.strategy)
+            count = len(self.devices) * (processes.job().size if self.spans_processes else 1)
+            may_split = self._keeps_one_state or not has_collectives(self.program)
+            splitting = Splitting(count, whole={*feeds, *fetches}) if may_split else None
+            builder = create_builder(
+                self.devices, self.loss_name, parameters, self.strategy, splitting
+            )
             return lower(self.program, builder, feeds, fetches)
 
         version = self.program.revision, self.program.random_seed, self.options
@@ -146,7 +173,9 @@ class DataParallel:
         ids = processes.gather([device.id for device in self.devices])
         if len(set(map(len, ids))) > 1:
             raise FluidError(f"the trainers need one number of places, not {list(map(len, ids))}")
-        return Replicas(self.devices, tuple(known[id] for theirs in ids for id in theirs))
+        replicas = Replicas(self.devices, tuple(known[id] for theirs in ids for id in theirs))
+        processes.connect(replicas)
+        return replicas
 
     def _run_with_others(
         self, messages: Sequence[processes.Message], mine: Sequence[DeviceBatch], scope: Scope
@@ -164,45 +193,59 @@ class DataParallel:
         if len(busy) < len(messages):
             sent = device_batches.to_bytes(stand_in) if processes.job().index == donor else b""
             stand_in = device_batches.from_bytes(processes.gather_bytes(sent)[donor])
-        if not self._agreed_on_state:
-            self._take_first_trainers_state(replicas, scope)
-            self._agreed_on_state = True
-        total = sum(content["shares"] for content in busy.values())
-        filled = fill_places(computation, mine, stand_in, len(self.devices), total)
+        if self._keeps_one_state:
+            self._agree(
+                computation,
+                scope,
+                len(busy) < len(messages)
+                or any(content["has new values"] for content in busy.values()),
+            )
+        total, batches = sum(content["shares"] for content in busy.values()), 1
+        if self._has_servers:
+            total, batches = len(mine) or 1, len(busy)
+        filled = fill_places(computation, mine, stand_in, len(self.devices), total, batches)
         with processes.together("in the middle of a step"):
             results = self._executable(computation, replicas).run(scope, filled)
         return dict(zip(fetches, results, strict=True))
 
-    def _take_first_trainers_state(self, replicas: Replicas, scope: Scope) -> None:
-        values = {v.name: scope.read(v.name) for v in self.program.list_vars() if v.persistable}
-        arrays = {name: x for name, x in values.items() if hasattr(x, "__array__")}
-        forms = processes.gather({n: f"{x.dtype}{list(x.shape)}" for n, x in arrays.items()})
-        for index, theirs in enumerate(forms):
-            for name in sorted(theirs.keys() | forms[0].keys()):
-                if theirs.get(name) != forms[0].get(name):
-                    raise FluidError(
-                        f"{name!r} is {forms[0].get(name, 'missing')} in trainer 0 but "
-                        f"{theirs.get(name, 'missing')} in trainer {index}. Each must build the "
-                        "same program, and run its startup program."
-                    )
-        from_first = replicas.compile(lambda xs: [broadcast(x, axis_name=AXIS) for x in xs])
-        with jax.enable_x64(True):
-            stacked = [replicas.spread(arrays[name]).stacked for name in forms[0]]
-            agreed = from_first(stacked) if stacked else []
-        for name, value in zip(forms[0], agreed, strict=True):
-            scope.write(name, PerDeviceArray(value, replicas.local))
+    def _shared_names(self, computation: Computation) -> list[str]:
+        """The variables that must be the same in all the processes."""
+
+        def trained() -> list[str]:
+            updates = filter(is_optimizer, computation.ops)
+            return [node.name for op in updates for node in op.writes() if node.persistable]
+
+        return [*self._trained.get(computation, trained), *computation.graph.get(SPLIT)]
+
+    def _has_new_values(self, computation: Computation, scope: Scope) -> bool:
+        if not self._has_started:
+            return True
+        split, replicas = computation.graph.get(SPLIT), self._replicas_of_job
+        return not all(
+            is_from_step(scope.read(name), replicas, is_split=name in split)
+            for name in self._shared_names(computation)
+        )
+
+    def _agree(self, computation: Computation, scope: Scope, may_differ: bool) -> None:
+        replicas, split = self._replicas_of_job, computation.graph.get(SPLIT)
+        if not self._has_started:
+            names = {variable.name for variable in self.program.list_vars() if variable.persistable}
+            agree(scope, replicas, sorted(names), split, always=names)
+        elif may_differ:
+            agree(scope, replicas, self._shared_names(computation), split)
+        self._has_started = True
 
 
 _transpiled: dict[Program, DataParallel] = {}  # never evicted: the job has registered their steps
 _has_collectives: Cache[bool] = Cache(_EXECUTABLES_KEPT)
 
 
-def across_processes(program: Program, device: Any) -> DataParallel | None:
+def across_processes(program: Program, place: Any) -> DataParallel | None:
     """What runs `program` on one device of each process, if its own collectives need that."""
     if processes.job().size == 1:
         return None
     if not _has_collectives.get((program, program.revision), lambda: has_collectives(program)):
         return None
     if program not in _transpiled:
-        _transpiled[program] = DataParallel(program, lambda: (device,))
+        _transpiled[program] = DataParallel(program, lambda: (device_of(place),))
     return _transpiled[program]

@@ -93,8 +93,13 @@ class Member:
             if wait := self._waiting:
                 at = {name: int(self.notes.get(f"{name} is at", 0)) for name in self.trainers}
                 wait.report([name for name in self.trainers if at[name] < posted])
-        # It may have an error of its own to report, or a save to finish.
-        time.sleep(self.silence if self.name == LEADER else _BEAT)
+        time.sleep(_BEAT)  # It may have an error of its own to report.
+        # The leader goes last and, unless it is stuck, may have a save to finish.
+        for _ in range(self.silence if self.name == LEADER else 0):
+            wait = self._waiting
+            time.sleep(_BEAT)
+            if wait and wait is self._waiting:
+                break
         self._stop()
 
     def _on_change(self, key: str) -> None:

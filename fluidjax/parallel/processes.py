@@ -15,7 +15,6 @@ import numpy as np
 
 from fluidjax.errors import FluidError
 from fluidjax.parallel.coordination import free_port, start_jax
-from fluidjax.parallel.devices import request_cpu_devices
 from fluidjax.parallel.job import JOINED, ROLE, SERVERS, Job, endpoint_of
 from fluidjax.parallel.members import Member
 from fluidjax.parallel.replicas import AXIS, Replicas
@@ -24,6 +23,7 @@ from fluidjax.runtime.places import keep_to_selected_gpus
 _FIRST_ROUND_BYTES, _LARGEST_ROUND_BYTES = 2**12, 2**24
 # The first byte of what a process brings to a gather.
 _CONTENT, _REQUEST = b"c", b"r"
+_END_OF_PASS = "the end of a pass"
 _COORDINATOR = "JAX's coordinator"
 
 
@@ -86,19 +86,23 @@ def join(wanted: Job) -> Job:
     try:
         keep_to_selected_gpus()
         if wanted.size > 1:
-            request_cpu_devices()
             if wanted.index == 0:
                 me.post(_COORDINATOR, endpoint_of(me.host, free_port(me.host)).encode())
             me.wait_for([_COORDINATOR], "to start")
             coordinator = me.notes[_COORDINATOR].decode()
-            # JAX's heartbeat is left to catch a process that is frozen on a live machine.
-            start_jax(coordinator, me.host, wanted.index, wanted.size, 2 * me.silence)
+            start_jax(coordinator, me.host, wanted.index, wanted.size)
     finally:
         atexit.register(_leave)
-    # The first collective gives latecomers little time, so make it while all are here.
-    with _stdout_to_stderr():
-        gather(None)
+    if wanted.size > 1:
+        connect(_messengers())
     return wanted
+
+
+def connect(replicas: Replicas) -> None:
+    """The first collective of some devices gives latecomers little time: make it with all here."""
+    with _stdout_to_stderr(), together("to connect"):
+        total = replicas.compile(lambda x: jax.lax.psum(x, AXIS))
+        jax.block_until_ready(total(np.zeros(len(replicas.local), np.float32)))
 
 
 @contextlib.contextmanager
@@ -154,22 +158,16 @@ def together(where: str) -> Iterator[None]:
         raise BrokenJobError(f"the job has ended, because {cause}") from None
 
 
+def _messengers() -> Replicas:
+    """The first CPU device of each process."""
+    everyone = tuple(jax.local_devices(index, "cpu")[0] for index in range(job().size))
+    return Replicas((everyone[job().index],), everyone)
+
+
 @functools.cache
 def _all_gather() -> Callable[[np.ndarray], np.ndarray]:
-    local, everyone = jax.local_devices(backend="cpu"), jax.devices("cpu")
-    if len(everyone) != len(local) * job().size:
-        raise FluidError("every process of a job needs the same CPU_NUM")
-    everyone = sorted(everyone, key=lambda device: device.process_index)
-    gathered = Replicas(tuple(local), tuple(everyone)).compile(
-        lambda part: jax.lax.all_gather(part, AXIS)
-    )
-
-    def all_gather(data: np.ndarray) -> np.ndarray:
-        parts = np.pad(data, (0, -len(data) % len(local))).reshape(len(local), -1)
-        everything = np.asarray(gathered(parts).addressable_shards[0].data)
-        return everything.reshape(job().size, -1)[:, : len(data)]
-
-    return all_gather
+    gathered = _messengers().compile(lambda part: jax.lax.all_gather(part, AXIS))
+    return lambda data: np.asarray(gathered(data[None]).addressable_data(0))[0]
 
 
 def gather_bytes(data: bytes, where: str = "to catch up") -> list[bytes]:
@@ -258,9 +256,23 @@ def barrier(reason: str, content: Any = None) -> list[Any]:
         reasons = {message.reason for message in messages}
         if reasons == {reason}:
             return [message.content for message in messages]
-        if len(steps := reasons & _helpers.keys()) != 1:
-            raise _out_of_step(messages)
+        _help(messages, may_wait=_END_OF_PASS in reasons and not reasons & _helpers.keys())
+
+
+def end_pass() -> None:
+    """Help with the others' steps until none has a batch left. Some may make more passes."""
+    while True:
+        messages = [Message(*m) for m in gather([_END_OF_PASS, None], f"at {_END_OF_PASS}")]
+        if not any(message.reason in _helpers for message in messages):
+            return
+        _help(messages)
+
+
+def _help(messages: Sequence[Message], *, may_wait: bool = False) -> None:
+    if len(steps := {message.reason for message in messages} & _helpers.keys()) == 1:
         _helpers[steps.pop()](messages)
+    elif not may_wait:
+        raise _out_of_step(messages)
 
 
 def _out_of_step(messages: Sequence[Message]) -> FluidError:

@@ -1,21 +1,21 @@
 """The Reduce strategy: each device keeps the optimizer's state for some rows, and updates those."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from fluidjax.ir import Graph, OpNode, VarNode
 from fluidjax.ir.graph import consumers
 from fluidjax.ops.registry import traits_of
 
 
-def shard_optimizers(graph: Graph, shards: int) -> dict[str, int]:
+def shard_optimizers(graph: Graph, shards: int, besides: Container[str]) -> dict[str, int]:
     """Rewrite `graph` in place, and return the length of each variable that is now sharded."""
     readers, sharded = consumers(graph.ops), dict[str, int]()
     ops: list[OpNode] = []
     for op in graph.ops:
-        accumulators = _private_accumulators(op, graph, readers)
+        accumulators = private_accumulators(op, graph, readers)
         variable = accumulators[0].variable if accumulators else None
         rows = variable.shape[0] if variable and variable.shape else 0
-        if 1 < shards <= rows:
+        if 1 < shards <= rows and accumulators[0].name not in besides:
             ops += _on_shards(op, shards, rows)
             sharded |= {node.name: rows for node in accumulators}
         else:
@@ -24,7 +24,7 @@ def shard_optimizers(graph: Graph, shards: int) -> dict[str, int]:
     return sharded
 
 
-def _private_accumulators(
+def private_accumulators(
     op: OpNode, graph: Graph, readers: Mapping[VarNode, Sequence[OpNode]]
 ) -> list[VarNode]:
     """The op's accumulators, provided that no other op touches them."""

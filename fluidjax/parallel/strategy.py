@@ -44,7 +44,7 @@ class BuildStrategy:
     trainer_id: int = 0
     trainers_endpoints: list[str] = dataclasses.field(default_factory=list)
 
-    # These ask for a parameter server, and are refused.
+    # Every step is synchronous, whatever these say.
     async_mode: bool = False
     is_distribution: bool = False
 

@@ -54,13 +54,13 @@ class SparseRows:
         """
         if self.rows.shape[0] == 0:
             return self
-        first = _first_occurrences(jnp.asarray(self.rows), self.mask)
+        first = first_occurrences(jnp.asarray(self.rows), self.mask)
         sums = jnp.zeros_like(self.values).at[first].add(self.values, mode="drop")
         is_first = first == jnp.arange(first.size, dtype=np.int32)
         return SparseRows(jnp.where(is_first, self.rows, self.height), sums, self.height)
 
 
-def _first_occurrences(keys: Array, real: Array) -> Array:
+def first_occurrences(keys: Array, real: Array) -> Array:
     """For each real key, the first position that holds it; for the others, the number of keys.
 
     Keys are hashed into buckets, and the first in each bucket wins it for all its equals. The

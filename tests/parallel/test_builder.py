@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -63,9 +65,9 @@ def test_the_compiled_step_has_one_all_reduce_and_no_dense_table_gradient(monkey
     program = fluid.CompiledProgram(fluid.default_main_program())
     program.with_data_parallel(loss.name, places=fluid.cpu_places(2))
     started().run(program, {"ids": np.zeros((4, 1), "int64")})
-    (compiled,) = steps
-    (line,) = (line for line in compiled.as_text().splitlines() if " all-reduce(" in line)
-    assert "f32[15]" in line and " all-gather(" in compiled.as_text()
+    compiled = steps[-1]  # after those that deal out the table
+    (summed,) = re.findall(r"= (.*f32.*) all-reduce\(", compiled.as_text())
+    assert "f32[15]" in summed and " all-to-all(" in compiled.as_text()
     assert compiled.memory_analysis().temp_size_in_bytes < 1000 * 4 * 4
 
 

@@ -158,7 +158,6 @@ def test_mistakes_raise_before_anything_runs():
         (misnamed, batch, "loss is unknown.*mean_0.tmp_0"),
         (on_places(2), batch, "needs its loss_name"),
         (on_places(2, loss, num_trainers=2), batch, "fluidjax launch"),
-        (on_places(2, loss, async_mode=True), batch, "parameter server"),
         (on_places(2, loss), [batch] * 3, "3 feeds were given for 2"),
         (on_places(2, loss), [batch, {"x": batch["x"]}], "feed 1 has"),
         (on_places(2, loss), batch | {"y": batch["y"][:1]}, "'y' has enough rows for 1"),
@@ -177,3 +176,13 @@ def test_a_place_that_decodes_nothing_adds_no_row():
     scores = fluidjax.Ragged.from_lengths(np.eye(3, dtype="float32")[[0, 0, 1, 2]], [2, 2])
     (result,) = started().run(on_places(2, None), {"scores": scores}, [decoded], return_numpy=False)
     assert (result.lod(), np.array(result).ravel().tolist()) == ([[0, 0, 2]], [1, 2])
+
+
+@pytest.mark.covers("mean_over_trainers")
+def test_a_trainer_program_refuses_to_run_without_the_other_trainers():
+    regression.build()
+    executor, transpiler = started(), fluid.DistributeTranspiler()
+    transpiler.transpile(0, pservers="127.0.0.1:1", trainers=2)
+    with pytest.raises(FluidError, match="transpiled for 2 trainers"):
+        executor.run(transpiler.get_trainer_program(wait_port=False), regression.batch(2))
+    assert (value("w") == START).all()

@@ -1,5 +1,6 @@
 """Two real processes on loopback, with two devices each. One is killed, and the job resumed."""
 
+import contextlib
 import json
 import os
 import signal
@@ -8,11 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from fluidjax import FluidError, Ragged, fluid
+from fluidjax.parallel.coordination import free_port
 from fluidjax.parallel.job import Job
+from fluidjax.parallel.members import SILENCE
+from fluidjax.runtime import places
 from tests.parallel.regression import assert_close, on_places, started, value
 
 SCRIPT = str(Path(__file__).with_name("trainer.py"))
@@ -29,6 +34,7 @@ NUMBERS = [range(1, 601), range(601, 701)]
 @pytest.fixture
 def folder(monkeypatch, tmp_path):
     """The trainers' data, and their environment."""
+    jax.devices()  # This process keeps the suite's number of them.
     for index in range(2):
         (tmp_path / f"batches-{index}").write_text(json.dumps(BATCHES[index]))
         (tmp_path / f"numbers-{index}").write_text("".join(f"1 {n}\n" for n in NUMBERS[index]))
@@ -96,17 +102,57 @@ def test_a_job_is_killed_and_resumed(fluidjax, folder):
     assert len(first) == len(second) and max(first) > 600 and first != sorted(first)
 
 
-def test_one_process_with_four_places_reaches_the_same_parameters():
+def train_here(count, steps, checkpoint=None):
     ids, y = fluid.data("ids", [-1, 1], "int64", lod_level=1), fluid.data("y", [-1, 1])
     table = fluid.ParamAttr("table", fluid.initializer.Constant(0.5))
     embedded = fluid.layers.embedding(ids, [8, 1], is_sparse=True, param_attr=table)
     loss = fluid.layers.mean(fluid.layers.square(fluid.layers.sequence_pool(embedded, "sum") - y))
     fluid.optimizer.Momentum(0.05, 0.5).minimize(loss)
-    executor, program = started(), on_places(4, loss)
-    for sequences, targets in STEPS:
+    executor, program = started(), on_places(count, loss)
+    if checkpoint:
+        names = "table", "table_velocity_0"
+        fluid.io.load_vars(executor, checkpoint, predicate=lambda variable: variable.name in names)
+    for sequences, targets in steps:
         ragged = Ragged.from_sequences([np.array(ids)[:, None] for ids in sequences])
         executor.run(program, {"ids": ragged, "y": np.float32(targets)[:, None]})
-    assert_close(value("table").ravel(), reference(STEPS))
+    return value("table").ravel()
+
+
+def test_a_job_with_a_server_waits_for_the_slow_and_names_the_dead(folder):
+    for index, batches in enumerate(BATCHES):
+        instances = (pair for batch in batches for pair in zip(*batch, strict=True))
+        lines = (f"{len(ids)} {' '.join(map(str, ids))} 1 {y}\n" for ids, y in instances)
+        (folder / f"lines-{index}").write_text("".join(lines))
+    port = str(free_port("127.0.0.1"))
+    job = os.environ | {"PADDLE_PSERVERS_IP_PORT_LIST": f"127.0.0.1:{port}", SILENCE: "2"}
+    job |= {"PADDLE_TRAINERS_NUM": "2", "POD_IP": "127.0.0.1", "PADDLE_PORT": port}
+    command = [sys.executable, "-m", "fluidjax", "exec", SCRIPT.replace("trainer.py", "served.py")]
+    roles = {f"workerlog.{index}": ("TRAINER", index) for index in "01"}
+    with contextlib.ExitStack() as stack:
+        children = []
+        for log, (role, index) in (roles | {"serverlog": ("PSERVER", "0")}).items():
+            own = {"TRAINING_ROLE": role, "PADDLE_TRAINER_ID": index}
+            file = stack.enter_context((folder / log).open("w"))
+            children.append(subprocess.Popen([*command, folder], env=job | own, stderr=file))
+            stack.callback(children[-1].kill)
+        assert [child.wait(PATIENCE) for child in children] == [1, -signal.SIGKILL, 1]
+    for log in "workerlog.0", "serverlog":
+        assert "trainer 1 has died" in (folder / log).read_text()
+    # The first pass's checkpoint is whole, and resumes on another number of places.
+    assert_close(train_here(4, STEPS[2:], folder / "saved"), reference(STEPS))
+
+
+def test_a_trainer_keeps_to_its_selected_gpus(monkeypatch):
+    monkeypatch.setenv("FLAGS_selected_gpus", "2")
+    monkeypatch.setattr(places, "gpus", lambda: ["the only card that JAX sees"])
+    try:
+        places.keep_to_selected_gpus()
+        assert jax.config.values["jax_cuda_visible_devices"] == "2"
+        assert fluid.cuda_places()[0].device == "the only card that JAX sees"
+        with pytest.raises(FluidError, match="not among this process's GPUs"):
+            fluid.CUDAPlace(0)
+    finally:
+        jax.config.update("jax_cuda_visible_devices", "all")
 
 
 @pytest.mark.parametrize(

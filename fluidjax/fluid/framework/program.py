@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from fluidjax import ir
@@ -35,6 +35,8 @@ class Program(ir.Program):
         self._appending_grad_times = 0
         # For a variable that holds a learning rate, the function that gives it before each run.
         self._schedulers: dict[str, Any] = {}
+        # What a transpiler has an executor call, with itself and the scope, in place of the ops.
+        self._instead: Callable[[Any, Any], None] | None = None
 
     def global_seed(self, seed: int = 0) -> None:
         """Seed this program, and all that are made from now on."""

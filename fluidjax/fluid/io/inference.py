@@ -11,7 +11,7 @@ from fluidjax.fluid.io.variables import (
     get_program_persistable_vars,
     load_persistables,
     program_of,
-    values_of,
+    values_to_save,
 )
 from fluidjax.fluid.layers.builder import apply
 from fluidjax.formats.atomic import atomic_file
@@ -69,13 +69,14 @@ def save_inference_model(
         with atomic_file(os.path.join(dirname, model_filename)) as file:
             file.write(serialize_program(program.to_proto()))
         return fetches
-    write_model(
-        dirname,
-        program.to_proto(),
-        values_of(get_program_persistable_vars(program)),
-        model_filename=model_filename,
-        params_filename=params_filename and os.path.basename(params_filename),
-    )
+    with values_to_save(get_program_persistable_vars(program)) as values:
+        write_model(
+            dirname,
+            program.to_proto(),
+            values,
+            model_filename=model_filename,
+            params_filename=params_filename and os.path.basename(params_filename),
+        )
     return fetches
 
 
@@ -106,7 +107,7 @@ def load_inference_model(
         The program, the names of its feeds, and the variables to fetch.
     """
     if pserver_endpoints:
-        raise UnsupportedError("there is no parameter server; save the model with its tables")
+        raise UnsupportedError("servers hold no tables; save the model with its tables")
     if dirname is None:
         if not isinstance(model_filename, bytes):
             raise ValueError("without a dirname, model_filename must be the bytes of a program")

@@ -1,11 +1,12 @@
 """Saving and loading variables of the global scope, in one file each or in a combined one."""
 
+import contextlib
 import functools
 import io
 import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from fluidjax.formats.tensors import read_combined, write_combined
 from fluidjax.formats.variables import check_variable, needed_names
 from fluidjax.runtime.scope import global_scope
 from fluidjax.values import Ragged, SparseRows
+from fluidjax.values.pieces import Piecewise
 
 Predicate = Callable[[Variable], Any]
 
@@ -76,6 +78,19 @@ def values_of(variables: Iterable[Variable]) -> dict[str, Any]:
     return values
 
 
+@contextlib.contextmanager
+def values_to_save(variables: Sequence[Variable]) -> Iterator[dict[str, Any]]:
+    """`values_of`, but with split tables as they are, which no step may change meanwhile."""
+    with contextlib.ExitStack() as held:
+        held.enter_context(global_scope().lock())
+        found = {variable.name: global_scope().read(variable.name) for variable in variables}
+        tables = {name: value for name, value in found.items() if isinstance(value, Piecewise)}
+        values = values_of(variable for variable in variables if variable.name not in tables)
+        if not tables:
+            held.close()
+        yield values | tables
+
+
 def renumbering_hint(name: str, saved: Iterable[Any]) -> str:
     """Sentences for an error, if `name` was saved with other numbers in it."""
     pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", name))))
@@ -98,8 +113,10 @@ def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source:
                 f"{source} lacks {variable.name!r}, so nothing was loaded{hint and '.'}{hint}"
             )
         value = values[variable.name]
-        is_tree = isinstance(value, Ragged | SparseRows)
-        value = jax.tree.map(np.array, value) if is_tree else np.array(value)
+        if isinstance(value, Ragged | SparseRows):
+            value = jax.tree.map(np.array, value)
+        elif not all(isinstance(x, Piecewise) for x in (value, global_scope().read(variable.name))):
+            value = np.array(value)
         # What the program only writes may be declared by a guess.
         if is_parameter(variable) or variable.name in needed(variable.block.program):
             check_variable(variable.proto, value, source)
@@ -159,18 +176,18 @@ def save_vars(
 
     With `filename` they share that file. With no `dirname`, its bytes are returned instead.
     """
-    values = values_of(_chosen(main_program, vars, predicate))
-    if not values:
-        warnings.warn("there is no variable to save", stacklevel=2)
-    elif dirname is None:
-        with io.BytesIO() as file:
-            write_combined(file, values.items())
-            return file.getvalue()
-    elif filename is None:
-        save_variables(dirname or ".", values)
-    else:
-        folder, name = os.path.split(os.path.join(dirname, filename))
-        save_variables(folder or ".", values, name)
+    with values_to_save(_chosen(main_program, vars, predicate)) as values:
+        if not values:
+            warnings.warn("there is no variable to save", stacklevel=2)
+        elif dirname is None:
+            with io.BytesIO() as file:
+                write_combined(file, values.items())
+                return file.getvalue()
+        elif filename is None:
+            save_variables(dirname or ".", values)
+        else:
+            folder, name = os.path.split(os.path.join(dirname, filename))
+            save_variables(folder or ".", values, name)
     return None
 
 
@@ -208,7 +225,7 @@ def load_vars(
         filename = None if filename is None else os.fsdecode(filename)
         if filename is None:
             _require_same_numbering(dirname, names)
-        set_values(variables, load_variables(dirname, names, filename), dirname)
+        set_values(variables, load_variables(dirname, names, filename, in_pieces=True), dirname)
         # A predicate of one's own is usually "its file exists", which hides a mismatch of names.
         if vars is None and filename is None and predicate not in (is_parameter, is_persistable):
             declared = {variable.name for variable in program_of(main_program).list_vars()}

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from fluidjax.errors import FluidError, UnsupportedError
 from fluidjax.fluid import missing, toplevel
 from fluidjax.parallel.devices import request_cpu_devices
+from fluidjax.parallel.job import SERVERS
 
 _MOST_CPU_PLACES = 32
 
@@ -86,8 +87,12 @@ def _keep_out_of_the_log() -> None:
 
 def _reserve_cpu_places() -> None:
     """Libraries such as LAC choose `CPU_NUM` after running a model, when it is too late for JAX."""
-    chosen = "JAX_NUM_CPU_DEVICES" in os.environ or "CPU_NUM" in os.environ
-    if not chosen and os.environ.get("PADDLE_TRAINERS_NUM", "1") == "1":
+    if "JAX_NUM_CPU_DEVICES" in os.environ:
+        return
+    if "CPU_NUM" in os.environ:
+        if os.environ.get(SERVERS):  # PaddleRec's launcher sets it, and its trainers raise it.
+            request_cpu_devices(_MOST_CPU_PLACES)
+    elif os.environ.get("PADDLE_TRAINERS_NUM", "1") == "1":
         request_cpu_devices(min(os.cpu_count() or 1, _MOST_CPU_PLACES))
 
 

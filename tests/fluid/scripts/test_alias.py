@@ -57,7 +57,7 @@ def test_the_real_paddle_is_not_replaced(monkeypatch):
 @pytest.mark.parametrize(
     ("code", "kind", "advice"),
     [
-        ("paddle.fluid.DistributeTranspiler()", fluidjax.FluidError, "no parameter server"),
+        ("paddle.fluid.layers.io.Send()", fluidjax.FluidError, "servers hold nothing"),
         ("import paddle.vision.ops as o; o.nms()", fluidjax.FluidError, "Paddle 2.*fluidjax.load"),
         ("paddle.dataset.mq2007.train()", fluidjax.FluidError, "write a reader"),
         ("paddle.fluid.contrib.slim.core.Compressor()", fluidjax.FluidError, "Quantise with"),
@@ -77,13 +77,11 @@ def test_what_is_missing_says_what_to_use(paddle, code, kind, advice):
     assert isinstance(caught.value, kind)
 
 
-def test_the_parameter_server_is_refused_only_when_used(paddle):
-    from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler import fleet
-    from paddle.fluid.transpiler.distribute_transpiler import DistributeTranspilerConfig
+def test_pslib_is_refused_only_when_used(paddle):
+    from paddle.fluid.incubate.fleet.parameter_server.pslib import fleet
 
-    for use in (lambda: fleet.init(None), DistributeTranspilerConfig):
-        with pytest.raises(fluidjax.FluidError, match="no parameter server"):
-            use()
+    with pytest.raises(fluidjax.FluidError, match="servers hold nothing"):
+        fleet.init()
 
 
 def test_what_is_refused_can_be_imported_and_subclassed(paddle):

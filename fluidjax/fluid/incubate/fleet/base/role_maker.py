@@ -1,16 +1,16 @@
-"""Role makers, which say which trainer a process is. Every process is a trainer."""
+"""Role makers, which say which trainer or server a process is."""
 
 import enum
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fluidjax.errors import UnsupportedError
-from fluidjax.fluid import missing
 from fluidjax.fluid.framework.errors import BuildError
 from fluidjax.parallel import processes
-from fluidjax.parallel.job import Job
+from fluidjax.parallel.job import ROLE, SERVERS, Job, endpoint_of, endpoints_in
 
 __all__ = [
     "GeneralRoleMaker",
@@ -52,6 +52,9 @@ class RoleMakerBase:
     def worker_num(self) -> int:
         return processes.job().size
 
+    def server_index(self) -> int:
+        return self.worker_index()
+
     def get_trainer_endpoints(self) -> list[str]:
         return list(processes.job().endpoints)
 
@@ -75,14 +78,82 @@ class RoleMakerBase:
         output[:] = _REDUCTIONS[mode](self.all_gather(input), axis=0)
 
 
-class PaddleCloudRoleMaker(RoleMakerBase):
+class _GivenRole(RoleMakerBase):
+    """A place in a job that is known without joining it.
+
+    Args:
+        server: Which of the job's servers this process is, if it is one.
+    """
+
+    def __init__(self, job: Job, server: int | None = None) -> None:
+        self._job, self._server = job, server
+
+    def generate_role(self) -> None:
+        if not self._job.servers:
+            processes.join(self._job)
+        elif self._server is None:
+            processes.expect(self._job)
+
+    def is_worker(self) -> bool:
+        return self._server is None
+
+    def is_server(self) -> bool:
+        return self._server is not None
+
+    def is_first_worker(self) -> bool:
+        return self.is_worker() and self._job.index == 0
+
+    def worker_index(self) -> int:
+        return self._job.index if self._server is None else self._server
+
+    def worker_num(self) -> int:
+        return self._job.size
+
+    def get_trainer_endpoints(self) -> list[str]:
+        return list(filter(None, self._job.endpoints))
+
+    def get_pserver_endpoints(self) -> list[str]:
+        return list(self._job.servers)
+
+
+def _variable(name: str) -> str:
+    if not (text := os.environ.get(name, "").strip()):
+        raise BuildError(
+            f"{name} is not set. Start a parameter-server script with `fluidjax launch --servers N`"
+        )
+    return text
+
+
+def _number(name: str) -> int:
+    if not (text := _variable(name)).isdecimal():
+        raise BuildError(f"{name} must be a whole number, not {text!r}")
+    return int(text)
+
+
+def _role_from_environment() -> tuple[Job, int | None]:
+    servers, trainers = endpoints_in(_variable(SERVERS)), _number("PADDLE_TRAINERS_NUM")
+    if (role := _variable(ROLE)) == "TRAINER":
+        return Job.with_servers(_number("PADDLE_TRAINER_ID"), trainers, servers), None
+    if role != "PSERVER":
+        raise BuildError(f"{ROLE} must be TRAINER or PSERVER, not {role!r}")
+    if (own := endpoint_of(_variable("POD_IP"), _number("PADDLE_PORT"))) not in servers:
+        raise BuildError(f"POD_IP and PADDLE_PORT give {own}, which is not in {SERVERS}")
+    return Job.with_servers(0, trainers, servers), servers.index(own)
+
+
+class PaddleCloudRoleMaker(_GivenRole):
+    """The role that Paddle's launchers, and ours, describe in the environment."""
+
     def __init__(self, is_collective: bool = False) -> None:
         if not is_collective:
-            raise UnsupportedError(f"Pass is_collective=True: {missing.PARAMETER_SERVER}.")
+            super().__init__(*_role_from_environment())
+        else:
+            described = Job.from_environment()
+            super().__init__(processes.job() if described.is_alone else described)
 
 
-class UserDefinedCollectiveRoleMaker(RoleMakerBase):
-    """A job given in code. Pass it to `fleet.init` before making an executor."""
+class UserDefinedCollectiveRoleMaker(_GivenRole):
+    """A job without servers, given in code."""
 
     def __init__(self, current_id: int = 0, worker_endpoints: Sequence[str] | None = None) -> None:
         if not isinstance(worker_endpoints, list | tuple):
@@ -91,34 +162,43 @@ class UserDefinedCollectiveRoleMaker(RoleMakerBase):
             raise BuildError(f"two trainers have one endpoint: {worker_endpoints}")
         if current_id not in range(len(worker_endpoints)):
             raise BuildError(f"there is no trainer {current_id!r} among {worker_endpoints}")
-        self._job = Job(current_id, tuple(worker_endpoints))
-
-    def generate_role(self) -> None:
-        processes.join(self._job)
-
-    def worker_index(self) -> int:
-        return self._job.index
-
-    def worker_num(self) -> int:
-        return self._job.size
-
-    def get_trainer_endpoints(self) -> list[str]:
-        return list(self._job.endpoints)
+        super().__init__(Job(current_id, tuple(worker_endpoints)))
 
 
-class UserDefinedRoleMaker(RoleMakerBase):
-    """Refused, since it makes servers."""
+class UserDefinedRoleMaker(_GivenRole):
+    """A job with servers, given in code."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        current_id: int = 0,
+        role: int = Role.WORKER,
+        worker_num: int = 0,
+        server_endpoints: Sequence[str] | None = None,
+    ) -> None:
+        if not isinstance(servers := server_endpoints, list | tuple):
+            raise BuildError(f"server_endpoints is a list of HOST:PORT, not {servers!r}")
+        if role == Role.WORKER:
+            super().__init__(Job.with_servers(current_id, worker_num, tuple(servers)))
+        elif role != Role.SERVER:
+            raise BuildError(f"the role is Role.WORKER or Role.SERVER, not {role!r}")
+        elif current_id not in range(len(servers)):
+            raise BuildError(f"there is no server {current_id!r} among {servers}")
+        else:
+            super().__init__(Job.with_servers(0, worker_num, tuple(servers)), current_id)
+
+
+class GeneralRoleMaker(PaddleCloudRoleMaker):
+    """The same role. Its settings concern Fluid's own barriers, and have no effect."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+
+
+class MPISymetricRoleMaker(RoleMakerBase):
+    """Refused."""
+
+    def __init__(self) -> None:
         raise UnsupportedError(
-            f"{type(self).__name__} cannot be used: {missing.PARAMETER_SERVER} and "
-            "PaddleCloudRoleMaker(is_collective=True)."
+            "roles are not taken from MPI. Use PaddleCloudRoleMaker, and start the job with "
+            "`fluidjax launch --servers N`"
         )
-
-
-class GeneralRoleMaker(UserDefinedRoleMaker):
-    """Refused likewise."""
-
-
-class MPISymetricRoleMaker(UserDefinedRoleMaker):
-    """Refused likewise."""

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fluidjax.errors import UnsupportedError
-from fluidjax.fluid import io
 from fluidjax.fluid.backward import mark_checkpoints
 from fluidjax.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from fluidjax.fluid.contrib.mixed_precision import decorate
 from fluidjax.fluid.framework import Program, default_startup_program, program_guard
-from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
-from fluidjax.fluid.incubate.fleet.base.role_maker import RoleMakerBase
+from fluidjax.fluid.framework.errors import BuildError
+from fluidjax.fluid.incubate.fleet.base.fleet_base import DistributedOptimizer, Fleet
 from fluidjax.fluid.incubate.fleet.collective import checkpoints
 from fluidjax.fluid.incubate.fleet.collective.checkpoints import TrainStatus
 from fluidjax.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
+from fluidjax.fluid.transpiler.initial import defer_tables
 from fluidjax.formats.files import PathLike
 
 __all__ = ["Collective", "CollectiveOptimizer", "DistributedStrategy", "TrainStatus", "fleet"]
-
-File = TypeVar("File")
 
 
 @dataclasses.dataclass
@@ -47,105 +44,18 @@ class DistributedStrategy(BuildStrategy):
     exec_strategy: ExecutionStrategy = dataclasses.field(default_factory=ExecutionStrategy)
 
 
-class Collective:
-    """The job, as one trainer sees it. Only the first trainer writes what is saved through it.
-
-    Attributes:
-        main_program: What to run, once a distributed optimizer has minimised the loss.
-    """
-
-    def __init__(self) -> None:
-        self.main_program: Any = None
-        self.startup_program: Program | None = None
-        self._origin_program: Program | None = None
-        self._role_maker = RoleMakerBase()
-
-    def init(self, role_maker: RoleMakerBase | None = None) -> None:
-        if not isinstance(role_maker, RoleMakerBase | None):
-            raise BuildTypeError(f"fleet.init takes a role maker, not {role_maker!r}")
-        self._role_maker = role_maker or RoleMakerBase()
-        self._role_maker.generate_role()
-
-    def is_worker(self) -> bool:
-        return True
-
-    def is_server(self) -> bool:
-        return False
-
-    def is_first_worker(self) -> bool:
-        return self._role_maker.is_first_worker()
-
-    def worker_index(self) -> int:
-        return self._role_maker.worker_index()
-
-    def worker_num(self) -> int:
-        return self._role_maker.worker_num()
-
-    def worker_endpoints(self, to_string: bool = False) -> list[str] | str:
-        endpoints = self._role_maker.get_trainer_endpoints()
-        return ",".join(endpoints) if to_string else endpoints
-
-    def server_num(self) -> int:
-        return 0
-
-    def server_endpoints(self, to_string: bool = False) -> list[str] | str:
-        return "" if to_string else []
+class Collective(Fleet):
+    """A job without servers."""
 
     def init_worker(self, *args: Any, **kwargs: Any) -> None:
         """Nothing to do without servers."""
 
     run_worker = stop_worker = init_server = run_server = init_worker
 
-    def barrier_worker(self) -> None:
-        """Wait for all trainers, meanwhile helping with the steps that they have left."""
-        self._role_maker.barrier_worker()
-
-    def all_reduce_worker(self, input: Any, output: Any) -> None:
-        self._role_maker.all_reduce_worker(input, output)
-
-    def split_files(self, files: Sequence[File]) -> list[File]:
-        """This trainer's run of `files`. The first trainers take one more, if need be."""
-        if isinstance(files, str):
-            raise BuildTypeError(f"split_files takes a list of files, not {files!r}")
-        each, extra = divmod(len(files), self.worker_num())
-        start, stop = (
-            i * each + min(i, extra) for i in range(self.worker_index(), self.worker_index() + 2)
-        )
-        return list(files[start:stop])
-
     def distributed_optimizer(
         self, optimizer: Any, strategy: DistributedStrategy | None = None
     ) -> CollectiveOptimizer:
         return CollectiveOptimizer(optimizer, strategy)
-
-    def save_inference_model(
-        self,
-        executor: Any,
-        dirname: PathLike,
-        feeded_var_names: Any = None,
-        target_vars: Any = None,
-        main_program: Any = None,
-        export_for_deployment: bool = True,
-    ) -> None:
-        if self.is_first_worker():
-            io.save_inference_model(
-                dirname,
-                feeded_var_names,
-                target_vars,
-                executor,
-                main_program or self._origin_program,
-                export_for_deployment=export_for_deployment,
-            )
-
-    def save_persistables(
-        self,
-        executor: Any,
-        dirname: PathLike,
-        main_program: Any = None,
-        filename: str | None = None,
-    ) -> None:
-        if self.is_first_worker():
-            io.save_persistables(executor, dirname, main_program or self._origin_program, filename)
 
     def save_check_point(
         self,
@@ -192,17 +102,12 @@ class Collective:
 fleet = Collective()
 
 
-class CollectiveOptimizer:
+class CollectiveOptimizer(DistributedOptimizer):
     """An optimizer whose `minimize` also makes `fleet.main_program`."""
 
     def __init__(self, optimizer: Any, strategy: DistributedStrategy | None = None) -> None:
-        self._optimizer, self._strategy = optimizer, strategy or DistributedStrategy()
-
-    def backward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._optimizer.backward(*args, **kwargs)
-
-    def apply_gradients(self, params_grads: Any) -> Any:
-        return self._optimizer.apply_gradients(params_grads)
+        super().__init__(optimizer)
+        self._strategy = strategy or DistributedStrategy()
 
     def minimize(
         self,
@@ -233,5 +138,6 @@ class CollectiveOptimizer:
             fleet.worker_index(), program, trainers=endpoints, startup_program=startup
         )
         if config.mode == "nccl2":
+            defer_tables(program, startup, fleet.worker_num())
             fleet.main_program = CompiledProgram(program).with_data_parallel(loss.name, strategy)
         return result
