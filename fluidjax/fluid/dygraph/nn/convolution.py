@@ -20,8 +20,20 @@ class _Window(OpLayer):
     _rank: ClassVar[int]
     _type: str
 
-    def _set_window(self, filter_size: Sizes, groups: int | None, **sizes: Sizes) -> list[int]:
-        self._groups = groups or 1
+    def _set_window(
+        self,
+        channels: int,
+        filters: int,
+        filter_size: Sizes,
+        groups: int | None,
+        use_cudnn: bool,
+        **sizes: Sizes,
+    ) -> list[int]:
+        """Keep the settings under Fluid's names, which scripts that count operations read."""
+        self._num_channels, self._num_filters, self._filter_size = channels, filters, filter_size
+        self._groups, self._use_cudnn = groups or 1, use_cudnn
+        if channels % self._groups:
+            raise BuildError(f"{channels} channels cannot be dealt into {groups} groups")
         self._stride, self._padding, self._dilation = (
             convert_to_list(size, self._rank, name) for name, size in sizes.items()
         )
@@ -50,13 +62,10 @@ class _Convolution(_Window):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(act, dtype)
+        sizes = {"stride": stride, "padding": padding, "dilation": dilation}
         window = self._set_window(
-            filter_size, groups, stride=stride, padding=padding, dilation=dilation
+            num_channels, num_filters, filter_size, groups, use_cudnn, **sizes
         )
-        if num_channels % self._groups:
-            raise BuildError(f"{num_channels} channels cannot be dealt into {groups} groups")
-        self._num_channels, self._num_filters = num_channels, num_filters
-        self._filter_size, self._use_cudnn = filter_size, use_cudnn
         one_per_group = num_channels == groups and num_filters % num_channels == 0
         is_depthwise = self._rank == 2 and one_per_group and not use_cudnn
         self._type = "depthwise_" * is_depthwise + f"conv{self._rank}d"
@@ -103,13 +112,13 @@ class Conv2DTranspose(_Window):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(act, dtype)
+        sizes = {"stride": stride, "padding": padding, "dilation": dilation}
         window = self._set_window(
-            filter_size, groups, stride=stride, padding=padding, dilation=dilation
+            num_channels, num_filters, filter_size, groups, use_cudnn, **sizes
         )
         self._output_size = (
             [] if output_size is None else convert_to_list(output_size, 2, "output_size")
         )
-        self._use_cudnn = use_cudnn
         is_depthwise = num_channels == groups == num_filters and not use_cudnn
         self._type = "depthwise_" * is_depthwise + "conv2d_transpose"
         self.weight = self._parameter(
@@ -145,10 +154,11 @@ class Conv3DTranspose(_Window):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(act, dtype)
+        sizes = {"stride": stride, "padding": padding, "dilation": dilation}
         window = self._set_window(
-            filter_size, groups, stride=stride, padding=padding, dilation=dilation
+            num_channels, num_filters, filter_size, groups, use_cudnn, **sizes
         )
-        self._use_cudnn, self._bias_attr = use_cudnn, bias_attr
+        self._bias_attr = bias_attr
         self.weight = self._parameter(
             param_attr, [num_channels, num_filters // self._groups, *window]
         )
