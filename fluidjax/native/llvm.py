@@ -226,7 +226,7 @@ class Pointer:
         if mask is None:
             do(f"store {x}, {self.address}, align 4")
         else:
-            call(f"llvm.masked.store.v{lanes()}f32.p0", "void", x, self, int32(4), mask)
+            store_all([(self, x)], mask)
 
     def prefetch(self) -> None:
         """Into the second-level cache. The address need not be valid."""
@@ -241,6 +241,19 @@ class Pointer:
 
 
 NULL = Pointer(Value(POINTER, "null"))
+
+
+def store_all(stores: Sequence[tuple[Pointer, Value]], mask: Value) -> None:
+    """AVX2's masked store takes AMD a dozen cycles, so whole vectors go round it."""
+    is_whole = mask.cast("bitcast", f"i{lanes()}") == -1 if lanes() < 16 else as_value(0, BOOL)
+    _branch(is_whole, whole := _fresh(), partial := _fresh())
+    do(f"{whole}:")
+    for place, x in stores:
+        place.store(x)
+    do(f"br label %{(after := _fresh())}\n{partial}:")
+    for place, x in stores:
+        call(f"llvm.masked.store.v{lanes()}f32.p0", "void", x, place, int32(4), mask)
+    do(f"br label %{after}\n{after}:")
 
 
 def stack(count: int, element: str = FLOAT, align: int = 64) -> Pointer:

@@ -19,7 +19,7 @@ from fluidjax.native.machine import lanes
 LEVELS, MOST_ROWS = 4, 336
 # Of a block of the depth: in place, and to be copied.
 MOST_DEPTH, MOST_COPIED = 1024, 384
-_SUMS_IN_FLIGHT = 8
+_SUMS_IN_FLIGHT, _VECTORS_OF_A_ROW = 8, 6
 Levels = tuple[int, int, int, int]
 
 # How b lies: in panels that can be used where they are, or by rows or columns, to be copied.
@@ -142,16 +142,49 @@ def listed_rows(
     out: Floats,
 ) -> None:
     """On one thread, bias + a b + addend for some rows, with b in panels."""
-    runs = llvm.stack(2, llvm.INT)
-    runs[0], runs[1] = 0, depth
-    for column in loop(0, columns, span):
-        weights = b + column * depth
-        given = (select(x.is_set(), x + column, NULL) for x in (bias, addend))
-        _panel_of(
-            *(a, 1, runs, 2, places, count, weights, span, weights),
-            *(*given, out + column, -math.inf, math.inf),
-            columns=minimum(columns - column, span),
-        )
+    with when(count == 1):
+        added = select(addend.is_set(), addend + places[1], NULL)
+        _row(a + places[0], depth, b, span, columns, bias, added, out + places[1])
+    with when(count > 1):
+        runs = llvm.stack(2, llvm.INT)
+        runs[0], runs[1] = 0, depth
+        for column in loop(0, columns, span):
+            weights = b + column * depth
+            given = (select(x.is_set(), x + column, NULL) for x in (bias, addend))
+            _panel_of(
+                *(a, 1, runs, 2, places, count, weights, span, weights),
+                *(*given, out + column, -math.inf, math.inf),
+                columns=minimum(columns - column, span),
+            )
+
+
+def _row(a: Floats, depth: Any, b: Floats, span: Any, columns: Any, *arrays: Floats) -> None:
+    """One row fills no tile, so it passes over several panels at once. It gets a tile's bits."""
+    (bias, addend, out), step = arrays, lanes()
+    sums = llvm.stack(_VECTORS_OF_A_ROW * step)
+    for first in loop(0, columns, _VECTORS_OF_A_ROW * step):
+        end = minimum(first + _VECTORS_OF_A_ROW * step, columns)
+        for column in loop(first, end, step):
+            (sums + (column - first)).store(llvm.filled(0))
+            with when(bias.is_set()):
+                (sums + (column - first)).store(
+                    (bias + column).load(llvm.first_lanes(end - column))
+                )
+        starts = [first + v * step for v in range(_VECTORS_OF_A_ROW)]
+        starts = [select(start < end, start, first) for start in starts]
+        weights = [b + start // span * span * depth + start % span for start in starts]
+        totals = [Variable((sums + (start - first)).load()) for start in starts]
+        for k in loop(0, depth):
+            x, down = llvm.splat(a[k]), k * span
+            for total, vectors in zip(totals, weights, strict=True):
+                total.value = llvm.intrinsic("fma", x, (vectors + down).load(), total.value)
+        for v, total in enumerate(totals):
+            (sums + v * step).store(total.value)
+        for column in loop(first, end, step):
+            mask, y = llvm.first_lanes(end - column), Variable((sums + (column - first)).load())
+            with when(addend.is_set()):
+                y.value += (addend + column).load(mask)
+            (out + column).store(y.value, mask)
 
 
 @native
@@ -204,7 +237,8 @@ def _panel(
 ) -> None:
     """out = clip(initial + a b + earlier), for `width` vectors of columns."""
     height, step = machine.chosen().rows[width - 1], lanes()
-    masks = [*[None] * (width - 1), llvm.first_lanes(columns - (width - 1) * step)]
+    partial = llvm.first_lanes(columns - (width - 1) * step)
+    masks = [*[None] * (width - 1), partial]
     start, fetched = llvm.stack(width * step), Variable(ahead)
     for v, mask in enumerate(masks):
         (start + v * step).store(llvm.filled(0))
@@ -245,9 +279,15 @@ def _panel(
                 for v, total in enumerate(totals):
                     total.value += (earlier + offset + v * step).load(masks[v])
         bounds = llvm.splat(low), llvm.splat(high)
+        last = []
         for offset, totals in zip(offsets, sums, strict=True):
-            for v, total in enumerate(totals):
-                (out + offset + v * step).store(clipped(total.value, *bounds), masks[v])
+            ys = [
+                (out + offset + v * step, clipped(y.value, *bounds)) for v, y in enumerate(totals)
+            ]
+            for target, y in ys[:-1]:
+                target.store(y)
+            last.append(ys[-1])
+        llvm.store_all(last, partial)
 
     # A few rows that are left over get the lowest tile that still keeps the multipliers busy.
     lowest, done = -(-_SUMS_IN_FLIGHT // width), Variable(0)

@@ -70,6 +70,7 @@ def _slide(
 ) -> None:
     p, _ = read_fields(Sliding, fields_of(job))
     x, weights, bias, residual, out = (job[index] for index in range(1, 6))
+    pixels = range(_PIXELS)
     lanes, nothing = machine.lanes(), llvm.filled(-math.inf if pools else 0)
     # What lies outside the image is read from the one, and written to the other.
     outside, spare = llvm.stack(lanes), llvm.stack(lanes)
@@ -122,8 +123,8 @@ def _slide(
                         variable.value += select(
                             exists[i], residual + place + i * p.channels, outside
                         ).load(mask)
-                for i, variable in enumerate(totals):
-                    target = select(exists[i], out + place + i * p.channels, spare)
-                    target.store(clipped(variable.value, low, high), mask)
+                targets = (select(exists[i], out + place + i * p.channels, spare) for i in pixels)
+                results = (clipped(total.value, low, high) for total in totals)
+                llvm.store_all(list(zip(targets, results, strict=True)), mask)
         written = p.columns * p.channels
         activate(activation, p.epilogue, out + row * written, 1, written, written)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fluidjax.native import layers, windows, winograd
+from fluidjax.native import layers, machine, windows, winograd
 from fluidjax.native.contraction import Window
 from fluidjax.native.epilogue import Epilogue
 from fluidjax.ops.axes import as_matrix, broadcast_at
@@ -18,8 +18,8 @@ from fluidjax.ops.rows import RowWise
 from fluidjax.ops.traits import Product
 from fluidjax.ops.windows import PaddingAlgorithm, dilated, require_fit, resolve_padding
 
-# With fewer channels, Winograd's transforms cost more than they save.
-_FEWEST_CHANNELS = 48
+# With fewer vectors of channels, Winograd's transforms cost more than they save.
+_FEWEST_VECTORS = 3
 _DEPTHWISE, _WINOGRAD = 3, 4  # the ranks of their packed weights
 
 
@@ -54,8 +54,8 @@ def pack_weights(
         weights *= gain
     if taps and inputs == 1 and outputs == groups and taps[1] <= windows.WIDEST:
         return weights.reshape(*taps, outputs), bias
-    is_wide = min(inputs, outputs) >= _FEWEST_CHANNELS and inputs * outputs <= most_for_winograd
-    if is_wide and taps == [3, 3] and groups == 1:
+    is_wide = min(inputs, outputs) >= _FEWEST_VECTORS * machine.lanes()
+    if is_wide and inputs * outputs <= most_for_winograd and taps == [3, 3] and groups == 1:
         transform = winograd.transforms()[1]
         both_axes = np.kron(transform, transform).astype(weights.dtype)
         return layers.pack(jnp.tensordot(both_axes, weights.reshape(9, inputs, outputs), 1)), bias
