@@ -103,8 +103,10 @@ def renumbering_hint(name: str, saved: Iterable[Any]) -> str:
     )
 
 
-def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source: object) -> None:
-    """Put copies of the variables' values into the global scope, unless any does not fit."""
+def set_values(
+    variables: Iterable[Variable], values: Mapping[str, Any], source: object, *, copy: bool = True
+) -> None:
+    """Put the variables' values into the global scope, unless any does not fit."""
     checked, needed = {}, functools.cache(lambda program: needed_names(program.to_proto()))
     for variable in variables:
         if variable.name not in values:
@@ -116,7 +118,7 @@ def set_values(variables: Iterable[Variable], values: Mapping[str, Any], source:
         if isinstance(value, Ragged | SparseRows):
             value = jax.tree.map(np.array, value)
         elif not all(isinstance(x, Piecewise) for x in (value, global_scope().read(variable.name))):
-            value = np.array(value)
+            value = np.array(value) if copy else np.asarray(value)
         # What the program only writes may be declared by a guess.
         if is_parameter(variable) or variable.name in needed(variable.block.program):
             check_variable(variable.proto, value, source)
@@ -225,7 +227,8 @@ def load_vars(
         filename = None if filename is None else os.fsdecode(filename)
         if filename is None:
             _require_same_numbering(dirname, names)
-        set_values(variables, load_variables(dirname, names, filename, in_pieces=True), dirname)
+        values = load_variables(dirname, names, filename, in_pieces=True)
+        set_values(variables, values, dirname, copy=False)
         # A predicate of one's own is usually "its file exists", which hides a mismatch of names.
         if vars is None and filename is None and predicate not in (is_parameter, is_persistable):
             declared = {variable.name for variable in program_of(main_program).list_vars()}
