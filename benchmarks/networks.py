@@ -142,7 +142,7 @@ def lstm():
     return trained(logits, fluid.optimizer.Adam(1e-3)), draw
 
 
-def ctr(rows=10**6, longest=1):
+def ctr(rows=10**6, longest=1, optimizer=None):
     names = [f"slot{index}" for index in range(SLOTS)]
     features = [fluid.data("dense", [-1, 13])]
     for name in names:
@@ -160,7 +160,7 @@ def ctr(rows=10**6, longest=1):
         dense = rng.rand(512, 13).astype("float32")
         return dict(batch, dense=dense, label=rng.randint(2, size=(512, 1)))
 
-    return trained(layers.fc(x, 2), fluid.optimizer.Adam(1e-3, lazy_mode=True)), draw
+    return trained(layers.fc(x, 2), optimizer or fluid.optimizer.Adam(1e-3, lazy_mode=True)), draw
 
 
 def tiny():

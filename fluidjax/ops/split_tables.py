@@ -1,11 +1,12 @@
 """Reading and updating a table whose rows are split among the devices. A pass inserts these ops.
 
-The devices take `run` rows each, in turn. Ids and rows travel by all-to-all, whose size is fixed,
-so they go in as many rounds as the batch needs: an id that is repeated costs nothing more.
+The devices take `run` rows each, in turn. Ids and rows travel by all-to-all, whose size is fixed.
+So a step has a few sizes to choose from, and repeats the largest if one owner has most of the ids.
 """
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,8 +25,6 @@ from fluidjax.values.arrays import per_row
 from fluidjax.values.ragged import values_of
 from fluidjax.values.sparse import first_occurrences
 
-# Ids that are all different and evenly spread take this many rounds. Fewer send more padding.
-_ROUNDS = 3
 _SMALLEST_ROUND = 64
 
 table_op = functools.partial(op, internal=True)
@@ -63,33 +62,41 @@ class _Post:
     """The rounds in which some different rows reach their owners.
 
     Attributes:
-        entries: For each round, the position of each row that it carries, owner by owner.
+        queues: For each owner, the positions of its rows, and then positions out of range.
     """
 
     def __init__(self, rows: Array, layout: _Layout) -> None:
         count, devices = len(rows), layout.devices
-        each = min(count, max(-(-count // (devices * _ROUNDS)), _SMALLEST_ROUND))
-        most = -(-min(count, layout.shard_rows) // each)
+        even, longest = count / devices, min(count, layout.shard_rows)
+        # Evenly spread ids all but never overflow this, so one round is the rule.
+        largest = min(longest, math.ceil(even + 5 * math.sqrt(even)))
+        self._sizes = [largest, *(n for n in (largest // 2, largest // 4) if n >= _SMALLEST_ROUND)]
         owners = layout.owner(rows).astype(np.int32)
-        queues = jnp.cumsum(owners[:, None] == np.arange(devices, dtype=np.int32), 0, np.int32)
-        places = jnp.take_along_axis(queues, owners[:, None], 1, mode="clip")[:, 0] - 1
-        entries = jnp.full((most, devices, each), count, np.int32)
-        entries = entries.at[places // each, owners, places % each].set(
-            jnp.arange(count, dtype=np.int32), mode="drop"
-        )
-        self.entries, self._layout = entries.reshape(most, -1), layout
-        self._rounds = lax.pmax(-(-queues[-1].max() // each), layout.axis_name)
-        self._places = layout.in_shard(rows)
+        lengths = jnp.cumsum(owners[:, None] == np.arange(devices, dtype=np.int32), 0, np.int32)
+        places = jnp.take_along_axis(lengths, owners[:, None], 1, mode="clip")[:, 0] - 1
+        empty = jnp.full((devices, -(-longest // largest) * largest), count, np.int32)
+        self.queues = empty.at[owners, places].set(jnp.arange(count, dtype=np.int32), mode="drop")
+        self._needed = lax.pmax(lengths[-1].max(), layout.axis_name)
+        self._places, self._layout = layout.in_shard(rows), layout
 
-    def deliver(self, step: Callable[[Array, Array, Any], Any], start: Any) -> Any:
-        """Fold `step(round, rows, result)` over the rows of this shard that each round names."""
+    def deliver(self, step: Callable[[Array, Array, Array, Any], Any], result: Any) -> Any:
+        """Fold `step(offset, positions, rows, result)` over rounds of the least size that fits.
 
-        def one_round(index: Array, result: Any) -> Any:
-            nothing = self._layout.shard_rows
-            named = self._places.at[self.entries[index]].get(mode="fill", fill_value=nothing)
-            return step(index, self._layout.swap(named), result)
+        `positions` is the part of the queues from `offset`, and `rows` those of this shard that
+        the devices have named in theirs.
+        """
 
-        return lax.fori_loop(np.int32(0), self._rounds, one_round, start)
+        def one_round(size: int, index: Array, result: Any) -> Any:
+            positions = lax.dynamic_slice_in_dim(self.queues, index * size, size, 1)
+            named = self._places.at[positions].get(mode="fill", fill_value=self._layout.shard_rows)
+            return step(index * size, positions, self._layout.swap(named), result)
+
+        left = self._needed
+        for size, smaller in zip(self._sizes, [*self._sizes[1:], 0], strict=True):
+            rounds = jnp.where(left > smaller, -(-left // size), 0)
+            result = lax.fori_loop(np.int32(0), rounds, functools.partial(one_round, size), result)
+            left = jnp.where(left > smaller, 0, left)
+        return result
 
 
 @table_op("list_rows", inputs="Ids*", outputs="Rows Places*")
@@ -127,9 +134,9 @@ def fetch_rows(
     layout, first = _Layout(height, run, axis_name), first_occurrences(rows, rows < height)
     post = _Post(jnp.where(first == jnp.arange(len(rows), dtype=np.int32), rows, height), layout)
 
-    def answer(index: Array, asked: Array, found: Array) -> Array:
+    def answer(offset: Array, positions: Array, asked: Array, found: Array) -> Array:
         answers = layout.swap(jnp.take(shard, asked, 0, mode="clip"))
-        return found.at[post.entries[index]].set(answers, mode="drop")
+        return found.at[positions].set(answers, mode="drop")
 
     return jnp.take(post.deliver(answer, found), first, 0, mode="fill", fill_value=0)
 
@@ -170,11 +177,14 @@ def send_rows(
     x = SparseRows(rows, x.values, height).summed()
     post, values = _Post(x.rows, layout), x.values
 
-    def receive(index: Array, rows: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
-        sent = layout.swap(jnp.take(values, post.entries[index], 0, mode="fill", fill_value=0))
-        return so_far[0].at[index].set(rows), so_far[1].at[index].set(sent)
+    def receive(offset: Array, positions: Array, rows: Array, so_far: Any) -> Any:
+        sent = layout.swap(jnp.take(values, positions, 0, mode="fill", fill_value=0))
+        return tuple(
+            lax.dynamic_update_slice_in_dim(old, new, offset, 1)
+            for old, new in zip(so_far, (rows, sent), strict=True)
+        )
 
-    nothing = jnp.full(post.entries.shape, layout.shard_rows, layout.in_shard(x.rows).dtype)
+    nothing = jnp.full(post.queues.shape, layout.shard_rows, layout.in_shard(x.rows).dtype)
     zeros = jnp.zeros((*nothing.shape, *values.shape[1:]), values.dtype)
     rows, values = post.deliver(receive, (nothing, zeros))
     return SparseRows(rows.ravel(), lax.collapse(values, 0, 2), layout.shard_rows)

@@ -66,6 +66,8 @@ class BatchSplitter:
             return [value] * count
         if not size:
             raise FeedError(f"{one.name!r} is empty, so no place would have anything to do")
+        if count == 1:
+            return [value]
         each = -(-size // count)
         return [take(value, slice(start, start + each)) for start in range(0, size, each)]
 

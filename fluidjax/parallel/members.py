@@ -45,7 +45,8 @@ class Member:
         self.name, self.silence, self._pid = name, silence_seconds(), os.getpid()
         self.trainers = [f"trainer {index}" for index in range(job.size)]
         self.servers = [f"server {index}" for index in range(len(job.servers))]
-        self._progress = 0
+        self._first, self._is_follower = [*self.servers, LEADER][0], name in self.trainers[1:]
+        self._progress, self._lost = 0, list[str]()
         self._waiting: _Wait | None = None
         self._failed, self._exiting = threading.Event(), threading.Lock()
         described = f"{job.size} trainer(s) and {len(job.servers)} server(s)"
@@ -57,7 +58,7 @@ class Member:
         self.wait_for([*self.servers, *self.trainers], "to start")
 
     def _connect(self, job: Job) -> str:
-        first, address = [*self.servers, LEADER][0], [*job.servers, *job.endpoints][0]
+        first, address = self._first, [*job.servers, *job.endpoints][0]
         if self.name == first:
             self._roster.keep(address)
             return host_and_port(address)[0]
@@ -105,14 +106,18 @@ class Member:
     def _on_change(self, key: str) -> None:
         if key == _FAILURE:
             self._failed.set()
-        elif key == f"{LEADER} is lost" and self.name in self.trainers:
+        # With the first process, news of the leader is lost too.
+        elif key in (f"{LEADER} is lost", f"{self._first} is lost") and self._is_follower:
             self._stop()  # before JAX notices, and aborts
 
     def _on_loss(self, name: str) -> None:
         if _FINISHED in self.notes:
             return
-        if _FAILURE not in self.notes:
-            self.post(_FAILURE, f"{name} has died or been cut off".encode())
+        # A machine takes several with it. Those that stop for that reason have said so.
+        if f"{name} is stopping" not in self.notes and (self._lost or _FAILURE not in self.notes):
+            self._lost.append(name)
+            causes = (f"{lost} has died or been cut off" for lost in self._lost)
+            self.post(_FAILURE, ", and ".join(causes).encode())
         self.post(f"{name} is lost", b"")
 
     def failure(self) -> str | None:
@@ -131,6 +136,7 @@ class Member:
         self._exiting.acquire()
         cause = self.notes[_FAILURE].decode()
         print(f"{self.name} is stopping, because {cause}", file=sys.stderr)
+        self.post(f"{self.name} is stopping", b"")
         _exit(1)
 
     def abandon(self, status: int) -> NoReturn:
@@ -139,6 +145,7 @@ class Member:
             self._exiting.acquire()
             if _FAILURE not in self.notes:
                 self.post(_FAILURE, f"{self.name} exited with status {status}".encode())
+            self.post(f"{self.name} is stopping", b"")
             if self.name == LEADER:
                 time.sleep(1.5 * _BEAT)  # The others must go before their coordinator does.
         _exit(status)

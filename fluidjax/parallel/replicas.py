@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -22,7 +23,7 @@ class Replicas:
     """The devices of one data-parallel step.
 
     Attributes:
-        local: This process's devices. A stacked array has one entry for each, on its first axis.
+        local: This process's devices. A stacked array has an entry for each on its first axis.
         everyone: The devices that collectives reach, process by process.
     """
 
@@ -47,8 +48,7 @@ class Replicas:
     def compile(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> Any:
         """A function of one device's values, as a function of stacked ones."""
         if self.spans_processes:
-            # Under jit, pmap would reach the local devices alone.
-            return self.pmap(function, donate_argnums=tuple(donate))
+            return self._compile_for_job(function, donate)
         # pmap dispatches in Python and takes no compiler options; jit does better at both.
         return jit_with_cpu_options(
             self.pmap(function),
@@ -58,6 +58,42 @@ class Replicas:
             in_shardings=self.sharding,
             out_shardings=self.sharding,
         )
+
+    def _compile_for_job(self, function: Callable[..., Any], donate: Sequence[int]) -> Any:
+        """Under jit, pmap would reach the local devices alone, so this is what it is made of.
+
+        Results have an entry for every device of the job, and can be passed in again as they are.
+        """
+        sharding = NamedSharding(
+            Mesh(np.array(self.everyone), (AXIS,)), spec := PartitionSpec(AXIS)
+        )
+
+        def on_device(*arguments: Any) -> Any:
+            results = function(*jax.tree.map(lambda x: x[0], arguments))
+            return jax.tree.map(lambda x: jnp.expand_dims(x, 0), results)
+
+        def of_job(x: Any) -> Any:
+            if not isinstance(x, jax.Array):
+                parts = jax.device_put(np.split(x, len(self.local)), list(self.local))
+            elif x.is_fully_addressable:
+                parts = [shard.data for shard in x.addressable_shards]
+            else:
+                return x
+            shape = (len(self.everyone), *x.shape[1:])
+            return jax.make_array_from_single_device_arrays(shape, sharding, parts)
+
+        mapped = jax.shard_map(
+            on_device, mesh=sharding.mesh, in_specs=spec, out_specs=spec, check_vma=False
+        )
+        compiled = jit_with_cpu_options(
+            mapped,
+            self.local[0].platform,
+            training=True,
+            donate_argnums=donate,
+            in_shardings=sharding,
+            out_shardings=sharding,
+        )
+        return lambda *arguments: compiled(*jax.tree.map(of_job, arguments))
 
     def stack(self, shares: Sequence[Any]) -> Any:
         """One pytree from one for each device. NumPy arrays wait on the host for the call."""
@@ -108,8 +144,10 @@ class PerDeviceArray:
 
     def on_host(self) -> list[Any]:
         """Every device's share."""
-        stacked = jax.tree.map(np.array, self.stacked)
-        return [jax.tree.map(lambda x, i=i: x[i, ...], stacked) for i in range(len(self.devices))]
+        return [
+            jax.tree.map(lambda x, at=at: np.array(self._part(x, at))[0, ...], self.stacked)
+            for at in self.devices
+        ]
 
     @property
     def shape(self) -> tuple[int, ...]:

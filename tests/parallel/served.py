@@ -24,7 +24,6 @@ fleet.distributed_optimizer(fluid.optimizer.Momentum(0.05, 0.5)).minimize(loss)
 if fleet.is_server():
     fleet.init_server()
     fleet.run_server()
-    sys.exit()
 
 executor = fluid.Executor(fluid.CPUPlace())
 executor.run(fleet.startup_program)
@@ -32,13 +31,14 @@ dataset = fluid.DatasetFactory().create_dataset("QueueDataset")
 dataset.set_use_var([ids, y])
 dataset.set_batch_size(2)
 dataset.set_filelist(fleet.split_files(sorted(map(str, folder.glob("lines-*")))))
-executor.train_from_dataset(fleet.main_program, dataset)
+program = fluid.CompiledProgram(fleet.main_program).with_data_parallel(loss.name)
+executor.train_from_dataset(program, dataset)
 fleet.save_persistables(executor, folder / "saved")
 
 # The first is slow, for as long as it takes the other to say so.
 while fleet.is_first_worker() and "for trainer 0" not in (folder / "workerlog.1").read_text():
     time.sleep(0.1)
-executor.train_from_dataset(fleet.main_program, dataset)
+executor.train_from_dataset(program, dataset)
 
 own_rows = SplitTable._own_rows
 if not fleet.is_first_worker():

@@ -53,6 +53,7 @@ def held(name):
 def test_a_table_trains_saves_and_resumes_in_shards(monkeypatch, tmp_path):
     for module in "values.pieces", "formats.tensors":
         monkeypatch.setattr(f"fluidjax.{module}.PIECE_BYTES", 1000)
+    monkeypatch.setattr("fluidjax.ops.split_tables._SMALLEST_ROUND", 40)
     loss = build(fluid.optimizer.Adagrad(RATE), 1001, padding_idx=7)
     executor, program, random = started(), on_places(3, loss), np.random.default_rng(1)
     table, squares = start(1001), 0

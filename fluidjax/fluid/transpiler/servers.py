@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -96,8 +96,8 @@ class Offer:
         return cls(startup.tobytes(), int(seed), str(folder), by_name)
 
 
-def serve(job: Job, index: int, offer: Offer, names: Sequence[str], scope: Scope) -> None:
-    """Be a server of the job until its trainers have finished."""
+def serve(job: Job, index: int, offer: Offer, names: Sequence[str], scope: Scope) -> NoReturn:
+    """Be a server of the job until its trainers have finished, and then exit."""
     values = {name: x for name, x in scope.snapshot(names).items() if isinstance(x, np.ndarray)}
     os.environ[JOINED] = "1"
     server = Member(f"server {index}", job, dataclasses.replace(offer, values=values).to_bytes())
@@ -106,6 +106,8 @@ def serve(job: Job, index: int, offer: Offer, names: Sequence[str], scope: Scope
     del values
     server.notes.update(dict.fromkeys(server.servers, b""))
     server.stay_to_the_end()
+    # Fluid's server never returns, so what follows in a script may be meant for the trainers.
+    raise SystemExit
 
 
 class _Joined(Piecewise):

@@ -71,7 +71,7 @@ class DistributedTranspiler(Fleet):
         Executor("cpu").run(self.startup_program)
 
     def run_server(self) -> None:
-        """Return when the trainers have finished."""
+        """Exit when the trainers have finished."""
         self._transpiled()
         Executor("cpu").run(self.main_program)
 
