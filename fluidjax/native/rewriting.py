@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -12,6 +13,9 @@ from jax.extend import core
 from fluidjax.native import machine, threads
 from fluidjax.native.primitive import Kernel, kernel_p
 from fluidjax.native.substitutes import FINDERS, Product, substitute
+
+# With AVX2, XLA is as quick from this many multiplications, and runs other ops meanwhile.
+_LARGE_PRODUCT = 30_000_000
 
 
 def with_kernels(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,4 +106,8 @@ def _substitute(equation: core.JaxprEqn) -> Kernel | None:
     sizes = [size for aval in (result, *operands) for size in aval.shape]
     if result.dtype != np.float32 or not all(type(size) is int for size in sizes):
         return None
+    if equation.primitive.name == "dot_general" and result.ndim == 2 and machine.lanes() == 8:
+        depth = math.prod(operands[0].shape[i] for i in equation.params["dimension_numbers"][0][0])
+        if result.size * depth > _LARGE_PRODUCT:
+            return None
     return substitute(equation.primitive.name, operands, equation.params)
