@@ -15,7 +15,7 @@ from fluidjax.ops.surrogates import second_gradient
 from fluidjax.ops.traits import ChannelsLast
 from fluidjax.ops.windows import Layout, along, channel_axis
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import per_row
+from fluidjax.values.arrays import is_comparable, per_row
 from fluidjax.values.ragged import rows_like, values_of
 
 
@@ -122,9 +122,10 @@ def batch_norm(
     y, *moments = _standardize(axis, axis_name, epsilon, mask, values.astype(wide), *affine)
     batch_mean, batch_variance = (lax.stop_gradient(moment).ravel() for moment in moments)
     keep = jnp.asarray(momentum, mean.dtype)
-    if math.prod(values.shape[1:]) == mean.size and not axis_name:
+    width = math.prod(values.shape[1:])
+    if (width == mean.size or not is_comparable(width)) and not axis_name:
         # A batch of one value per channel passes through, and leaves the statistics alone.
-        lone = as_ragged(x).num_rows == 1
+        lone = (as_ragged(x).num_rows == 1) & (jnp.asarray(width) == mean.size)
         y, keep = jnp.where(lone, values, y), jnp.where(lone, 1, keep)
     return Normalized(
         finish(y),

@@ -13,7 +13,7 @@ from fluidjax.ops.rows import ROW_WISE, RowWise, masked_rows
 from fluidjax.ops.specs import broadcast_shape
 from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_inexact, namespace
+from fluidjax.values.arrays import is_comparable, is_inexact, namespace, resize_rows
 
 comparison_op = functools.partial(binary_op, shape=functools.partial(broadcast_shape, dtype=bool))
 
@@ -61,7 +61,12 @@ def equal_reduce(x: Array, y: Array, *, axis: int = -1) -> Array:
 
 @op("equal_all", inputs="X Y", ignores="axis")
 def equal_all(x: Array, y: Array, *, paddle_version: int = FLUID) -> Array:
-    return versioned_rank(jnp.all(x.shape == y.shape and equal(x, y)), paddle_version)
+    if x.ndim != y.ndim or all(map(is_comparable, (*x.shape, *y.shape))):
+        return versioned_rank(jnp.all(x.shape == y.shape and equal(x, y)), paddle_version)
+    # Symbolic sizes that are spelt differently may still turn out equal.
+    same_shape = jnp.array_equal(jnp.asarray(x.shape), jnp.asarray(y.shape))
+    same = jnp.all(equal(x.ravel(), resize_rows(y.ravel(), x.size)))
+    return versioned_rank(same_shape & same, paddle_version)
 
 
 @op(

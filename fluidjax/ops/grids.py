@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise
+from fluidjax.values.arrays import is_comparable
 
 
 @op(
@@ -29,6 +30,10 @@ def affine_grid(
         raise ValueError(f"Theta does not map the points of an image of shape {list(output_shape)}")
 
     def coordinates(size: int) -> Array:
+        if not is_comparable(size):
+            # `linspace` would have to compare the size with 1.
+            span = jnp.maximum(size - 1, 1) if align_corners else jnp.asarray(size)
+            return ((2 * jnp.arange(size) + (not align_corners)) / span - 1).astype(theta.dtype)
         reach = 1 if align_corners else (size - 1) / size
         return jnp.linspace(-reach, reach, size, dtype=theta.dtype)
 

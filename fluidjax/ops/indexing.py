@@ -16,7 +16,7 @@ from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.versions import FLUID, PADDLE_2_5
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_inexact, is_traced, namespace, per_row
+from fluidjax.values.arrays import is_comparable, is_inexact, is_traced, namespace, per_row
 from fluidjax.values.ragged import values_of
 
 
@@ -151,12 +151,18 @@ def index_sample(x: Array, index: Array) -> Array:
 def _flat_places(x: Array, index: Array, axis: int) -> Array:
     """For each entry of `index`, its own place in `x`, but for the coordinate along `axis`."""
     axis = positive_axis(axis, x.ndim)
-    sizes = enumerate(zip(index.shape, x.shape, strict=True))
-    if any(size > whole for each, (size, whole) in sizes if each != axis):
-        raise ValueError("the indices must not be larger than the input along the other axes")
+    message = "the indices must not be larger than the input along the other axes"
+    for each, (size, whole) in enumerate(zip(index.shape, x.shape, strict=True)):
+        if each != axis and not is_comparable(whole - size):
+            check(jnp.asarray(size) <= whole, message)
+        elif each != axis and size > whole:
+            raise ValueError(message)
     places = list(jnp.indices(index.shape, index.dtype, sparse=True))
     places[axis] = checked_index(index, x.shape[axis], from_end=True)
-    return jnp.ravel_multi_index(places, x.shape, mode="clip")
+    flat = jnp.zeros((), index.dtype)
+    for place, size in zip(places, x.shape, strict=True):
+        flat = flat * size + jnp.clip(place, 0, size - 1)
+    return flat
 
 
 @op("take_along_axis", inputs="Input Index", outputs="Result")
@@ -217,7 +223,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
 
 @op("multiplex", inputs="Ids X*", rows=RowWise("Ids X"), lod="")
 def multiplex(ids: Array, xs: list[Array]) -> Array:
-    return jnp.stack(xs)[checked_index(ids.ravel(), len(xs)), jnp.arange(len(xs[0]))]
+    return jnp.stack(xs)[checked_index(ids.ravel(), len(xs)), jnp.arange(xs[0].shape[0])]
 
 
 @op("shard_index", rows=ROW_WISE)

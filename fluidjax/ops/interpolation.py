@@ -39,9 +39,13 @@ interpolation_op = functools.partial(
 def _scaled(size: int, scale: float) -> int:
     ratio = fractions.Fraction(scale).limit_denominator(1024)
     # A size may stay open if integers give the same as float32 does.
-    if is_comparable(size) and (
-        isinstance(size, int) or ratio != scale or size * ratio.numerator >= 2**24
-    ):
+    if is_comparable(size):
+        agree = not isinstance(size, int) and ratio == scale and size * ratio.numerator < 2**24
+    else:
+        sizes = np.arange(2**15)
+        rounded = (sizes.astype(np.float32) * np.float32(scale)).astype(int)
+        agree = np.array_equal(rounded, sizes * ratio.numerator // ratio.denominator)
+    if not agree:
         return int(np.float32(int(size)) * np.float32(scale))
     return size * ratio.numerator // ratio.denominator
 

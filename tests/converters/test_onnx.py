@@ -116,6 +116,45 @@ def test_either_input_may_have_one_row(tmp_path):
         exported.run({"user": table[:2], "items": table[:3]})
 
 
+def test_one_row_broadcasts_over_ragged_rows(tmp_path):
+    row = np.float32([[1, 2]])
+    program, _ = model(("elementwise_sub", "X=x Y=b", "Out=y"), feeds="x b", x=row, b=row)
+    exported = Exported(opened(program, "x", (-1, 2), lod_level=1), tmp_path)
+    rows = np.arange(6, dtype="f").reshape(3, 2)
+    for b in row, rows**2:
+        ((y,),) = exported.run({"x": Ragged.from_lengths(rows, [1, 2]), "b": b})
+        assert (y.values.tolist(), y.lod()) == ((rows - b).tolist(), [[0, 1, 3]])
+
+
+def test_nothing_is_gathered_from_nothing(tmp_path):
+    program, _ = model(
+        ("gather", "X=x Index=at", "Out=y"), feeds="x at", x=np.ones((1, 2), "f"), at=np.int64([0])
+    )
+    exported = Exported(opened(program, "at", (-1,), lod_level=1), tmp_path)
+    ((y,),) = exported.run(
+        {"x": np.ones((0, 2), "f"), "at": Ragged.from_lengths(np.int64([]), [0])}
+    )
+    assert y.shape == (0, 2)
+
+
+def test_open_shapes_are_compared_as_it_runs(tmp_path):
+    x = np.ones((2, 3), "f")
+    program, _ = model(("equal_all", "X=x Y=z", "Out=y"), feeds="x z", x=x, z=x)
+    exported = Exported(opened(program, "z", (-1, -1)), tmp_path)
+    results = exported.run(*({"x": x, "z": z} for z in (x, 2 * x, x[:1], x.reshape(3, 2))))
+    assert [y.item() for (y,) in results] == [True, False, False, False]
+
+
+def test_a_scale_that_float32_rounds_down_needs_a_fixed_size(tmp_path):
+    x = np.ones((1, 1, 90, 2), "f")
+    attributes = {"scale": 1.3, "interp_method": "nearest"}
+    program, _ = model(("nearest_interp", "X=x", "Out=y", attributes), x=x)
+    with pytest.raises(UnsupportedError, match=r"(?s)nearest_interp .* open.*--input-shape"):
+        Exported(opened(program, "x", (-1, 1, -1, 2)), tmp_path)
+    ((y,),) = Exported(program, tmp_path, input_shapes={"x": x.shape}).run({"x": x})
+    assert y.shape[2] == int(np.float32(90) * np.float32(1.3)) == 116
+
+
 @pytest.mark.parametrize("index", [-1, 3, 2**32])
 def test_an_id_out_of_range_fails_the_run(tmp_path, index):
     program, weights = model(
@@ -154,7 +193,7 @@ def test_sizes_may_come_from_values(tmp_path):
     )
     exported = Exported(opened(opened(program, "shape", (2,)), "end", (1,)), tmp_path)
     x = np.arange(12, dtype="f")
-    for shape, end in ([3, 4], 3), ([2, 6], -1), ([12, 1], 9):
+    for shape, end in ([3, 4], 3), ([2, 6], -1), ([12, 1], 9), ([-1, 4], 2):
         ((y,),) = exported.run({"x": x, "shape": np.int32(shape), "end": np.int32([end])})
         np.testing.assert_array_equal(y, x.reshape(shape)[:, 1:end], strict=True)
 

@@ -79,6 +79,13 @@ INTEGERS = {
         *(x // 7, x % -7, lax.rem(x, x >> 31 | 1), jnp.maximum(x, x[:, ::-1]), jnp.sign(x), abs(x)),
         *(x << 3, x >> 40, x ^ 255, ~x, x.astype(np.int32), x.astype(np.uint8) * np.uint8(3)),
     ],
+    "unsigned": lambda x: [
+        *(lax.bitcast_convert_type(x, np.uint16), x.astype("uint64") % np.uint64(1000003)),
+        *(
+            op(x.astype("uint64"), x[:, ::-1, ::-1].astype("uint64") | 1)
+            for op in (lax.div, lax.le)
+        ),
+    ],
     "reductions": lambda x: [
         *(x.sum(), x.sum(1), x.max(2), x.min(0, initial=5), x.argmax(1), x.cumsum(2), x.sort(2)),
         x.at[:, INDEX].add(x[:, :1]),

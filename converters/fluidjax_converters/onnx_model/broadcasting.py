@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from fluidjax.values import Ragged
 from fluidjax_converters.onnx_model.graph import is_static
 from fluidjax_converters.onnx_model.staging import age, as_size, assumed, require
 
@@ -13,6 +14,15 @@ from fluidjax_converters.onnx_model.staging import age, as_size, assumed, requir
 def plainest(sizes: Sequence[Any]) -> Any:
     """Of sizes that have to be equal, the one that later ops are likeliest to know."""
     return min(sizes, key=lambda size: (not is_static([size]), age(size), len(str(size))))
+
+
+def _for_rows_of(x: Ragged | Array, other: Any, axis: int) -> Ragged | Array:
+    """`x`, repeated for each row of a ragged operand if it turns out to have one row."""
+    if isinstance(x, Ragged) or is_static(x.shape[:1]) or (axis and x.ndim < other.values.ndim):
+        return x
+    is_one = jnp.asarray(x.shape[0]) == 1
+    rows = jnp.arange(as_size(jnp.where(is_one, other.num_rows, x.shape[0])))
+    return jnp.take(x, rows, 0, mode="clip")
 
 
 class Broadcasts:
@@ -28,7 +38,9 @@ class Broadcasts:
     def __init__(self, widens: bool = False) -> None:
         self._widens, self.widened = widens, dict[Any, set[Any]]()
 
-    def alike(self, x: Array, y: Array, axis: int) -> tuple[Array, Array]:
+    def alike(self, x: Any, y: Any, axis: int) -> tuple[Any, Any]:
+        if isinstance(x, Ragged) or isinstance(y, Ragged):
+            return _for_rows_of(x, y, axis), _for_rows_of(y, x, axis)
         if x.ndim < y.ndim:
             return self.alike(y, x, axis)[::-1]
         start = axis if axis >= 0 else x.ndim - y.ndim + axis + 1

@@ -57,6 +57,10 @@ def is_static(shape: Iterable[Any]) -> bool:
     return all(isinstance(size, int | np.integer) for size in shape)
 
 
+def type_of(origin: str) -> str:
+    return origin.partition("#")[0]
+
+
 def element_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
@@ -71,14 +75,14 @@ class Graph:
 
     Attributes:
         constants: The initializers of the whole model.
-        obstacles: For each primitive that has no ONNX form, the op that it came from, and why.
-        origin: The type of the op that is being lowered, after which nodes are named.
+        obstacles: For each op that has a primitive with no ONNX form, its `origin`, and why.
+        origin: The op that is being lowered, as `type#number`. Nodes are named after the type.
         symbols: The value of each symbolic size, as an int64 vector of one element.
     """
 
     def __init__(self, outer: Graph | None = None, taken: Iterable[str] = ()) -> None:
         self.constants: dict[str, np.ndarray] = outer.constants if outer else {}
-        self.obstacles: list[tuple[str, str]] = outer.obstacles if outer else []
+        self.obstacles: dict[str, str] = outer.obstacles if outer else {}
         self.origin: str = outer.origin if outer else "feed"
         self.symbols: dict[str, Tensor] = dict(outer.symbols) if outer else {}
         self._names: collections.Counter[str] = (
@@ -88,6 +92,9 @@ class Graph:
         self._made: dict[Any, list[Tensor]] = dict(outer._made) if outer else {}
         self._nodes: list[Node] = []
         self._guards: list[Tensor] = []
+
+    def _label(self, what: str) -> str:
+        return self.new_name(f"{type_of(self.origin)}/{what}")
 
     def new_name(self, hint: str) -> str:
         self._names[hint] += 1
@@ -125,7 +132,7 @@ class Graph:
         bodies = {key: x for key, x in attributes.items() if isinstance(x, Subgraph)}
         key = object() if bodies else (type, *reads, results, repr(attributes))
         if key not in self._made:
-            names = [self.new_name(f"{self.origin}/{type}") for _ in range(results)]
+            names = [self._label(type) for _ in range(results)]
             attributes = attributes | {key: body.proto for key, body in bodies.items()}
             label = self.new_name(name) if name else names[0]
             proto = helper.make_node(type, reads, names, label, **attributes)
@@ -163,6 +170,9 @@ class Graph:
                 return self.op(_ARITHMETIC[type(operator)], *map(self._evaluate, (left, right)))
             case ast.Call(ast.Name(function), arguments):
                 x, y = map(self._evaluate, arguments)
+                if function in ("floordiv", "mod") and y.constant is None:
+                    # A size may be 0, and then nothing is there to be divided.
+                    y = self.op("Where", self.op("Equal", y, (0,)), (1,), y)
                 if function != "floordiv":
                     return self.op(function.title(), x, y)
                 # Div truncates, but Mod rounds down.
@@ -188,15 +198,13 @@ class Graph:
     def subgraph(self, inputs: Sequence[Any], body: Callable[..., Sequence[Tensor]]) -> Subgraph:
         """`body` takes the new graph, then a tensor like each of `inputs`."""
         graph = Graph(self)
-        arguments = [Tensor(self.new_name(f"{self.origin}/carried")).like(x) for x in inputs]
+        arguments = [Tensor(self._label("carried")).like(x) for x in inputs]
         for x in arguments:
             graph.learn_sizes(x)
         outputs = graph.results(body(graph, *arguments))
         nodes, reads = graph.needed_for(outputs)
         before, after = (list(map(value_info, tensors)) for tensors in (arguments, outputs))
-        return Subgraph(
-            helper.make_graph(nodes, self.new_name(self.origin), before, after), list(reads)
-        )
+        return Subgraph(helper.make_graph(nodes, self._label("body"), before, after), list(reads))
 
     def results(self, outputs: Sequence[Tensor], names: Sequence[str] = ()) -> list[Tensor]:
         """The graph's outputs. The first depends on every guard, so that no engine drops one."""
@@ -206,7 +214,7 @@ class Graph:
             first = self._depending_on(outputs[0], one)
         results: list[Tensor] = []
         for index, x in enumerate([first, *rest]):
-            name = names[index] if names else self.new_name(f"{self.origin}/result")
+            name = names[index] if names else self._label("result")
             if name not in (x.name, *(y.name for y in results)):
                 self._nodes.append(Node(helper.make_node("Identity", [x.name], [name]), [x.name]))
             results.append(Tensor(name).like(x))

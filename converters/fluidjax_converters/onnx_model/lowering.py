@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -23,6 +24,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A constant is worked out now, unless that would grow the file by more elements than this.
 _MOST_GROWTH = 1024
+
+# The named scope that `OnnxSizes` opens for each op.
+_OP_SCOPE = re.compile(r"\w+#\d+")
 
 _RULES: dict[str, Callable[..., Any]] = {}
 
@@ -68,9 +72,7 @@ def lower(
         return graph.constant(as_numpy(atom.val, atom.aval)) if is_literal else env[atom]
 
     for equation in _needed(jaxpr):
-        # The interpreter opens a named scope for each op.
-        scope = str(equation.source_info.name_stack).rpartition("/")[2]
-        graph.origin = scope if scope.isidentifier() else origin
+        graph.origin = [origin, *_OP_SCOPE.findall(str(equation.source_info.name_stack))][-1]
         avals: list[Any] = [var.aval for var in equation.outvars]
         results = [spec(aval.shape, physical(aval.dtype)) for aval in avals]
         outputs = _lower_equation(graph, equation, results, list(map(read, equation.invars)))
@@ -124,7 +126,7 @@ def _lower_equation(
         return apply(results, *inputs) if primitive.multiple_results else [apply(*results, *inputs)]
     except NotImplementedError as reason:
         # Going on finds the others.
-        graph.obstacles.append((graph.origin, str(reason)))
+        graph.obstacles.setdefault(graph.origin, str(reason))
         return [Tensor(graph.new_name("missing")) for _ in results]
 
 

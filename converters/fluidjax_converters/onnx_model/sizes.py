@@ -24,15 +24,17 @@ def ladders(source: Source, shapes: Shapes, sample: Feed) -> Iterator[list[Signa
 def _loosened(source: Source, signature: Signature, apart: bool, sides: bool) -> Signature:
     """With a batch `apart` for each input, and with open `sides` for an image that takes others."""
     loose = {name: list(dims) for name, dims in signature.dims.items()}
-    batched = [name for name, dims in loose.items() if dims[:1] == ["batch"]]
+    counts = {name: list(levels) for name, levels in signature.sequences.items()}
+    batched = [sizes for sizes in (*loose.values(), *counts.values()) if sizes[:1] == ["batch"]]
     for index, (name, dims) in enumerate(loose.items()):
         suffix = f"_{index}" * (len(loose) > 1)
-        if apart and name in batched[1:]:
-            dims[0] += suffix
+        sizes = counts[name] or dims
+        if apart and any(sizes is each for each in batched[1:]):
+            sizes[0] += suffix
         if sides and len(dims) == 4 and dims[1].isdigit():
             for axis in {2, 3} - set(source.expected[name].fixed_axes()):
                 dims[axis] = f"size{axis}{suffix}"
-    return dataclasses.replace(signature, dims=loose)
+    return dataclasses.replace(signature, dims=loose, sequences=counts)
 
 
 def other_sizes(source: Source, signature: Signature, sample: Feed) -> list[tuple[Shapes, int]]:

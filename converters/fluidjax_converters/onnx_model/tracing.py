@@ -18,7 +18,7 @@ from fluidjax.values.arrays import is_traced
 from fluidjax.values.tagged import untag
 from fluidjax_converters.onnx_model.broadcasting import Broadcasts
 from fluidjax_converters.onnx_model.graph import is_static
-from fluidjax_converters.onnx_model.ops.shapes import OPEN_RANK, Squeezed
+from fluidjax_converters.onnx_model.ops.shapes import OPEN_RANK, TAKE_COMPUTED_SHAPES, Squeezed
 from fluidjax_converters.onnx_model.ops.table import STAND_INS
 from fluidjax_converters.onnx_model.staging import as_size, first_rows, new_size, renamed, require
 
@@ -32,7 +32,7 @@ class OnnxSizes(Sizes):
 
     def __init__(self, op_types: Collection[str], broadcasts: Broadcasts) -> None:
         super().__init__()
-        self._broadcasts = broadcasts
+        self._broadcasts, self._computed, self._calls = broadcasts, dict[Any, Array](), 0
         self._stand_ins, self._named = dict(STAND_INS), dict[Any, Any]()
         if not _LOGARITHMS.isdisjoint(op_types):
             del self._stand_ins["softmax"]
@@ -45,10 +45,27 @@ class OnnxSizes(Sizes):
         is_integers = isinstance(value, Array) and value.dtype.kind in "iu"
         if not (is_integers and is_traced(value) and is_static(value.shape)):
             return value
-        require(value >= 0, "a size that is computed from values is negative")
-        return np.array([as_size(size) for size in value.ravel()], object)
+        sizes = {as_size(number): number for number in value.ravel()}
+        self._computed |= sizes
+        return np.array(list(sizes), object)
+
+    def _with_computed(self, definition: OpDef, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """Attributes in which what `as_numbers` has just made is an array again, or is checked."""
+        computed, self._computed = self._computed, {}
+        if computed and definition.type in TAKE_COMPUTED_SHAPES:
+            return {**attributes, "shape": tuple(computed.get(n, n) for n in attributes["shape"])}
+        for number in computed.values():
+            require(number >= 0, f"{definition.type}: a size that is computed is negative")
+        return dict(attributes)
 
     def call(
+        self, definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> list[Any]:
+        self._calls += 1
+        with jax.named_scope(f"{definition.type}#{self._calls}"):
+            return self._call(definition, arguments, self._with_computed(definition, attributes))
+
+    def _call(
         self, definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, Any]
     ) -> list[Any]:
         leaves = jax.tree.leaves(arguments, is_leaf=lambda x: isinstance(x, Squeezed))
@@ -57,7 +74,7 @@ class OnnxSizes(Sizes):
                 raise NotImplementedError(OPEN_RANK)
             x = leaves[0].read_by(definition, attributes)
             return [
-                Squeezed(untag(y)) for y in self.call(definition, [x, *arguments[1:]], attributes)
+                Squeezed(untag(y)) for y in self._call(definition, [x, *arguments[1:]], attributes)
             ]
         try:
             return self._guarded(definition, arguments, attributes)
@@ -93,10 +110,8 @@ class OnnxSizes(Sizes):
         is_known = not is_traced([jax.tree.map(self.exact, arguments), dict(attributes)])
         if is_known and not (is_open or definition.host or "sub_block" in attributes):
             return definition, arguments, attributes
-        is_dense_pair = len(arguments) == 2 and all(
-            isinstance(x, Array | np.ndarray) for x in arguments
-        )
-        if definition.rows and definition.rows.broadcast and is_dense_pair:
+        is_pair = [isinstance(x, Array | np.ndarray | Ragged) for x in arguments] == [True, True]
+        if definition.rows and definition.rows.broadcast and is_pair:
             x, y = arguments
             arguments = self._broadcasts.alike(x, y, attributes.get("axis", -1))
         if definition.type not in self._stand_ins:

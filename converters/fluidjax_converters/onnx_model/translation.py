@@ -23,7 +23,7 @@ from fluidjax.ops import checks
 from fluidjax.values import Ragged
 from fluidjax_converters.onnx_model import interface
 from fluidjax_converters.onnx_model.broadcasting import Broadcasts
-from fluidjax_converters.onnx_model.graph import Graph, Tensor, is_static, value_info
+from fluidjax_converters.onnx_model.graph import Graph, Tensor, is_static, type_of, value_info
 from fluidjax_converters.onnx_model.interface import offsets_name
 from fluidjax_converters.onnx_model.lowering import lower
 from fluidjax_converters.onnx_model.ops.shapes import Squeezed
@@ -74,6 +74,7 @@ def translate(
     graph = Graph(taken=[*(x.name for x in inputs), *source.fetch_names])
     names: list[str] = []
     squeezed: list[str] = []
+    obstacles: list[tuple[str, str]] = []
 
     def model(given: list[Array], traced: list[Array]) -> list[Array]:
         feed: dict[str, Any] = {x.name: array for x, array in zip(inputs, given, strict=True)}
@@ -86,7 +87,7 @@ def translate(
         sizes = OnnxSizes({op.type for op in source.walk()}, broadcasts)
         context = computation.context(KeySource.of(0), sizes=sizes)
         if survey:
-            graph.obstacles.extend(_survey(computation.ops, env, context))
+            obstacles.extend(_survey(computation.ops, env, context))
         else:
             evaluate(computation.ops, env, context)
         fetches = list(zip(source.fetch_names, computation.fetch(env), strict=True))
@@ -107,8 +108,9 @@ def translate(
         jaxpr = jax.make_jaxpr(model)(*arguments)
         interface.read_sizes(graph, inputs)
         outputs = lower(graph, jaxpr, [*tensors, *map(graph.constant, weights.values(), weights)])
-    if graph.obstacles:
-        return Translation(signature, onnx.GraphProto(), {}, graph.obstacles)
+    obstacles += [(type_of(origin), reason) for origin, reason in graph.obstacles.items()]
+    if obstacles:
+        return Translation(signature, onnx.GraphProto(), {}, obstacles)
 
     graph.origin = "fetch"
     interface.guard_sizes(graph, inputs, signature.constraints, graph.needed_for(outputs)[1])
@@ -169,4 +171,6 @@ def _as_declared(node: VarNode) -> Any:
 def _reason_of(error: Exception) -> str:
     if isinstance(error, Cut):
         return error.reason
+    if isinstance(error.__cause__, jax.errors.InconclusiveDimensionOperation):
+        return "it has to know a size that is open, or that depends on values"
     return str(error.__cause__ or error).partition("\n")[0]

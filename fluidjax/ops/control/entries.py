@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,7 +34,7 @@ class Entries:
             for mine, theirs, size in zip(self.levels, other.levels, below, strict=False)
         ]
         values = jnp.concatenate([self.values, other.values])
-        return Entries(values, levels, tuple(map(max, self.bounds, other.bounds)))
+        return Entries(values, levels, tuple(map(jax.core.max_dim, self.bounds, other.bounds)))
 
     def take(self, index: Array, count: Array | None, sizes: Sequence[int] | None = None) -> Ragged:
         """The entries at `index`, of which the first `count` are real, packed into `sizes`."""

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.ops.checks import check
 from fluidjax.ops.detection.images import locate, per_box
 from fluidjax.ops.detection.sampling import (
     clamped_taps,
@@ -19,6 +20,7 @@ from fluidjax.ops.detection.sampling import (
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import align
 from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_comparable
 
 
 @op(
@@ -45,10 +47,13 @@ def deformable_conv(
     def regular(axis: int) -> Array:
         """[tap, output]: where an ordinary convolution would read."""
         taps = np.arange(kernel[axis]) * dilations[axis] - paddings[axis]
-        starts = np.arange(0, x.shape[2 + axis] + paddings[axis] - taps[-1], strides[axis])
-        if len(starts) != outputs[axis]:
-            raise ValueError(f"offsets for {outputs[axis]} positions do not fit {len(starts)}")
-        return jnp.asarray(taps[:, None] + starts, x.dtype)
+        count = (x.shape[2 + axis] + paddings[axis] - int(taps[-1]) - 1) // strides[axis] + 1
+        message = "offsets for {} positions do not fit {}"
+        if not is_comparable(count - outputs[axis]):
+            check(jnp.asarray(count) == outputs[axis], message, outputs[axis], count)
+        elif count != outputs[axis]:
+            raise ValueError(message.format(outputs[axis], count))
+        return (taps[:, None] + jnp.arange(outputs[axis]) * strides[axis]).astype(x.dtype)
 
     # Axes: image and deformable group, kernel row, kernel column, output row, output column.
     planes = images * deformable_groups

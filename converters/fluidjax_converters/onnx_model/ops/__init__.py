@@ -12,6 +12,7 @@ from fluidjax_converters.onnx_model.ops import (  # noqa: F401
     proposals,
     recurrent,
     selection,
+    sequences,
     shapes,
     slicing,
 )

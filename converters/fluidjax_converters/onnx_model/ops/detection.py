@@ -1,6 +1,7 @@
 """From scored boxes to detections, as `ops.detection.nms` finds them on the host."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.ops.detection.geometry import clip, decode, original_size
 from fluidjax.ops.detection.images import Counted
 from fluidjax.ops.rows import align
 from fluidjax.ops.sequence.segments import offsets_of, pad, take
@@ -16,7 +18,13 @@ from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 from fluidjax_converters.onnx_model.ops.suppression import best_first, leading, overlaps, suppress
 from fluidjax_converters.onnx_model.ops.table import stand_in
-from fluidjax_converters.onnx_model.staging import as_size, first_rows, nonzero, padded_nonzero
+from fluidjax_converters.onnx_model.staging import (
+    as_size,
+    assumed,
+    first_rows,
+    nonzero,
+    padded_nonzero,
+)
 
 
 @jax.tree_util.register_dataclass
@@ -179,3 +187,41 @@ def nms(boxes: Array, *, iou_threshold: float) -> Array:
     solid = (padded[..., 2:] > padded[..., :2]).all(-1)
     kept = suppress(padded, solid, iou_threshold, 0) | ~solid
     return nonzero(first_rows(kept[0], boxes.shape[0]))
+
+
+@stand_in("retinanet_detection_output")
+def retinanet_detection_output(
+    deltas: Sequence[Array],
+    scores: Sequence[Array],
+    anchors: Sequence[Array],
+    im_info: Array,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float,
+    nms_eta: float,
+) -> Ragged:
+    images, _, classes = scores[0].shape
+    info, found = assumed(im_info, (images, 3))[:, None], []
+    thresholds = [score_threshold] * (len(scores) - 1) + [0.0]
+    for moves, level, priors, threshold in zip(deltas, scores, anchors, thresholds, strict=True):
+        best, picks = best_first(lax.collapse(level, 1), nms_top_k)
+        index, labels = jnp.divmod(picks, classes)
+        moves = jnp.take_along_axis(moves, index[..., None], 1, mode="clip")
+        boxes = clip(decode(moves, take(priors, index), 1) / info[..., 2:], original_size(info))
+        best = jnp.where(best > threshold, best, -jnp.inf)
+        found.append(jnp.dstack([(labels + 1).astype(best.dtype), best, boxes]))
+    rows = jnp.concatenate(found, 1)
+    rows = jnp.take_along_axis(rows, jnp.lexsort((rows[..., 0], -rows[..., 1]))[..., None], 1)
+
+    # One group for each class of each image, in which only that class's boxes are wanted.
+    wanted = (rows[:, None, :, 0] == jnp.arange(1, classes + 1)[:, None]) & (
+        rows[:, None, :, 1] > -jnp.inf
+    )
+    boxes = jnp.broadcast_to(rows[:, None, :, 2:], (*wanted.shape, 4))
+    boxes, groups = (lax.collapse(x, 0, 2) for x in (boxes, wanted))
+    kept = suppress(boxes, groups, nms_threshold, 1, nms_eta, keep_top_k)
+    kept = kept.reshape(wanted.shape).any(1)
+    kept &= (jnp.cumsum(kept, 1) <= keep_top_k) | (keep_top_k < 0)
+    return by_image(kept, rows)[0]

@@ -11,17 +11,21 @@ import numpy as np
 from jax import Array
 
 from fluidjax.ops.axes import positive_axis, versioned_rank
+from fluidjax.ops.checks import check
 from fluidjax.ops.registry import OpDef, definitions
 from fluidjax.ops.sorting import top_k_v2
 from fluidjax.ops.traits import POINTWISE
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact, is_traced
+from fluidjax.values.dtypes import dtype_of
 from fluidjax.values.tagged import Tagged
 from fluidjax_converters.onnx_model.broadcasting import plainest
 from fluidjax_converters.onnx_model.graph import is_static
 from fluidjax_converters.onnx_model.ops.table import stand_in
 from fluidjax_converters.onnx_model.staging import assumed, new_size, operator, spec
 
+# These give a 0 or a -1 in a shape its meaning as they run, so they take computed sizes as arrays.
+TAKE_COMPUTED_SHAPES = frozenset({"reshape", "reshape2", "expand_v2"})
 OPEN_RANK = "the rank of its input depends on which open sizes a squeeze finds to be 1"
 
 
@@ -42,11 +46,40 @@ def concat(xs: list[Ragged | Array], **attributes: Any) -> Any:
     return definitions()["concat"].function(list(map(alike, arrays)), **attributes)
 
 
+def _as_vector(sizes: Sequence[Any]) -> Array:
+    return jnp.stack([jnp.asarray(size).astype(np.int64) for size in sizes])
+
+
+@stand_in("expand_v2")
+def expand(x: Array, *, shape: Sequence[Any]) -> Any:
+    if len(shape) < x.ndim or is_static([*x.shape, *shape]):
+        return NotImplemented
+    pairs = list(zip((1,) * (len(shape) - x.ndim) + x.shape, shape, strict=True))
+    if not is_traced(shape) and all(old == 1 or new in (old, -1) for old, new in pairs):
+        return NotImplemented
+
+    def size(old: Any, new: Any) -> Any:
+        if is_static([old]) and old != 1:
+            return old
+        return new_size() if is_traced(new) else old if new == -1 else new
+
+    given, wanted = (_as_vector(sizes) for sizes in zip(*pairs, strict=True))
+    check((wanted == -1) | (given == 1) | (given == wanted), "only a size of 1 can be expanded")
+    like = spec([size(*pair) for pair in pairs], x.dtype)
+    return operator("Expand", like, x, jnp.where(wanted == -1, 1, wanted))
+
+
 @stand_in("reshape reshape2")
 def reshape(x: Ragged | Array, *, shape: Sequence[Any]) -> Any:
     if isinstance(x, Ragged) or is_static([*x.shape, *shape]):
         return NotImplemented
-    sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
+    sizes = [
+        new_size() if is_traced(size) else x.shape[axis] if size == 0 else size
+        for axis, size in enumerate(shape)
+    ]
+    if is_traced(shape):
+        sizes = [new_size() if size == -1 else size for size in sizes]
+        return operator("Reshape", spec(sizes, x.dtype), x, _as_vector(shape))
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
     if math.prod(sizes) == x.size:
@@ -110,3 +143,15 @@ def arange(start: Array, end: Array, step: Array) -> Any:
     dtype = np.int64 if not is_inexact(start) else start.dtype
     bounds = (jnp.asarray(x, dtype).reshape(()) for x in (start, end, step))
     return operator("Range", spec([new_size()], dtype), *bounds).astype(start.dtype)
+
+
+@stand_in("linspace")
+def linspace(start: Array, stop: Array, *, num: Any, dtype: int) -> Any:
+    if is_static([num]):
+        return NotImplemented
+    count, kind = jnp.asarray(num), start.dtype if dtype < 0 else dtype_of(dtype)
+    check(count > 0, "the number of points must be positive")
+    first, last = (x.astype(kind).astype(float).reshape(()) for x in (start, stop))
+    steps = jnp.arange(num)
+    points = first + steps * ((last - first) / jnp.maximum(count - 1, 1))
+    return jnp.where((steps == count - 1) & (steps > 0), last, points).astype(kind)

@@ -66,7 +66,9 @@ def pointwise(type: str, *xs: Array, **attributes: Any) -> Array:
 
 def _as_operator(type: str, graph: Graph, result: Any, *xs: Tensor, **_: Any) -> Tensor:
     if xs[0].dtype == np.uint64 and type.startswith(("Less", "Greater")):
-        raise NotImplementedError("ONNX Runtime cannot compare uint64")
+        # They are compared as int64, whose order is theirs once the top bit is flipped.
+        top = graph.constant(np.uint64(2**63))
+        xs = tuple(_bitwise("Xor", graph, x, x, top).like(x) for x in xs)
     return _pointwise(type, graph, result, *xs)
 
 
@@ -140,7 +142,10 @@ def clamp(result: Any, low: Array, x: Array, high: Array) -> Array:
 @rewrite("div")
 def div(result: Any, x: Array, y: Array) -> Array:
     if x.dtype == np.uint64:
-        raise NotImplementedError("ONNX Runtime cannot divide uint64")
+        # Half of `x` is an int64, and leaves the quotient short by at most 1.
+        halved = lax.div((x >> 1).astype(np.int64), y.astype(np.int64)).astype(np.uint64) << 1
+        quotient = jnp.where(y >> 63 == 0, halved, 0)
+        return quotient + (x - quotient * y >= y)
     # An integer division by zero would kill the process. An op that minds it checks for it.
     return pointwise("Div", x, y if is_inexact(x) else jnp.where(y == 0, 1, y))
 
@@ -236,3 +241,13 @@ rewrite("shift_right_logical")(functools.partial(_shift, "RIGHT"))
 @rewrite("shift_right_arithmetic")
 def shift_right_arithmetic(result: Any, x: Array, by: Array) -> Array:
     return jnp.where(x < 0, ~lax.shift_right_logical(~x, by), lax.shift_right_logical(x, by))
+
+
+@rewrite("bitcast_convert_type")
+def bitcast_convert_type(result: Any, x: Array, **_: Any) -> Array:
+    old, new = 8 * x.dtype.itemsize, 8 * result.dtype.itemsize
+    if not {x.dtype.kind, result.dtype.kind} <= {"i", "u"} or new > old:
+        raise NotImplementedError(f"ONNX cannot read the bits of {x.dtype} as {result.dtype}")
+    if new < old:
+        x = x[..., None] >> np.arange(0, old, new, dtype=x.dtype)
+    return x.astype(result.dtype)

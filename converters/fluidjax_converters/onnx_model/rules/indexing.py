@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fluidjax_converters.onnx_model.graph import Shape
+from fluidjax_converters.onnx_model.graph import Shape, is_static
 from fluidjax_converters.onnx_model.lowering import rewrite
 from fluidjax_converters.onnx_model.rules.elementwise import computed_in
 from fluidjax_converters.onnx_model.staging import operator, spec
@@ -22,7 +22,7 @@ Mode = lax.GatherScatterMode
 
 
 def _clamped(start: Array, size: Any, window: Any) -> Array:
-    return jnp.clip(start.astype(np.int64), 0, jnp.asarray(size - window))
+    return jnp.maximum(jnp.minimum(start.astype(np.int64), jnp.asarray(size - window)), 0)
 
 
 def _slice(x: Array, axis: int, start: Any, stop: Any, size: Any) -> Array:
@@ -118,7 +118,11 @@ def gather(
     at = next(iter(starts)) if len(starts) == 1 else 0
     x = x.transpose(*rest[:at], *starts, *rest[at:])
     x = lax.collapse(x, at, at + len(starts)) if starts else x[None]
-    x = _with_spare(x, at, fill_value) if mode == Mode.FILL_OR_DROP else x
+    if mode == Mode.FILL_OR_DROP:
+        x = _with_spare(x, at, fill_value)
+    elif not is_static([x.shape[at]]):
+        # Padding is read from a table that may turn out to be empty.
+        x, rows = _with_spare(x, at, 0), jnp.minimum(rows, x.shape[at])
     shape = (*x.shape[:at], *rows.shape, *x.shape[at + 1 :])
     y: Array = operator("Gather", spec(shape, x.dtype), x, rows, axis=at)
 
