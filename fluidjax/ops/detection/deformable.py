@@ -53,7 +53,7 @@ def deformable_conv(
             check(jnp.asarray(count) == outputs[axis], message, outputs[axis], count)
         elif count != outputs[axis]:
             raise ValueError(message.format(outputs[axis], count))
-        return (taps[:, None] + jnp.arange(outputs[axis]) * strides[axis]).astype(x.dtype)
+        return (jnp.arange(outputs[axis]) * strides[axis] + taps[:, None]).astype(x.dtype)
 
     # Axes: image and deformable group, kernel row, kernel column, output row, output column.
     planes = images * deformable_groups
