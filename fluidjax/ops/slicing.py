@@ -26,6 +26,8 @@ def _slices_within_rows(x: TensorArray | Array, *, axes: Sequence[int], **_: Any
 
 def _python_slice(start: Any, end: Any, step: int) -> slice:
     """Going backwards, an end of -1 means "through the first element"."""
+    if step == 1 and all(is_comparable(n) and not hasattr(n, "shape") for n in (start, end)):
+        return slice(start, end)  # Open bounds stay so, and a loop over time shares one trace.
     return slice(int(start), None if step < 0 and end == -1 else int(end), step)
 
 
@@ -41,7 +43,8 @@ def _slice_tensor_array(array: TensorArray, start: Any, end: Any, step: int, one
 def _require_one_entry(start: Any, end: Any, size: int) -> None:
     """Only the start of a dropped axis is read. Paddle 2 writes `x[-1]` as a slice from -1 to 0."""
     if all(is_comparable(n) for n in (start, end, size)) and (start, end) != (-1, 0):
-        length = len(range(size)[start:end])
+        is_next = 0 <= start < size and end == start + 1  # `range` would fix open bounds.
+        length = 1 if is_next else len(range(size)[start:end])
         if length != 1:
             raise ValueError(f"an axis cannot be dropped from a slice that has {length} entries")
 

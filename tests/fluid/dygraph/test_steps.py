@@ -10,6 +10,7 @@ import pytest
 
 import fluidjax
 from fluidjax.errors import OpError
+from fluidjax.numpy_tier import kernels
 from tests.fluid.dygraph.helpers import (
     dygraph,
     fill,
@@ -187,3 +188,21 @@ def test_threads_share_a_layer(eager):
     for x in inputs:
         expected = x @ net.weight.numpy() + net.bias.numpy()
         np.testing.assert_allclose(results[len(x)], [expected] * 50, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "index", [lambda t: t, lambda t: slice(t, t + 1), lambda t: slice(t, t + 3), slice]
+)
+def test_a_loop_over_time_shares_the_traces_of_its_slices(eager, monkeypatch, index):
+    make_kernel, traces = kernels.make_kernel, []
+    monkeypatch.setattr(
+        kernels, "make_kernel", lambda *a, **k: traces.append(a) or make_kernel(*a, **k)
+    )
+    x = leaf(array := randn(2, 50, 3))
+    for t in range(10, 50):
+        part, expected = x[:, index(t)], np.zeros_like(array)
+        np.testing.assert_array_equal(part.numpy(), array[:, index(t)], strict=True)
+        part.backward()
+        expected[:, index(t)] = 1
+        np.testing.assert_array_equal(x.gradient(), expected)
+    assert len(traces) < 8
