@@ -3,7 +3,7 @@ import importlib.util
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from fluidjax import Ragged
 from fluidjax.errors import FluidError, UnsupportedError
@@ -12,7 +12,7 @@ from tests.converters.helpers import assert_same, linear, model
 from tests.converters.onnx_helpers import Exported
 from tests.programs import MODELS, recorded_steps
 
-RUN_FAILS = (Fail, InvalidArgument)
+RUN_FAILS = (Fail, InvalidArgument, RuntimeException)
 
 
 def opened(program, name, shape, **more):

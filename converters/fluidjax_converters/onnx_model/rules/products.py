@@ -118,15 +118,19 @@ def _pool(
     if x.ndim != len(axes) + 2:
         x = x.reshape(math.prod(shape[: -len(axes)]), 1, *x.shape[-len(axes) :])
     margins = [(n, size) for pair, size in zip(padding, window, strict=True) for n in pair]
+    cells = math.prod(window)
     if not all(is_static([n]) and 0 <= n < size for n, size in margins):
         x = _padded(x, -np.inf if kind == "max" else 0, padding, [1] * len(axes))
         padding = ((0, 0),) * len(axes)
+        if kind == "sum":
+            # ONNX Runtime 1.20 would merge a Pad into a pool right after it, and then refuse that.
+            x, cells = x * cells, 1
     like = spec([*x.shape[:2], *shape[-len(axes) :]], x.dtype)
     attributes = {"kernel_shape": list(window), "strides": list(strides), "pads": pads(padding)}
     if kind == "max":
         y = operator("MaxPool", like, x, **attributes)
     else:
-        y = operator("AveragePool", like, x, count_include_pad=1, **attributes) * math.prod(window)
+        y = operator("AveragePool", like, x, count_include_pad=1, **attributes) * cells
     return jnp.transpose(y.reshape(shape), np.argsort(order).tolist())
 
 
