@@ -39,16 +39,18 @@ def as_matrix(x: Array, row_axes: int) -> Array:
 
 
 def broadcast_at(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
-    """Give both one rank, with the first axis of the shorter at `axis` of the longer.
+    """Shape both to broadcast with the first axis of the shorter at `axis` of the longer.
 
     An axis of -1 aligns the last axes, as NumPy does.
     """
+    if axis == -1:
+        return x, y
     if x.ndim < y.ndim:
         return broadcast_at(y, x, axis)[::-1]
-    if x.shape == y.shape or y.ndim == 0:
-        return x, y
     start = axis if axis >= 0 else x.ndim - y.ndim + axis + 1
     spare = x.ndim - start
+    if y.ndim in (0, spare) or x.shape == y.shape:
+        return x, y
     if start < 0 or spare < 0 or any(size != 1 for size in y.shape[spare:]):
         raise ValueError(f"shape {y.shape} does not fit into {x.shape} at axis {axis}")
     shape = (1,) * start + y.shape[:spare] + (1,) * (spare - y.ndim)

@@ -29,10 +29,9 @@ lookup_op = functools.partial(
 def lookup_table_v2(ids: Array, table: Array, *, padding_idx: int = NO_PADDING) -> Array:
     if table.ndim != 2 or not jnp.issubdtype(ids.dtype, jnp.integer):
         raise ValueError("W must be a matrix, and Ids must be integers")
-    is_padding = (ids == padding_idx) & (padding_idx != NO_PADDING)
-    check_index(ids, table.shape[0], "id", unless=is_padding)
+    check_index(ids, table.shape[0], "id", unless=padding_idx != NO_PADDING and ids == padding_idx)
     rows = jnp.take(table, ids, 0, mode="clip")
-    return rows if padding_idx == NO_PADDING else jnp.where(is_padding[..., None], 0, rows)
+    return rows if padding_idx == NO_PADDING else jnp.where(ids[..., None] == padding_idx, 0, rows)
 
 
 @lookup_op("lookup_table")

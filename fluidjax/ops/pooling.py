@@ -15,6 +15,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.traits import ChannelsLast
+from fluidjax.ops.tuning import TUNED
 from fluidjax.ops.versions import FLUID, PADDLE_2
 from fluidjax.ops.windows import (
     Layout,
@@ -65,7 +66,8 @@ def _max_pool(
 ) -> Array:
     extents, steps = for_all_axes(window, 1, layout), for_all_axes(strides, 1, layout)
     if (
-        extents == steps
+        TUNED
+        and extents == steps
         and not any(n != 0 for pair in padding for n in pair)
         and _is_small(extents)
     ):

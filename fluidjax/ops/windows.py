@@ -37,6 +37,8 @@ def for_all_axes(spatial: Sequence[Item], other: Item, layout: str) -> tuple[Ite
 
 def along(vector: Array, axis: int, ndim: int) -> Array:
     """Reshape `vector` to broadcast along one axis of an array of rank `ndim`."""
+    if axis == ndim - 1:
+        return vector.ravel()
     return vector.reshape([vector.size if index == axis else 1 for index in range(ndim)])
 
 
@@ -61,6 +63,8 @@ def require_fit(sizes: Sequence[int], window: Sequence[int], padding: Padding) -
 
 def dilated(kernel: Sequence[int], dilations: Sequence[int]) -> tuple[int, ...]:
     """The extent of a kernel once it is dilated."""
+    if all(step == 1 for step in dilations):
+        return tuple(kernel)
     return tuple((size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True))
 
 

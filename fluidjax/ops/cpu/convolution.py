@@ -12,6 +12,7 @@ from jax import Array, lax
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.traits import Product
+from fluidjax.ops.tuning import TUNED
 from fluidjax.ops.windows import Padding, PaddingAlgorithm, dilated, require_fit, resolve_padding
 from fluidjax.values.arrays import namespace
 
@@ -49,10 +50,10 @@ def conv2d_channels_last(
     filter_format: Literal["HWIO", "OIHW"] = "HWIO",
     for_xla: bool = True,
 ) -> Array:
-    stored, kernel = kernel, jnp.einsum(f"{filter_format}->HWIO", kernel)
+    hwio = kernel.transpose(2, 3, 1, 0) if filter_format == "OIHW" else kernel
     if fuse_relu_before_depthwise_conv:
         x = jnp.where(x <= 0, 0, x)
-    height, width, inputs, outputs = kernel.shape
+    height, width, inputs, _ = hwio.shape
     if x.shape[-1] != inputs * groups:
         raise ValueError(
             f"the input has {x.shape[-1]} channels, "
@@ -62,16 +63,28 @@ def conv2d_channels_last(
     dilations = (1, 1) if padding_algorithm == "SAME" else dilations
     require_fit(x.shape[1:3], dilated((height, width), dilations), padding)
 
-    if groups == height == width == 1:
+    if TUNED and groups == height == width == 1:
         (pixels,) = _taps(x, (1, 1), strides, padding, dilations)
-        matrix = stored.reshape(outputs, inputs).T if filter_format == "OIHW" else kernel[0, 0]
-        return (pixels.reshape(-1, inputs) @ matrix).reshape(*pixels.shape[:3], outputs)
-    if for_xla and inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS:
+        matrix = kernel.reshape(-1, inputs).T if filter_format == "OIHW" else hwio[0, 0]
+        return (pixels.reshape(-1, inputs) @ matrix).reshape(*pixels.shape[:3], hwio.shape[3])
+    if TUNED and for_xla and _is_small_depthwise(hwio, groups):
         taps = _taps(x, (height, width), strides, padding, dilations)
-        products: Iterator[Array] = map(operator.mul, taps, kernel.reshape(-1, outputs))
+        products: Iterator[Array] = map(operator.mul, taps, hwio.reshape(-1, groups))
         return functools.reduce(operator.add, products)
-    layouts = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, strides, padding, None, dilations, layouts, groups)
+    return lax.conv_general_dilated(
+        x,
+        hwio,
+        strides,
+        padding,
+        rhs_dilation=dilations,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
+
+
+def _is_small_depthwise(kernel: Array, groups: int) -> bool:
+    height, width, inputs, outputs = kernel.shape
+    return inputs == 1 and outputs == groups > 1 and height * width <= _MOST_TAPS
 
 
 def _taps(

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from fluidjax.ops.axes import project
 from fluidjax.ops.sequence.segments import keep, spread, take
+from fluidjax.ops.tuning import TUNED
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_inexact
 
@@ -110,7 +111,11 @@ def _plan_lanes(sequences: Ragged, reverse: bool) -> LanePlan:
     capacity, bound = sequences.capacity, jax.core.max_dim(sequences.bounds[-1], 1)
     # An accelerator pays for steps, hardly for idle lanes.
     lanes, most_steps = sequences.num_sequences, bound
-    if jax.default_backend() == "cpu" and not jax.export.is_symbolic_dim(capacity + bound + lanes):
+    if (
+        TUNED
+        and jax.default_backend() == "cpu"
+        and not jax.export.is_symbolic_dim(capacity + bound + lanes)
+    ):
         lanes = min(max(-(-capacity // bound), MIN_LANES), lanes)
         most_steps = max(bound, -(-capacity // lanes))
     steps = jnp.maximum(jnp.max(sequences.lengths), (sequences.num_rows + lanes - 1) // lanes)
