@@ -23,11 +23,16 @@ _LAST_AXIS = (0, 3, 1, 2)
 LARGE_MATRIX = 2**19
 
 
-def to_channels_last(graph: Graph) -> None:
-    """Rewrite `graph` in place. It then holds `relayout` ops that pruning should remove."""
+def to_channels_last(graph: Graph, tuned: bool = True) -> None:
+    """Rewrite `graph` in place. It then holds `relayout` ops that pruning should remove.
+
+    Unless it is `tuned` for a CPU, every filter becomes HWIO.
+    """
     name_channel_shuffles(graph)
-    as_stored = any(map(_is_large_product, graph.ops))
-    rewrite_with_conversions(graph, functools.partial(_rewrite, as_stored=as_stored))
+    # Beside a large product every 1x1 filter stays OIHW, which spares the memory of a second copy.
+    smallest = 1 if any(map(_is_large_product, graph.ops)) else LARGE_MATRIX
+    rewrite = functools.partial(_rewrite, stored_from=smallest if tuned else math.inf)
+    rewrite_with_conversions(graph, rewrite)
 
 
 def _declared(node: VarNode | None) -> tuple[int, ...]:
@@ -47,20 +52,22 @@ def _is_large_product(op: OpNode) -> bool:
 
 
 def _rewrite(
-    op: OpNode, written: Collection[tuple[VarNode, Representation]], as_stored: bool
+    op: OpNode, written: Collection[tuple[VarNode, Representation]], stored_from: float
 ) -> Rewrite | None:
     """How `op` changes. Convolutions always do; other ops only if an input already has.
 
-    With `as_stored`, every 1x1 filter stays OIHW, which spares the memory of a second copy.
+    A 1x1 filter of `stored_from` elements or more stays OIHW.
     """
     attrs, trait = settings(op.type, op.attrs), traits_of(op.type).layout
     names = "data_format", "data_layout", trait.attribute if trait else ""
     channels_first = all(attrs.get(name) != "NHWC" for name in names)
     if op.type in ("conv2d", "depthwise_conv2d"):
         image = {"Input": NHWC, "Output": NHWC} if channels_first else {}
-        if (size := _matrix_size(op)) and (as_stored or size >= LARGE_MATRIX):
+        if _matrix_size(op) >= stored_from:
             return Rewrite(image, {"filter_format": "OIHW"}, "conv2d_channels_last")
         return Rewrite(image | {"Filter": HWIO}, type="conv2d_channels_last")
+    if op.type in ("transpose", "transpose2") and (op.inputs["X"][0], NHWC) in written:
+        return Rewrite({"X": NHWC}, {"axis": [_LAST_AXIS[axis] for axis in attrs["axis"]]})
     if not (trait and channels_first and holds(trait.when, op.type, op.attrs)):
         return None
     definition = definitions()[op.type]
