@@ -1,10 +1,11 @@
-"""Time `convert --to jax` output against `model.run`.
+"""Time `convert --to jax` output against `jax.jit(model.apply)` without the CPU kernels.
 
 python benchmarks/converted.py MODEL [MODEL ...] [--batch 1] [--side 224] [--runs 30]
 """
 
 import argparse
 import importlib
+import os
 import statistics
 import sys
 import tempfile
@@ -18,6 +19,8 @@ import jax
 import fluidjax
 from fluidjax.samples import sample_feed
 from fluidjax_converters import convert
+
+BASELINE = "jit(model.apply)"
 
 
 def medians(contenders: Mapping[str, Callable[[], Any]], runs: int) -> dict[str, float]:
@@ -45,8 +48,9 @@ def measure(path: Path, folder: Path, batch: int, side: int, runs: int) -> dict[
     importlib.invalidate_caches()
     converted = importlib.import_module(f"{folder.name}.model")
     params, jitted = converted.load_params(), jax.jit(converted.apply)
+    weights, baseline = jax.device_put(dict(model.params)), jax.jit(model.apply)
     contenders = {
-        "model.run": lambda: model.run(feed),
+        BASELINE: lambda: baseline(weights, feed),
         "apply": lambda: converted.apply(params, feed),
         "jit(apply)": lambda: jitted(params, feed),
     }
@@ -60,6 +64,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=224, help="of images whose size is open")
     parser.add_argument("--runs", type=int, default=30)
     args = parser.parse_args()
+    os.environ["FLUIDJAX_KERNELS"] = "none"
     with tempfile.TemporaryDirectory() as scratch:
         sys.path.insert(0, scratch)
         for index, path in enumerate(args.models):
@@ -67,7 +72,7 @@ def main() -> None:
             times = measure(path, folder, args.batch, args.side, args.runs)
             print(f"{path}, batch {args.batch}")
             for name, ms in times.items():
-                print(f"  {name:<11}{ms:9.2f} ms  {ms / times['model.run']:.2f}x")
+                print(f"  {name:<17}{ms:9.2f} ms  {ms / times[BASELINE]:.2f}x")
 
 
 if __name__ == "__main__":

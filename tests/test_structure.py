@@ -25,9 +25,10 @@ MAY_NAME_OPS = (
     "fluidjax/bridge/effects.py",
     "fluidjax/fluid/",
     "fluidjax/demo/",
-    # These name JAX's primitives, and the kernels' activations.
+    # These name JAX's primitives and functions, and the kernels' activations.
     "fluidjax/numpy_tier/",
     "fluidjax/native/",
+    "converters/fluidjax_converters/jax_source/partial/",
     "converters/fluidjax_converters/onnx_model/rules/",
     # The backward builder, and what recognises its work.
     "fluidjax/ir/backward/",
@@ -46,6 +47,9 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/shuffles.py",
     "fluidjax/parallel/splitting.py",
     "fluidjax/workflows/comparing/replay.py",
+    "converters/fluidjax_converters/jax_source/idioms.py",
+    "converters/fluidjax_converters/jax_source/naming.py",
+    "converters/fluidjax_converters/jax_source/parameters.py",
     "converters/fluidjax_converters/paddle_recorder.py",
     "fluidjax/workflows/training/objective.py",
     "fluidjax/workflows/training/outputs.py",

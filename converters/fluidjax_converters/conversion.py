@@ -107,7 +107,8 @@ def convert(
             program, params = read_source(source, weights, partial=bool(startup or beside))
             first = startup or (beside if is_training(program) else None)
             program, start = without_readers(program), read_startup(first) if first else None
-            ready = Source(program, params, feeds, fetches, start, optimized=to == "jax")
+            target = "source" if to == "jax" else "portable"
+            ready = Source(program, params, feeds, fetches, start, target)
             if to == "jax":
                 job.write_jax(ready)
             elif to == "onnx":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -41,8 +42,13 @@ def needs_lod(definition: OpDef) -> bool:
 class Source:
     """A program made ready to run, as the output of a conversion is to run.
 
+    Args:
+        target: What `optimize` rewrites the program for.
+
     Attributes:
-        computation: Its ops, after the passes that serve speed if it is `optimized`.
+        computation: Its ops, so rewritten.
+        optimized: Whether the user allows more than the rewrites that a run needs.
+        has_run: Whether a run has shown where shapes depend on values.
         params: The persistable variables. For a training program, the whole first state.
         initialised: Those of them that come from the startup program.
         ragged_feeds: The feeds that may have a LoD.
@@ -56,15 +62,14 @@ class Source:
         feeds: Sequence[str] | None = None,
         fetches: Sequence[str] | None = None,
         startup: Program | None = None,
-        optimized: bool = True,
+        target: str = "cpu",
     ) -> None:
         self.program, self.params, self.startup = program, dict(params), startup
         self.trains, self.initialised = is_training(program), set[str]()
         self.box_counters: Mapping[str, Sequence[str]] = {}
         # Only XLA finds where a program has to be cut.
-        options = Options.resolve(
-            "float32", tier="xla", kernels=False, **({} if optimized else {"optimize": False})
-        )
+        options = Options.resolve("float32", tier="xla", check_nan_inf=False)
+        self.optimized, self.has_run, self._target = options.optimize, False, target
         if self.trains:
             self._prepare_training(feeds, fetches, options)
         elif startup is not None:
@@ -84,8 +89,12 @@ class Source:
         self.fetch_names = model.fetch_names
         self.box_counters = detections.counters(self.program, self.fetch_names)
         computation = Computation.of_model(self.program, model.feed_names, model.fetch_names)
+        self.expected = feed_specs(computation, strict=True)
+        if self._target != "cpu":
+            computation = optimize(computation, self._target, options)
+            options = dataclasses.replace(options, optimize=False)
         self._executable = Executable(computation, jax.devices("cpu")[0], options, strict=True)
-        self.computation, self.expected = self._executable.optimized, self._executable.feed_specs
+        self.computation = self._executable.optimized
         state = self.computation.state
         if lacking := [n for n, node in state.items() if node.persistable and n not in self.params]:
             raise FormatError(f"the weights lack {listing(map(repr, lacking))}")
@@ -100,7 +109,7 @@ class Source:
         graph = Graph(self.program.global_block())
         computation = Computation.of_step(graph, feeds, self.fetch_names)
         report_unknown_feeds(computation, feeds)
-        self.computation = optimize(computation, "cpu", options)
+        self.computation = optimize(computation, self._target, options)
         self.expected = feed_specs(computation, strict=False)
         sources: list[Any] = [self.startup, self.params] if self.startup else [self.params]
         with jax.enable_x64(True):
@@ -135,7 +144,9 @@ class Source:
         with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
             if not self.trains:
                 self._scope.seed(self.program, 0)
-                return as_values(self._executable.run(self._scope, feed))
+                results = as_values(self._executable.run(self._scope, feed))
+                self.has_run = True
+                return results
             state, results = self._state, []
             for _ in range(CHECKED_STEPS):
                 state, fetches = self._step(state, feed)

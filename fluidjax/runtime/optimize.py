@@ -21,7 +21,7 @@ from fluidjax.runtime.options import Options
 def optimize(
     computation: Computation, target: str, options: Options, weights: Collection[str] = ()
 ) -> Computation:
-    """The computation rewritten for a target: "cpu", "gpu" or "portable".
+    """The computation rewritten for a target: "cpu", "gpu", "portable", or "source" for people.
 
     The caller promises to compute whatever depends on `weights` alone only once.
     """
@@ -31,12 +31,14 @@ def optimize(
     if options.check_nan_inf:
         check_results(graph, computation.targets)
     to_bfloat16(graph, all_products=options.precision == "bfloat16")
+    if options.optimize and target == "source":
+        to_channels_last(graph, tuned=False)
     # XLA chooses its own layouts for a GPU.
     if options.optimize and target == "cpu":
         to_channels_last(graph)
         split_frozen_norms(graph, constants, computation.targets)
     graph.ops = needed_ops(graph.ops, computation.targets, keep=has_effects)
-    if options.optimize and options.kernels and target == "cpu" and constants and machine.vectors():
+    if options.optimize and target == "cpu" and constants and machine.vectors():
         foldable, _ = foldable_ops(graph.ops, constants, can_fold(computation))
         constants.update(node for op in foldable for node in op.writes())
         fuse_layers(graph, constants, computation.targets)

@@ -26,7 +26,6 @@ class Options:
     Attributes:
         precision: What matrix products and convolutions compute in.
         optimize: Whether the passes that only serve speed run.
-        kernels: Whether those passes and compiled code may call our own CPU kernels.
         tier: What runs the ops. With "auto", NumPy does until a shape repays its compilation.
         check_nan_inf: Whether a run stops at the first op that gives NaN or infinity.
         threads: The most that a CPU kernel may use.
@@ -34,7 +33,6 @@ class Options:
 
     precision: Precision = "float32"
     optimize: bool = True
-    kernels: bool = True
     tier: Tier = "auto"
     check_nan_inf: bool = False
     threads: int | None = None
@@ -57,7 +55,7 @@ class Options:
 
     def has_kernels(self, device: Any) -> bool:
         """Whether compiled code may call our own CPU kernels."""
-        return self.optimize and self.kernels and bool(device.platform == "cpu")
+        return self.optimize and bool(device.platform == "cpu")
 
     def tracing(self) -> contextlib.AbstractContextManager[Any]:
         """The JAX settings under which ops are traced. A GPU would otherwise choose TF32."""

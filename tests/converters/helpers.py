@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 
 from tests.programs import program
@@ -36,3 +40,13 @@ def assert_same(got, expected, tolerance):
             value, recorded = value.values, recorded.values
         assert value.shape == recorded.shape
         np.testing.assert_allclose(value, recorded, **tolerance)
+
+
+def text_of(module):
+    return Path(module.__file__).read_text()
+
+
+def assert_passes_ruff(module):
+    folder = Path(module.__file__).parent
+    for command in (["check"], ["format", "--check"]):
+        subprocess.run([sys.executable, "-m", "ruff", *command, "--no-cache", folder], check=True)

@@ -1,19 +1,11 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
 
 import fluidjax.demo
 from tests import recordings
-from tests.converters.helpers import assert_same, linear, model
+from tests.converters.helpers import assert_passes_ruff, assert_same, linear, model, text_of
 from tests.programs import MODELS, recorded_steps
-
-
-def text_of(module):
-    return Path(module.__file__).read_text()
 
 
 @pytest.mark.parametrize(
@@ -24,9 +16,7 @@ def test_matches_paddle(converted, name):
     (feed, expected), *_ = steps
     result = converted(MODELS / name / "model", inputs=feed)
     assert_same(result.apply(result.load_params(), feed), expected, tolerance)
-    folder = Path(result.__file__).parent
-    for command in (["check"], ["format", "--check"]):
-        subprocess.run([sys.executable, "-m", "ruff", *command, "--no-cache", folder], check=True)
+    assert_passes_ruff(result)
 
 
 def test_a_dense_model_is_plain_calls_for_any_batch(converted):
@@ -141,3 +131,13 @@ def test_a_failed_step_keeps_the_state_and_dropout_draws_as_the_source_does(conv
     state, (loss,) = jax.jit(result.step)(first, {"ids": np.array([1, 7])})
     assert np.isnan(loss)
     np.testing.assert_array_equal(state.variables["embedding_0.w_0"], table)
+
+
+def test_a_filled_copy_can_be_written_to(converted):
+    assignment = {"axes": [1], "starts": [0], "ends": [1], "steps": [1], "shape": [1]}
+    program, _ = model(
+        ("fill_any_like", "X=x", "Out=filled", {"value": 2.0}),
+        ("set_value", "Input=filled", "Out=y", assignment | {"fp32_values": [5.0]}),
+        x=np.zeros((1, 2), "f"),
+    )
+    assert converted(program).apply({}, {"x": np.zeros((1, 2), "f")})[0].tolist() == [[5, 2]]

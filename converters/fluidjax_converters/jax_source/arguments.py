@@ -11,6 +11,7 @@ from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.graph import overriding_inputs
 from fluidjax.ir.program import GRAD
 from fluidjax.ops.registry import OpDef
+from fluidjax.ops.versions import FLUID
 
 
 def constant_of(node: VarNode) -> Any:
@@ -86,3 +87,11 @@ def mentioned(op: OpNode, linearized: bool = False) -> Iterator[VarNode]:
     for name, nodes in tensor_attributes(op).items():
         inlined = takes_integers(definition_of(op), name)
         yield from (node for node in nodes if not inlined or constant_of(node) is None)
+
+
+def only_copies(op: OpNode) -> bool:
+    """Saving adds a `scale` by 1 to each fetch, and control flow is full of `assign`."""
+    inputs, outputs = list(mentioned(op)), list(op.writes())
+    if op.forward or not (definition_of(op).traits.copies and len(inputs) == len(outputs) == 1):
+        return False
+    return not outputs[0].gradient_range and not literal_attributes(op, FLUID)

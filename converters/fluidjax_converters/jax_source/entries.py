@@ -1,33 +1,35 @@
 """The text of `model.py`, for a model and for a training program."""
 
+import collections
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from fluidjax.bridge.computation import Computation
 from fluidjax.bridge.partition import Segment, host_reason, partition
 from fluidjax.bridge.random import KeySource
 from fluidjax.bridge.wide import hashed_feeds
-from fluidjax.ir import VarNode
-from fluidjax.ir.passes.prune import needed_ops
+from fluidjax.ir import OpNode, VarNode
 from fluidjax.values import Ragged
 from fluidjax_converters.jax_source import text
-from fluidjax_converters.jax_source.bodies import Body
 from fluidjax_converters.jax_source.calls import Caller, Uses
 from fluidjax_converters.jax_source.kinds import ValueKind, ValueKinds
 from fluidjax_converters.jax_source.liveness import live_ops
 from fluidjax_converters.jax_source.modules import Symbol
+from fluidjax_converters.jax_source.parameters import Parameters, Weight, weights_of
+from fluidjax_converters.jax_source.partial.values import Tensor
+from fluidjax_converters.jax_source.specializing import IMPORTS
 from fluidjax_converters.jax_source.stages import Stages
-from fluidjax_converters.jax_source.support import boundary, lifting
+from fluidjax_converters.jax_source.support import boundary, inputs, lifting
 from fluidjax_converters.sources import Source
 
 WEIGHTS = "weights.safetensors"
 _VERSION = 1  # of the folder's files, and of the names that model.py offers
 
-_MODEL = '''"""A model converted from PaddlePaddle Fluid.
-
-params = load_params()
-outputs = apply(params, feed)  # feed maps the names in INPUTS to arrays
-"""'''
+_MODEL = (
+    '''"""A model converted from PaddlePaddle Fluid: `outputs = apply(load_params(), feed)`."""'''
+)
 
 _TRAINING = '''"""A training program converted from PaddlePaddle Fluid.
 
@@ -59,72 +61,96 @@ def _caller(source: Source, uses: Uses) -> Caller:
 
 
 def _inference(source: Source, uses: Uses) -> ModelText:
-    computation, caller, segments = source.computation, _caller(source, uses), source.segments
-    in_segments = {op for segment in segments for op in segment.ops}
-    wanted = [*(node for segment in segments for node in segment.inputs), *computation.fetches]
-    keys = {node: name for name, node in computation.state.items() if name in source.params}
-    weights = dict(keys)
-    for node in wanted:
-        if node.producer and node.producer not in in_segments and node not in keys:
-            keys[node] = text.unused(node.name, set(keys.values()))
-    caller.kinds.infer(needed_ops(computation.ops, keys.keys() - weights.keys()))
-    caller.kinds.update(
-        {node: ValueKind.ARRAY for node in keys if caller.kinds[node] is ValueKind.KNOWN}
+    computation, caller = source.computation, _caller(source, uses)
+    weights = weights_of(computation, source.params)
+    caller.forms.update(_forms(source, weights))
+    segments = [dataclasses.replace(x, ops=_network_ops(x.ops, weights)) for x in source.segments]
+    tree = Parameters(weights, _movable(source, weights))
+    stages = Stages(
+        caller,
+        "network",
+        segments,
+        computation.fetches,
+        updates={},
+        params={node: weight.key for node, weight in weights.items()},
+        given={node: f"feed[{text.quoted(name)}]" for name, node in computation.feeds.items()},
+        tree=tree if source.optimized else None,
+        is_proven=source.has_run,
     )
-    given = {node: f"feed[{text.quoted(name)}]" for name, node in computation.feeds.items()}
-    stages = Stages(caller, "network", segments, computation.fetches, {}, keys, given)
-    used = {node: keys[node] for node in stages.used if node in keys}
-    prepare, read = _prepare(computation, caller, used, weights)
-    fetched = text.called(uses(boundary.fetched), map(stages.spell, computation.fetches))
+    used = [node for node in stages.used if node in weights]
+    saved = {weights[node].name for node in used}
+    calls, fetched = _results(stages, computation.fetches, uses)
     if source.box_counters:
         counters = text.mapped((n, text.literal(x)) for n, x in source.box_counters.items())
         fetched = text.called(uses(boundary.counted), [fetched, "OUTPUTS", counters, "feed"])
-    seed, key_source = ", seed=0", f"{uses(KeySource)}.of(seed)" if stages.draws else ""
+    seed, key_source = "seed=0", f"{uses(KeySource)}.of(seed)" if stages.draws else ""
     if op := computation.random_op:
-        seed = ", seed=None"
+        seed = "seed=None"
         key_source = f"{uses(boundary.keys_of)}(seed, {text.quoted(op.type)}, params, feed)"
+    is_narrow = all(getattr(source.params[name], "itemsize", 8) < 8 for name in saved)
+    place = f"{uses(Symbol('jax'))}.device_put" if is_narrow else uses(boundary.on_device)
+    load_params = [
+        '"""The weights as `apply` takes them."""',
+        f"return {place}(prepare(load_weights()))",
+    ]
+    apply = [
+        '"""The values of OUTPUTS, in a list."""',
+        f"feed = {uses(inputs.checked)}(feed, INPUTS)",
+        *[f"keys = {key_source}"] * stages.draws,
+        *calls,
+        f"return {fetched}",
+    ]
+    prepare = [
+        '"""The params, from Fluid\'s weights. Fine-tune through this function too."""',
+        *tree.prepare(used),
+    ]
     functions = [
-        [
-            "def load_params():",
-            '    """The weights as `apply` takes them."""',
-            "    with jax.enable_x64(True):",
-            "        params = prepare(load_weights())",
-            f"    return {uses(boundary.on_device)}(params)",
-        ],
-        [
-            f"def apply(params, feed{seed * stages.draws}):",
-            '    """The values of OUTPUTS, in a list."""',
-            f"    feed = {uses(boundary.checked)}(feed, INPUTS)",
-            *([f"    keys = {key_source}"] if stages.draws else ()),
-            *stages.calls,
-            *text.wrapped(text.returned([fetched]), 1),
-        ],
+        text.defined("load_params", [], load_params),
+        text.defined("apply", ["params", "feed", *[seed] * stages.draws], apply),
         *stages.functions,
-        prepare,
+        text.defined("prepare", ["weights"], prepare),
     ]
-    return ModelText(_module(_MODEL, source, uses, ["import jax"], functions), read)
+    return ModelText(_module(_MODEL, source, uses, functions), saved)
 
 
-def _prepare(
-    computation: Computation,
-    caller: Caller,
-    params: Mapping[VarNode, str],
-    weights: Mapping[VarNode, str],
-) -> tuple[list[str], list[str]]:
-    """The function that does the work on weights alone, and the weights that it reads."""
-    ops, free = live_ops(computation.ops, params, effects=False)
-    kinds = ValueKinds(dict.fromkeys(free, ValueKind.KNOWN))
-    kinds.infer(ops)
-    given = {node: f"weights[{text.quoted(weights[node])}]" for node in free}
-    body = Body(dataclasses.replace(caller, kinds=kinds, keeps_known=False), ops, params, given)
-    result = text.mapped((key, body.spell(node)) for node, key in params.items())
-    lines = [
-        "def prepare(weights):",
-        '    """The params, from Fluid\'s weights. Fine-tune through this function too."""',
-        *body.lines,
-        *text.wrapped(text.returned([result if ops else "dict(weights)"]), 1),
-    ]
-    return lines, [weights[node] for node in free]
+def _network_ops(ops: Sequence[OpNode], weights: Mapping[VarNode, Weight]) -> list[OpNode]:
+    """All but those that rearrange a weight, which `prepare` does once."""
+    return [op for op in ops if weights.keys().isdisjoint(op.writes())]
+
+
+def _results(stages: Stages, fetches: Sequence[VarNode], uses: Uses) -> tuple[list[str], str]:
+    """The lines of `apply` that call the stages, and the list that it returns."""
+    results, calls = list(map(stages.spell, fetches)), stages.calls
+    targets, _, last = calls[-1].partition(" = ") if calls else ("", "", "")
+    if targets == ", ".join(results):
+        results, calls = ["*" * (len(results) > 1) + last], calls[:-1]
+    is_ready = stages.is_dense and "None" not in results
+    return calls, text.listed(results) if is_ready else text.called(uses(boundary.fetched), results)
+
+
+def _forms(source: Source, weights: Mapping[VarNode, Weight]) -> Iterator[tuple[VarNode, Tensor]]:
+    """What is sure of the weights, and of any feed that `apply` accepts."""
+    for node, weight in weights.items():
+        if isinstance(array := source.params[weight.name], np.ndarray):
+            yield node, Tensor.of([array.shape[x] for x in weight.axes] or array.shape, array.dtype)
+    for name, node in source.computation.feeds.items():
+        expected = source.expected[name]
+        if expected.strict and expected.shape and name not in source.ragged_feeds:
+            yield node, Tensor.of(expected.required_shape, expected.dtype)
+
+
+def _movable(source: Source, weights: Mapping[VarNode, Weight]) -> set[VarNode]:
+    """The weights that may go into a block's params. One of 64 bits is checked by its name."""
+    computation = source.computation
+    ops, _ = live_ops(_network_ops(computation.ops, weights), computation.fetches)
+    read = [node for op in ops for node in op.reads()]
+    read += [*computation.fetches, *(n for x in source.segments for n in x.pinned)] * 2
+    readers = collections.Counter(weights[node] for node in read if node in weights)
+    return {
+        node
+        for node, weight in weights.items()
+        if readers[weight] == 1 and getattr(source.params[weight.name], "itemsize", 8) < 8
+    }
 
 
 def _training(source: Source, uses: Uses) -> ModelText:
@@ -137,41 +163,37 @@ def _training(source: Source, uses: Uses) -> ModelText:
     written = {node for op in computation.ops for node in op.writes()}
     changes = "updates" if written.intersection(updates.values()) else "{}"
     fetched = text.called(uses(boundary.fetched), map(stages.spell, fetches))
-    result = text.returned([f"{uses(boundary.next_state)}(state, {changes})", fetched])
     step = [
-        "def step(state, batch):",
-        '    """The next state, and the values of OUTPUTS in a list."""',
-        f"    batch = {uses(boundary.checked)}(batch, INPUTS)",
-        *([f"    keys = {uses(KeySource)}.of(state.seed, state.step)"] * stages.draws),
+        '"""The next state, and the values of OUTPUTS in a list."""',
+        f"batch = {uses(inputs.checked)}(batch, INPUTS)",
+        *([f"keys = {uses(KeySource)}.of(state.seed, state.step)"] if stages.draws else ()),
         *stages.calls,
-        *text.wrapped(result, 1),
+        f"return {uses(boundary.next_state)}(state, {changes}), {fetched}",
     ]
     init, startup, drawn = _init(source, uses)
-    functions = [init, step, *stages.functions, *startup]
-    return ModelText(_module(_TRAINING, source, uses, [], functions), source.params.keys() - drawn)
+    functions = [
+        text.defined("init", [f"seed={source.program.random_seed}"], init),
+        text.defined("step", ["state", "batch"], step),
+        *stages.functions,
+        *startup,
+    ]
+    return ModelText(_module(_TRAINING, source, uses, functions), source.params.keys() - drawn)
 
 
 def _init(source: Source, uses: Uses) -> tuple[list[str], list[list[str]], set[str]]:
-    """`init`, the functions that it calls, and the variables that those compute."""
-    lines = [
-        f"def init(seed={source.program.random_seed}):",
-        '    """The first state: the variables, the seed of the random ops, and the step."""',
-    ]
+    """The body of `init`, the functions that it calls, and the variables that those compute."""
+    lines = ['"""The first state: the variables, the seed of the random ops, and the step."""']
     first_state = uses(boundary.first_state)
     if source.startup is None or not source.initialised:
-        return [*lines, f"    return {first_state}(load_weights(), seed)"], [], set()
+        return [*lines, f"return {first_state}(load_weights(), seed)"], [], set()
     startup = source.startup_computation()
     caller = Caller(uses, ValueKinds(), source.startup.paddle_version, source.startup.random_seed)
     updates = {name: node for name, node in startup.updates.items() if name in source.initialised}
     saved = {node: name for name, node in startup.state.items() if name in source.params}
     stages = Stages(caller, "startup", _segments(startup), (), updates, saved, {}, "weights")
-    lines += [f"    keys = {uses(KeySource)}.of(seed)"] * stages.draws
-    lines += ["    weights = load_weights()", *stages.calls]
-    return (
-        [*lines, f"    return {first_state}(weights | updates, seed)"],
-        stages.functions,
-        {*updates},
-    )
+    lines += [f"keys = {uses(KeySource)}.of(seed)"] if stages.draws else []
+    lines += ["weights = load_weights()", *stages.calls]
+    return [*lines, f"return {first_state}(weights | updates, seed)"], stages.functions, {*updates}
 
 
 def _segments(computation: Computation) -> list[Segment]:
@@ -179,48 +201,39 @@ def _segments(computation: Computation) -> list[Segment]:
     return partition(computation.ops, computation.targets, on_host, {})
 
 
-def _module(
-    docstring: str,
-    source: Source,
-    uses: Uses,
-    imports: Sequence[str],
-    functions: Sequence[Sequence[str]],
-) -> str:
+def _module(docstring: str, source: Source, uses: Uses, functions: Sequence[Sequence[str]]) -> str:
     load_weights = [
-        "def load_weights():",
-        '    """The saved variables, by Fluid\'s names and in its layouts."""',
-        f'    return {uses(boundary.read_weights)}(Path(__file__).with_name("{WEIGHTS}"))',
+        '"""The saved variables, by Fluid\'s names and in its layouts."""',
+        f'return {uses(boundary.read_weights)}(Path(__file__).with_name("{WEIGHTS}"))',
     ]
-    inputs = text.mapped((name, _input(source, uses, name)) for name in source.computation.feeds)
+    declared = text.mapped((name, _input(source, uses, name)) for name in source.computation.feeds)
     aliases = [f"Ragged = {uses(Ragged)}"] if source.ragged_feeds else []
     if uses.registered:
         aliases.append(f"lifted = {uses(Symbol(lifting.__name__, 'lifted'))}")
-    header = [
+    sections = [
         [docstring],
-        ["from pathlib import Path"],
-        [*imports, *["import jax.numpy as jnp"] * uses.jnp],
+        ["from pathlib import Path", *(text.imported(*x, IMPORTS[x]) for x in uses.imports)],
         [_IMPORT_OPS],
         aliases,
         [
             f"FORMAT_VERSION = {_VERSION}",
-            *text.wrapped(text.prefixed("INPUTS = ", inputs), 0),
-            *text.wrapped(
-                text.prefixed("OUTPUTS = ", text.listed(map(text.quoted, source.fetch_names))), 0
-            ),
+            f"INPUTS = {declared}",
+            f"OUTPUTS = {text.listed(map(text.quoted, source.fetch_names))}",
         ],
+        text.defined("load_weights", [], load_weights),
+        *functions,
     ]
-    top = "\n\n".join("\n".join(lines) for lines in header if lines)
-    return "\n\n\n".join([top, *("\n".join(f).rstrip() for f in (load_weights, *functions))]) + "\n"
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
-def _input(source: Source, uses: Uses, name: str) -> text.Code:
-    expected = source.expected[name]
-    arguments: list[text.Code] = [text.quoted(str(expected.dtype))]
+def _input(source: Source, uses: Uses, name: str) -> str:
+    expected, computation = source.expected[name], source.computation
+    arguments = [text.quoted(str(expected.dtype))]
     if expected.strict and expected.shape:
-        arguments.append(
-            text.literal([None if size < 0 else size for size in expected.required_shape])
-        )
-    arguments += ["ragged=True"] * (name in source.ragged_feeds)
-    hashed = hashed_feeds(source.computation.graph.walk(), source.computation.feeds)
-    arguments += ["hashed=True"] * (name in hashed)
-    return text.called(uses(boundary.Input), arguments)
+        arguments.append(text.literal([None if n < 0 else n for n in expected.required_shape]))
+    arguments += ["hashed=True"] * (
+        name in hashed_feeds(computation.graph.walk(), computation.feeds)
+    )
+    is_exact = np.dtype(expected.dtype).kind in "iu" or np.dtype(expected.dtype).itemsize >= 8
+    kind = inputs.ExactInput if is_exact else inputs.Input
+    return text.called(uses(inputs.RaggedInput if name in source.ragged_feeds else kind), arguments)

@@ -62,6 +62,7 @@ class ValueKinds(dict[VarNode, ValueKind]):
             or ValueKind.ARRAY not in given
             or definition.traits.measures
             or bool(definition.host)
+            or (reads_only_shape(op) and ValueKind.ANY in given)
         )
         passes_rows = definition.rows or definition.lod
         for slot, types in zip(definition.outputs, _result_types(definition), strict=True):
@@ -97,12 +98,20 @@ class ValueKinds(dict[VarNode, ValueKind]):
             self.update((n, kinds[n.name] if slot == WRITES else others) for n in nodes if n)
 
 
+def reads_only_shape(op: OpNode) -> bool:
+    """Such an op, like `fill_any_like`, may give a NumPy array for a JAX one."""
+    definition = definition_of(op)
+    return [*definition.traits.contents.values()] == ["shape"] and len(definition.inputs) == 1
+
+
 def _result_types(definition: OpDef) -> list[tuple[Any, ...]]:
     """For each output, the types that the function may return there."""
     annotation = inspect.signature(definition.function, eval_str=True).return_annotation
     count, parts = len(definition.outputs), typing.get_args(annotation)
     if annotation is inspect.Signature.empty:
         annotation = Any
+    if count > 1 and hasattr(annotation, "_fields"):
+        return [alternatives(part) for part in typing.get_type_hints(annotation).values()]
     if count > 1 and typing.get_origin(annotation) is tuple:
         parts = parts[:1] * count if parts[-1] is Ellipsis else parts
         return [alternatives(part) for part in parts]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import dataclasses
 import functools
 import importlib
 import inspect
 import itertools
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
 from fluidjax.errors import UnsupportedError
@@ -49,6 +50,7 @@ class Statement:
     """
 
     module: Module
+    node: ast.stmt
     start: int
     end: int
     defines: list[str]
@@ -64,22 +66,26 @@ def is_own(module: str) -> bool:
 
 @functools.cache
 def parse(name: str) -> Module:
-    return Module(importlib.import_module(name))
+    module = importlib.import_module(name)
+    try:
+        return Module(module, inspect.getsource(module))
+    except (OSError, TypeError):
+        raise UnsupportedError(f"the source of {name} is not available") from None
 
 
 class Module:
-    def __init__(self, module: types.ModuleType) -> None:
-        try:
-            self.source = inspect.getsource(module).encode()
-        except (OSError, TypeError):
-            raise UnsupportedError(f"the source of {module.__name__} is not available") from None
-        self.name, self._live = module.__name__, module
+    def __init__(self, module: types.ModuleType, source: str) -> None:
+        self.name, self._live, self.source = module.__name__, module, source.encode()
         self._lines = self.source.splitlines(keepends=True)
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
         body = ast.parse(self.source).body
         self.imports = {name: symbol for node in body for name, symbol in self._imports(node)}
         self._body = [node for node in body if _defined(node)]
         self.names = {name for node in self._body for name in _defined(node)}
+        self.functions = {x.name: x for x in self._body if isinstance(x, ast.FunctionDef)}
+
+    def value_of(self, name: str) -> Any:
+        return vars(self._live)[name] if name in vars(self._live) else getattr(builtins, name)
 
     @functools.cached_property
     def statements(self) -> list[Statement]:
@@ -137,7 +143,9 @@ class Module:
             registrations += [(start, function[0]), (function[1], end)]
         span = self._starts[first], self._starts[node.end_lineno or node.lineno]
         traits = [where for x in ast.walk(node) if self._declares(x) for where in self._traits(x)]
-        return Statement(self, *span, _defined(node), is_block, mentions, registrations, traits)
+        return Statement(
+            self, node, *span, _defined(node), is_block, mentions, registrations, traits
+        )
 
     def _traits(self, call: ast.Call) -> Iterator[tuple[int, int]]:
         """Each such keyword, from the comma before it."""
@@ -177,6 +185,34 @@ class Module:
                 value = inspect.getattr_static(value, name, None)
             return (value.func if isinstance(value, functools.partial) else value) is registry.op
         return False
+
+
+class Revision(Module):
+    """Some statements of a module, written anew."""
+
+    def __init__(self, original: Module, source: str) -> None:
+        super().__init__(original._live, source)
+        self._original = original
+
+    def resolve(self, name: str) -> Symbol | None:
+        return self._original.resolve(name)
+
+
+class Assembly(Module):
+    """Functions whose globals come from many modules, and are spelt as `symbols` has them."""
+
+    def __init__(self, name: str, source: str, symbols: Mapping[str, Symbol]) -> None:
+        super().__init__(types.ModuleType(name), source)
+        self._symbols = {spelling.replace("@", "__"): x for spelling, x in symbols.items()}
+
+    def resolve(self, name: str) -> Symbol | None:
+        return self._symbols.get(name)
+
+    def _mention(
+        self, name: ast.Name, owners: dict[ast.expr, ast.Attribute], local: frozenset[str]
+    ) -> Mention:
+        spelling = name.id.rpartition("__")[0]
+        return Mention(*self._span(name), spelling, self._symbols[name.id], local)
 
 
 def _defined(node: ast.stmt) -> list[str]:

@@ -22,14 +22,14 @@ def global_names(
     bound: set[str] = set()
     if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
         inside = [*node.body] if isinstance(node.body, list) else [node.body]
-        bound = set(_bound(inside))
+        bound = set(bound_names(inside))
         if not isinstance(node, ast.ClassDef):
             bound |= {x.arg for x in ast.iter_child_nodes(node.args) if isinstance(x, ast.arg)}
     elif isinstance(node, _COMPREHENSIONS):
         first = node.generators[0]
         yield from global_names(first.iter, local, enclosing)
         inside = [*(x for x in ast.iter_child_nodes(node) if x is not first), *first.ifs]
-        bound = set(_bound(generator.target for generator in node.generators)) | local
+        bound = set(bound_names(generator.target for generator in node.generators)) | local
     for child in ast.iter_child_nodes(node):
         if child not in inside and not isinstance(node, _COMPREHENSIONS):
             yield from global_names(child, local, enclosing)
@@ -40,7 +40,7 @@ def global_names(
         )
 
 
-def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """The names that these statements bind in their own scope."""
     for node in nodes:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -50,6 +50,6 @@ def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
         elif isinstance(name := getattr(node, "name", None), str):
             yield name
         if isinstance(node, _COMPREHENSIONS):
-            yield from _bound(x.target for x in ast.walk(node) if isinstance(x, ast.NamedExpr))
+            yield from bound_names(x.target for x in ast.walk(node) if isinstance(x, ast.NamedExpr))
         elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            yield from _bound(ast.iter_child_nodes(node))
+            yield from bound_names(ast.iter_child_nodes(node))

@@ -5,7 +5,6 @@ import collections
 import functools
 import importlib
 import itertools
-import re
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -14,13 +13,17 @@ from fluidjax.numpy_tier import eager
 from fluidjax.ops import registry
 from fluidjax.ops.registry import OpDef
 from fluidjax.ops.traits import Traits
-from fluidjax_converters.jax_source.modules import Mention, Statement, Symbol, is_own, parse
-from fluidjax_converters.jax_source.support import lifting
-from fluidjax_converters.jax_source.text import WIDTH
+from fluidjax.values import arrays
+from fluidjax_converters.jax_source.modules import Mention, Module, Statement, Symbol, is_own, parse
+from fluidjax_converters.jax_source.support import jitting, lifting
+from fluidjax_converters.jax_source.text import imported
+from fluidjax_converters.jax_source.trimming import OPTIONAL_TYPES, trimmed
 
 _LIBRARIES = {"jax", "numpy", "safetensors"}
-_WRAPPED_CALL = re.compile(r"^(?!def )(\S.*\()\n    ([^#\n]*[^,\n])\n\)$", re.MULTILINE)
+# A longer module is divided by headings.
+_MOST_UNHEADED = 40
 _STAND_INS = {
+    Symbol(arrays.__name__, "is_traced"): Symbol(jitting.__name__, "is_traced"),
     Symbol(eager.__name__, "evaluate_now"): Symbol(lifting.__name__, "evaluate_now"),
     Symbol(registry.__name__, "add_definition"): Symbol(lifting.__name__, "lift"),
     Symbol(Traits.__module__, "Traits"): Symbol("types", "SimpleNamespace"),
@@ -47,20 +50,41 @@ class Library:
 
     Args:
         registered: The op functions that keep their declarations, for `lifted` to use.
+        own: The functions that were written for this model.
 
     Attributes:
         names: What each symbol is called in the new module.
     """
 
-    def __init__(self, roots: Iterable[Symbol], registered: Iterable[Symbol] = ()) -> None:
-        self._registered = set(registered)
+    def __init__(
+        self, roots: Iterable[Symbol], registered: Iterable[Symbol] = (), own: Module | None = None
+    ) -> None:
+        self._registered, self._own = set(registered), own
         self._roots = list(dict.fromkeys([*roots, *sorted(self._registered)]))
         self._copied = {root.module for root in self._roots}
-        self._statements: dict[Statement, None] = {}
-        self._imported: dict[Symbol, str] = {}
-        for root in self._roots:
-            self._include(root)
+        # A type that is only ever tested for has no instance, so the tests can go.
+        self._absent = OPTIONAL_TYPES
+        while True:
+            self._statements: dict[Statement, None] = {}
+            self._imported: dict[Symbol, str] = {}
+            for root in self._roots:
+                self._include(root)
+            if not (needed := set(filter(self.holds, self._absent))):
+                break
+            self._absent -= needed
         self.names = self._choose_names()
+
+    def holds(self, symbol: Symbol) -> bool:
+        return any(
+            x.module.name == symbol.module and symbol.name in x.defines for x in self._statements
+        )
+
+    def _statements_of(self, module: str, name: str = "") -> list[Statement]:
+        """Those that define `name`, if one is given."""
+        if self._own and module == self._own.name:
+            return [x for x in self._own.statements if not name or name in x.defines]
+        chosen = (x for x in parse(module).statements if not name or name in x.defines)
+        return [trimmed(statement, self._absent) for statement in chosen]
 
     def _is_copied(self, symbol: Symbol) -> bool:
         return bool(symbol.name) and (is_own(symbol.module) or symbol.module in self._copied)
@@ -78,14 +102,14 @@ class Library:
                 yield mention._replace(symbol=stand_in) if stand_in else mention
 
     def _include(self, symbol: Symbol) -> None:
-        for statement in parse(symbol.module).statements:
-            if symbol.name not in statement.defines or statement in self._statements:
+        for statement in self._statements_of(*symbol):
+            if statement in self._statements:
                 continue
             self._statements[statement] = None
             for mention in self._mentions(statement):
                 if mention.symbol and self._is_copied(mention.symbol):
                     self._include(mention.symbol)
-                elif mention.symbol:
+                elif mention.symbol and mention.symbol.module != "builtins":
                     package = mention.symbol.module.partition(".")[0]
                     if package not in _LIBRARIES | sys.stdlib_module_names:
                         raise UnsupportedError(f"its source needs the package {package}")
@@ -97,7 +121,7 @@ class Library:
         taken = {"annotations", *vars(builtins)}
         for statement in self._statements:
             for mention in self._mentions(statement):
-                if mention.symbol:
+                if mention.symbol and mention.symbol.module != "builtins":
                     shadowed[mention.symbol] |= mention.shadowed
         names = {}
         for symbol in dict.fromkeys([*self._imported, *self._roots, *shadowed]):
@@ -110,16 +134,17 @@ class Library:
         return names
 
     def source(self, docstring: str) -> str:
-        text = f'"""{docstring}"""\n\nfrom __future__ import annotations\n\n{self._imports()}\n'
-        previous: Statement | None = None
-        for statement in self._in_order():
-            if previous is None or previous.module is not statement.module:
-                text += f"\n\n# {statement.module.name.rpartition('.')[2].replace('_', ' ')}\n"
-                text += "\n\n" if statement.is_block else "\n"
-            elif previous.is_block or statement.is_block:
-                text += "\n\n"
-            text, previous = text + self._rewritten(statement), statement
-        return text.replace("\n\n\n# ", "\n\n# ", 1)
+        imports = "\n".join(imported(*symbol, self.names[symbol]) for symbol in self._imported)
+        text = f'"""{docstring}"""\n\nfrom __future__ import annotations\n\n{imports}\n'
+        sections = itertools.groupby(self._in_order(), lambda statement: statement.module.name)
+        for module, statements in sections:
+            if len(self._statements) > _MOST_UNHEADED:
+                text += f"\n\n# {module.rpartition('.')[2].replace('_', ' ')}\n"
+            follows_block = True
+            for statement in statements:
+                text += "\n" * (follows_block or statement.is_block) + self._rewritten(statement)
+                follows_block = statement.is_block
+        return text
 
     def _in_order(self) -> Iterator[Statement]:
         """Module by module, each after those that it uses."""
@@ -134,49 +159,20 @@ class Library:
                 seen.add(module)
                 for used in sorted(uses[module]):
                     yield from visit(used)
-                yield from (s for s in parse(module).statements if s in self._statements)
+                yield from (s for s in self._statements_of(module) if s in self._statements)
 
-        for module in sorted(uses):
+        for module in sorted(uses, key=lambda name: (".support." not in name, name)):
             yield from visit(module)
 
     def _rewritten(self, statement: Statement) -> str:
         edits = [(start, end, "") for start, end in self._omitted(statement)]
         edits += [
-            (m.start, m.end, self.names[m.symbol]) for m in self._mentions(statement) if m.symbol
+            (m.start, m.end, self.names.get(m.symbol, m.spelling))
+            for m in self._mentions(statement)
+            if m.symbol
         ]
         source, pieces, position = statement.module.source, [], statement.start
         for start, end, text in sorted(edits):
             pieces += [source[position:start].decode(), text]
             position = end
-        text = "".join([*pieces, source[position : statement.end].decode()]).rstrip() + "\n"
-        return _WRAPPED_CALL.sub(_unwrapped, text) if statement.traits else text
-
-    def _imports(self) -> str:
-        sections = []
-        for third_party in (False, True):
-            modules, members = [], collections.defaultdict(list)
-            for symbol in sorted(self._imported):
-                if (symbol.module.partition(".")[0] in _LIBRARIES) == third_party:
-                    original, name = symbol.name or symbol.module, self.names[symbol]
-                    spelt = original if name == original else f"{original} as {name}"
-                    if symbol.name:
-                        members[symbol.module].append(spelt)
-                    else:
-                        modules.append(f"import {spelt}")
-            modules += itertools.starmap(_from_import, members.items())
-            sections.append("\n".join(modules))
-        return "\n\n".join(filter(None, sections))
-
-
-def _unwrapped(call: re.Match[str]) -> str:
-    """A declaration that has lost some keywords may now fit on one line."""
-    line = f"{call[1]}{call[2]})"
-    return line if len(line) <= WIDTH else call[0]
-
-
-def _from_import(module: str, names: Iterable[str]) -> str:
-    """The line as isort has it, at any usual width: constants, then classes, then the rest."""
-    names = sorted(names, key=lambda name: (not name.isupper(), name[0].islower(), name.lower()))
-    line = f"from {module} import {', '.join(names)}"
-    listed = "".join(f"    {name},\n" for name in names)
-    return line if len(line) <= 79 else f"from {module} import (\n{listed})"
+        return "".join([*pieces, source[position : statement.end].decode()]).rstrip() + "\n"

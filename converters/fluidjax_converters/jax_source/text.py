@@ -1,88 +1,93 @@
-"""Python source text: literals, harmless identifiers, and lines that wrap."""
+"""Python source text: literals, harmless identifiers, and the formatter."""
 
-from __future__ import annotations
-
+import ast
 import builtins
-import dataclasses
 import itertools
 import json
 import keyword
 import math
 import re
+import subprocess
+import sys
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 WIDTH = 100
 INDENT = "    "
 
-_OWN_NAMES = """apply batch feed init jax jnp keys l lifted load_params load_weights ops params
-prepare seed startup state step iteration updates variables weights"""
+_OWN_NAMES = """apply batch feed init jax jnp keys l lax layer lifted load_params load_weights math
+np ops params prepare seed startup state step iteration updates variables weights"""
+_LONE_STRING = re.compile(rf'^(?=.{{{WIDTH + 1}}})( +)(f?)"([^"\\\n]+)"$', re.MULTILINE)
 _RESERVED = frozenset([*keyword.kwlist, *vars(builtins), *_OWN_NAMES.split()])
 
 
-@dataclasses.dataclass(frozen=True)
-class Bracketed:
-    """Items between brackets, which go on lines of their own if they do not fit on one."""
-
-    opening: str
-    items: Sequence[Code]
-    closing: str
-    is_literal: bool = True
-
-    def __str__(self) -> str:
-        lone = self.is_literal and len(self.items) == 1 and self.closing == ")"
-        return self.opening + ", ".join(map(str, self.items)) + "," * lone + self.closing
+def formatted(source: str) -> str:
+    """With its imports sorted, and laid out."""
+    source = _without_double_parentheses(source)
+    for task in ["check", "--fix-only", "--extend-select=I,SIM300"], ["format"]:
+        options = ["--isolated", "--no-cache", "--quiet", f"--line-length={WIDTH}", "-"]
+        command = [sys.executable, "-P", "-m", "ruff", *task, *options]
+        source = subprocess.check_output(command, input=source, encoding="utf-8")
+    return _LONE_STRING.sub(_wrapped, source)
 
 
-Code: TypeAlias = str | Bracketed
+def _wrapped(line: re.Match[str]) -> str:
+    """`ast.unparse` joins the parts of a long message, and the formatter never splits one."""
+    indent, prefix, message = line.groups()
+    parts, room = [""], WIDTH - len(f'{indent}{prefix}""')
+    for word in re.split(r"(?<= )(?![^{]*\})", message):
+        parts += [""] * (bool(parts[-1]) and len(parts[-1] + word) > room)
+        parts[-1] += word
+    return "\n".join(f'{indent}{prefix * ("{" in x or "}" in x)}"{x}"' for x in parts)
 
 
-def called(function: str, arguments: Iterable[Code], after: str = "") -> Bracketed:
-    return Bracketed(f"{function}(", list(arguments), f"){after}", is_literal=False)
+def _without_double_parentheses(source: str) -> str:
+    """`ast.unparse` writes `any((x for x in xs))`."""
+    lines = [bytearray(line) for line in source.encode().splitlines(keepends=True)]
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Call(args=[ast.GeneratorExp(end_col_offset=int(end)) as items], keywords=[]):
+                line = lines[items.lineno - 1]
+                if items.lineno == node.end_lineno and end + 1 == node.end_col_offset:
+                    line[items.col_offset] = line[end - 1] = ord(" ")
+    return b"".join(lines).decode()
 
 
-def listed(items: Iterable[Code]) -> Bracketed:
-    return Bracketed("[", list(items), "]")
+def imported(module: str, member: str, name: str) -> str:
+    """The line that gives a module, or a member of one, this name."""
+    alias = f" as {name}" * (name != (member or module))
+    return f"from {module} import {member}{alias}" if member else f"import {module}{alias}"
 
 
-def mapped(items: Iterable[tuple[str, Code]]) -> Bracketed:
-    return Bracketed("{", [prefixed(f"{quoted(key)}: ", value) for key, value in items], "}")
+def indented(lines: Iterable[str]) -> list[str]:
+    return [line and INDENT + line for line in lines]
 
 
-def prefixed(prefix: str, code: Code) -> Code:
-    if isinstance(code, str):
-        return prefix + code
-    return dataclasses.replace(code, opening=prefix + code.opening)
+def defined(name: str, parameters: Iterable[str], body: Iterable[str]) -> list[str]:
+    return [f"def {called(name, parameters)}:", *indented(body)]
 
 
-def returned(values: Sequence[Code]) -> Code:
-    if len(values) == 1:
-        return prefixed("return ", values[0])
-    flat = f"return {', '.join(map(str, values))}"
-    return flat if values and len(INDENT + flat) <= WIDTH else Bracketed("return (", values, ")")
+def called(function: str, arguments: Iterable[str]) -> str:
+    return f"{function}({', '.join(arguments)})"
 
 
-def assigned(targets: Sequence[str], call: Bracketed, depth: int) -> list[str]:
-    """The lines that unpack the result of `call` into names, or into patterns of them."""
+def listed(items: Iterable[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def tupled(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def mapped(items: Iterable[tuple[str, str]]) -> str:
+    return "{" + ", ".join(f"{quoted(key)}: {value}" for key, value in items) + "}"
+
+
+def assigned(targets: Sequence[str], value: str) -> str:
+    """The line that unpacks `value` into names, or into patterns of them."""
     if len(targets) == 1 and targets[0].startswith("(") and not targets[0].endswith(",)"):
-        targets = targets[0][1:-1].split(", ")
-    indent, pattern = INDENT * depth, ", ".join(targets)
-    if len(targets) < 2 or len(f"{indent}{pattern} = {call.opening}") <= WIDTH:
-        return wrapped(prefixed(f"{pattern} = " * bool(targets), call), depth)
-    lines = [f"{indent}(", *(f"{indent}{INDENT}{target}," for target in targets)]
-    return lines + wrapped(prefixed(") = ", call), depth)
-
-
-def wrapped(code: Code, depth: int, ending: str = "") -> list[str]:
-    """The lines of `code`, indented `depth` times."""
-    indent = INDENT * depth
-    if isinstance(code, str) or not code.items or len(f"{indent}{code}{ending}") <= WIDTH:
-        return [f"{indent}{code}{ending}"]
-    inner = [indent + INDENT + ", ".join(map(str, code.items))]
-    if code.is_literal or len(inner[0]) > WIDTH:
-        comma = "," * (code.is_literal or len(code.items) > 1 or code.opening.startswith("def "))
-        inner = [line for item in code.items for line in wrapped(item, depth + 1, comma)]
-    return [indent + code.opening, *inner, indent + code.closing + ending]
+        targets = [targets[0][1:-1]]
+    return f"{', '.join(targets)} = {value}" if targets else value
 
 
 def quoted(text: str) -> str:
@@ -90,15 +95,15 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False) if plain else ascii(text)
 
 
-def literal(value: Any) -> Code:
+def literal(value: Any) -> str:
     if isinstance(value, str):
         return quoted(value)
     if isinstance(value, tuple | list):
-        return Bracketed("(", [literal(item) for item in value], ")")
+        return tupled([literal(item) for item in value])
     if isinstance(value, float | complex) and not math.isfinite(abs(value)):
         return f'{type(value).__name__}("{value}")'
     if value is None or type(value) in (bool, int, float, complex):
-        return repr(value).replace("e+", "e")
+        return repr(value)
     raise TypeError(f"{value!r} has no literal")
 
 

@@ -19,7 +19,6 @@ from fluidjax.errors import UnsupportedError
 from fluidjax.ops import checks
 from fluidjax.ops.blocks import NeedsKnownValues
 from fluidjax.ops.calling import NeedsExactRows
-from fluidjax.runtime.compiler import jit_with_cpu_options
 from fluidjax.values.arrays import is_traced
 from fluidjax.values.buckets import Buckets
 from fluidjax.values.tensor_array import Irregular
@@ -71,13 +70,12 @@ def _plain_step(body: Callable[..., Any], params: Named, values: Named) -> Any:
     return traced_step(lambda: body(params, values, lambda name, value: None), params)
 
 
-def compiled(function: Stage, known: Collection[str] = (), step: Stage = _plain_step) -> Stage:
-    """Jit a function of `params` and some values, once for each value of those that are `known`.
+def compiled(function: Stage, step: Stage = _plain_step, jit: Stage = jax.jit) -> Stage:
+    """Jit a function of `params` and some values.
 
-    An index out of range raises, or spoils the results under the caller's own trace. If shapes
-    turn out to depend on values, the function runs op by op.
+    An index out of range raises, or spoils the results under the caller's own trace.
     """
-    names, buckets = list(inspect.signature(function).parameters)[1:], Buckets()
+    names = list(inspect.signature(function).parameters)[1:]
 
     def evaluate(params: Mapping[str, Any], *values: Any) -> tuple[Any, Outcome]:
         def body(params: Named, given: Named, leaving: Leaving) -> tuple[Any, Named]:
@@ -91,36 +89,23 @@ def compiled(function: Stage, known: Collection[str] = (), step: Stage = _plain_
                 leaving("a result", value)
             return results, updates
 
-        arguments = (x.value if isinstance(x, _Constant) else x for x in values)
-        results, updates, outcome = step(body, params, dict(zip(names, arguments, strict=True)))
+        results, updates, outcome = step(body, params, dict(zip(names, values, strict=True)))
         results = (*spoiled(results, outcome), *[updates] * bool(updates))
         return results[0] if len(results) == 1 else results, outcome
 
-    @functools.cache
-    def jitted(outermost: bool) -> Stage:
-        if not outermost:
-            return jax.jit(evaluate)
-        return jit_with_cpu_options(evaluate, jax.default_backend(), training=False)
+    jitted = jit(evaluate)
 
     @functools.wraps(function)
     def run(params: Mapping[str, Any], *values: Any) -> Any:
-        given = dict(zip(names, values, strict=True))
         transformed = is_staging() or is_traced((params, values))
-        for name, value in (*params.items(), *given.items()) if transformed else ():
+        for name, value in (
+            (*params.items(), *zip(names, values, strict=True)) if transformed else ()
+        ):
             check_untruncated(name, value)
             if name in LARGE_WEIGHTS:
                 check_untraced(name, value)
-        given |= {name: _pinned(given[name]) for name in known if not is_traced(given[name])}
-        staged = (
-            given | buckets.pad({n: x for n, x in given.items() if not is_traced(x)})
-        ).values()
         with _settings(transformed):
-            try:
-                result, outcome = jitted(not transformed)(params, *staged)
-            except _UNTRACEABLE:
-                arrays = (jnp.asarray(x) if isinstance(x, np.ndarray) else x for x in staged)
-                with _op_by_op():
-                    result, outcome = evaluate(jax.tree.map(jnp.asarray, params), *arrays)
+            result, outcome = jitted(params, *values)
             outcome.throw()
         # A step that raised would lose the state that was donated to it.
         updates = isinstance(result[-1] if isinstance(result, tuple) else result, dict)
@@ -129,15 +114,62 @@ def compiled(function: Stage, known: Collection[str] = (), step: Stage = _plain_
     return run
 
 
+def compiled_if_possible(
+    function: Stage, known: Collection[str] = (), step: Stage = _plain_step
+) -> Stage:
+    """`compiled`, once for each value of the arguments that are `known`.
+
+    If shapes turn out to depend on other values, the function runs op by op.
+    """
+    names = list(inspect.signature(function).parameters)[1:]
+
+    def jit(evaluate: Stage) -> Stage:
+        def unpinned(params: Mapping[str, Any], *values: Any) -> Any:
+            return evaluate(params, *(x.value if isinstance(x, _Constant) else x for x in values))
+
+        jitted = jax.jit(unpinned)
+
+        def attempt(params: Mapping[str, Any], *values: Any) -> Any:
+            pairs = zip(names, values, strict=True)
+            staged = [_pinned(x) if name in known and not is_traced(x) else x for name, x in pairs]
+            try:
+                return jitted(params, *staged)
+            except _UNTRACEABLE:
+                arrays = (jnp.asarray(x) if isinstance(x, np.ndarray) else x for x in staged)
+                with _op_by_op():
+                    return unpinned(jax.tree.map(jnp.asarray, params), *arrays)
+
+        return attempt
+
+    return compiled(function, step, jit)
+
+
 def compiled_for_each(*known: str) -> Callable[[Stage], Stage]:
     """`compiled`, for a function with arguments whose values decide shapes."""
-    return functools.partial(compiled, known=known)
+    return functools.partial(compiled_if_possible, known=known)
 
 
 def compiled_with_int64(dtypes: Mapping[str, str], *known: str) -> Callable[[Stage], Stage]:
     """`compiled`, for a function whose int64 arithmetic stays exact under a 32-bit trace."""
     step = functools.partial(wide_step, dtypes=dtypes)
-    return functools.partial(compiled, known=known, step=step)
+    return functools.partial(compiled_if_possible, known=known, step=step)
+
+
+def bucketed(*names: str) -> Callable[[Stage], Stage]:
+    """Pad the ragged values among these arguments, so that few shapes have to be compiled."""
+
+    def decorate(function: Stage) -> Stage:
+        parameters, buckets = inspect.signature(function).parameters, Buckets()
+
+        @functools.wraps(function)
+        def run(*values: Any) -> Any:
+            given = dict(zip(parameters, values, strict=True))
+            padded = buckets.pad({n: given[n] for n in names if not is_traced(given[n])})
+            return function(*(given | padded).values())
+
+        return run
+
+    return decorate
 
 
 def on_host(function: Stage) -> Stage:
