@@ -20,9 +20,10 @@ from fluidjax.ir import OpNode, Program
 from fluidjax.ir.training import is_training
 from fluidjax_converters import fluid_model, jax_source, stablehlo, weights
 from fluidjax_converters.checking import in_fresh_process, plain
-from fluidjax_converters.comparison import Difference, Value, compare, worst
+from fluidjax_converters.comparison import TOLERANCE, Difference, Value, compare, worst
 from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Sample, Shapes, completed, run_sample, shape_of
+from fluidjax_converters.sensitivity import within_noise
 from fluidjax_converters.sources import CHECKED_STEPS, Feed, Source
 
 
@@ -92,6 +93,12 @@ class Job:
             if len({str(list(map(shape_of, each.values()))) for each, _ in samples}) == 1:
                 self.notes.append("It was checked at one size, since the source refused the others")
         self._compare_fetches(source, samples)
+        if self.tolerance >= TOLERANCE and not all(each.passed for each in self.differences):
+            self.differences = within_noise(source, samples, self.differences)
+            self.notes.append(
+                "Its error is beyond the tolerance, but the source itself moves about as far when "
+                "its weights change by a millionth, as a quantised model does"
+            )
 
     def write_program(
         self, whole: Program, program: Program, params: Mapping[str, Any], layout: Layout

@@ -7,6 +7,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 from fluidjax import Ragged
 from fluidjax.errors import FluidError, UnsupportedError
+from fluidjax_converters import onnx_model
 from fluidjax_converters.onnx_model import files
 from tests.converters.helpers import assert_same, linear, model
 from tests.converters.onnx_helpers import Exported
@@ -196,6 +197,29 @@ def test_sizes_may_come_from_values(tmp_path):
     for shape, end in ([3, 4], 3), ([2, 6], -1), ([12, 1], 9), ([-1, 4], 2):
         ((y,),) = exported.run({"x": x, "shape": np.int32(shape), "end": np.int32([end])})
         np.testing.assert_array_equal(y, x.reshape(shape)[:, 1:end], strict=True)
+
+
+@pytest.mark.parametrize("rounds", [True, False])
+def test_only_a_model_that_rounds_may_miss_the_tolerance(tmp_path, monkeypatch, rounds):
+    def write(graph, constants, *paths):
+        files.write(graph, {name: w * np.float32(error) for name, w in constants.items()}, *paths)
+
+    # Whole numbers are where `floor` jumps. Without it, only a real fault gives such an error.
+    error, ones = 1 - 1e-6 if rounds else 0.99, np.ones((1, 32), "f")
+    monkeypatch.setattr(onnx_model, "write", write)
+    program, weights = model(
+        ("elementwise_mul", "X=x Y=w", "Out=p"),
+        ("floor" if rounds else "relu", "X=p", "Out=y"),
+        params={"w": 3 * ones},
+        x=ones,
+    )
+    options = {"check": True, "inputs": {"x": ones}, **weights}
+    opened(program, "x", (1, 32))
+    with pytest.raises(FluidError, match="differs from the source"):
+        Exported(program, tmp_path, tolerance=1e-5 if rounds else 1e-4, **options)
+    if rounds:
+        conversion = Exported(program, tmp_path, **options).conversion
+        assert conversion.differences[0].error == 1 and "millionth" in conversion.notes[-1]
 
 
 def test_all_obstacles_are_listed_and_nothing_is_written(tmp_path):
