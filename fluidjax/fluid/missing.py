@@ -55,7 +55,14 @@ _ADVICE = {
         fluid.op fluid.default_scope_funcs fluid.core.Operator fluid.core.get_pass
     """,
     "fluid.profiler writes a trace that Perfetto opens as it is": """
-        fluid.proto.profiler profiler utils.profiler
+        fluid.proto.profiler profiler utils.profiler fluid.dygraph.profiler
+    """,
+    "it is part of how Fluid works inside, and nothing needs it here": """
+        check_import_scipy fluid.multiprocess_utils fluid.dataloader.dataloader_iter
+        fluid.dygraph.math_op_patch fluid.dygraph.varbase_patch_methods
+    """,
+    "use dygraph.declarative or ProgramTranslator": """
+        fluid.dygraph.dygraph_to_static
     """,
     "write a reader for this dataset: a function that yields samples": """
         dataset.mq2007 dataset.sentiment dataset.voc2012

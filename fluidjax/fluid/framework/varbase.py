@@ -170,6 +170,9 @@ class VarBase(Tensor, Variable):
         detached.stop_gradient = True
         return detached
 
+    def _copy_to(self, place: Any, blocking: bool = True) -> VarBase:
+        return self.detach()  # a value moves to wherever an op needs it
+
     def backward(  # type: ignore[override]
         self, backward_strategy: Any = None, retain_graph: bool = False
     ) -> None:

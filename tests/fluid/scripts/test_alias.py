@@ -20,7 +20,8 @@ MODULES = """
     fluid.contrib.layers.rnn_impl fluid.contrib.reader.distributed_reader fluid.log_helper
     fluid.incubate.data_generator fluid.wrapped_decorator reader reader.decorator batch compat
     dataset.common dataset.mnist inference version utils.plot fluid.proto.framework_pb2
-    fluid.install_check fluid.debugger fluid.proto.data_feed_pb2
+    fluid.install_check fluid.debugger fluid.proto.data_feed_pb2 fluid.dygraph.parallel_helper
+    fluid.incubate.fleet.base.mode
 """
 
 
@@ -35,6 +36,19 @@ def test_the_names_that_scripts_use_exist(paddle):
     importlib.import_module("paddle.fluid.incubate.fleet.base.role_maker")
     names = [line for line in NAMES.read_text().splitlines() if not line.startswith("#")]
     assert [name for name in names if not exists(name)] == []
+
+
+def test_what_layer_functions_import_with_a_star(paddle):
+    exec("from paddle.common_ops_import import *", names := {})
+    assert names["LayerHelper"] is fluid.layer_helper.LayerHelper
+    assert names["in_dygraph_mode"] is fluid.in_dygraph_mode
+
+
+def test_fluids_insides_can_be_imported_but_not_used(paddle):
+    from paddle.fluid.dygraph.dygraph_to_static.loop_transformer import LoopTransformer
+
+    with pytest.raises(fluidjax.FluidError, match="declarative"):
+        LoopTransformer()
 
 
 def test_modules_are_ours_and_imported_once(paddle):
