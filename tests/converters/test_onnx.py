@@ -84,6 +84,29 @@ def test_ragged_inputs_take_offsets_and_may_be_empty(tmp_path):
         exported.run({"x": backwards, "b": np.ones((2, 1), "f")})
 
 
+def test_a_recurrent_layer_takes_no_steps_or_no_sequences(tmp_path):
+    w = np.float32([[0.5], [-1], [2]])
+    settings = {"mode": "GRU", "num_layers": 1, "is_test": True}
+    program, weights = model(
+        ("rnn", "Input=x PreState=h WeightList=w,w", "Out=y State=last", settings),
+        feeds="x h",
+        fetches="y last",
+        params={"w": w},
+        x=np.ones((1, 1, 1), "f"),
+        h=np.ones((1, 1, 1), "f"),
+    )
+    program = opened(opened(program, "x", (-1, -1, 1)), "h", (1, -1, 1))
+    exported = Exported(program, tmp_path, input_shapes={"x": (2, 2, 1), "h": (1, 2, 1)}, **weights)
+    assert "GRU" in exported.operators
+    reset, update = 1 / (1 + np.exp(-2 * w[:2, 0]))
+    after = update + (1 - update) * np.tanh(2 + 2 * reset)
+    for steps, batch in (1, 2), (0, 2), (1, 0):
+        feed = {"x": np.ones((steps, batch, 1), "f"), "h": np.ones((1, batch, 1), "f")}
+        ((y, last),) = exported.run(feed)
+        np.testing.assert_allclose(y, after * feed["x"], 1e-5, strict=True)
+        np.testing.assert_allclose(last, after**steps * feed["h"], 1e-5, strict=True)
+
+
 def test_batch_norm_passes_a_lone_row_through(tmp_path):
     ones = np.ones(2, "f")
     program, weights = model(

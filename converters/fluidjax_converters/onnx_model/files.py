@@ -1,5 +1,6 @@
 """Writing an ONNX model, with its weights beside it if they do not fit inside."""
 
+import importlib.metadata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-import fluidjax
 from fluidjax_converters.onnx_model.graph import OPSET, element_type
 
 # A protobuf holds less than 2 GiB.
@@ -26,7 +26,7 @@ def write(
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="fluidjax",
-        producer_version=fluidjax.__version__,
+        producer_version=importlib.metadata.version("fluidjax"),
     )
     # The rest is for each tensor's name and shape.
     size = model.ByteSize() + sum(x.nbytes + len(name) + 64 for name, x in constants.items())

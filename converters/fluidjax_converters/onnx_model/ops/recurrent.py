@@ -12,8 +12,9 @@ from jax import Array
 
 from fluidjax.ops.checks import check_index
 from fluidjax.ops.rnn.stacked import Direction, Mode, directions_of
+from fluidjax_converters.onnx_model.graph import is_static
 from fluidjax_converters.onnx_model.ops.table import stand_in
-from fluidjax_converters.onnx_model.staging import operator, spec
+from fluidjax_converters.onnx_model.staging import as_size, operator, spec
 
 # For each mode: the operator, the order in which it takes Paddle's gates, and its attributes.
 _CELLS: dict[str, tuple[str, Sequence[int], dict[str, Any]]] = {
@@ -21,6 +22,15 @@ _CELLS: dict[str, tuple[str, Sequence[int], dict[str, Any]]] = {
     "GRU": ("GRU", (1, 0, 2), {"linear_before_reset": 1}),
     "RNN_TANH": ("RNN", (0,), {}),
 }
+
+
+def _resized(x: Array, sizes: Sequence[Any]) -> Any:
+    """`x`, with its first axes padded or cut to `sizes`."""
+    like = spec((*sizes, *x.shape[len(sizes) :]), x.dtype)
+    if like.shape == x.shape:
+        return x
+    margins = [new - old for new, old in zip(like.shape, x.shape, strict=True)]
+    return operator("Pad", like, x, (*[0] * x.ndim, *margins))
 
 
 def _layer(
@@ -37,16 +47,23 @@ def _layer(
         return jnp.stack([jnp.concatenate([block[gate] for gate in order]) for block in blocks])
 
     weight_x, weight_h, *biases = map(stacked, zip(*ways, strict=True))
-    results = [spec((x.shape[0], len(ways), x.shape[1], width), x.dtype), *states]
-    inputs = [x, weight_x, weight_h, jnp.hstack(biases), lengths, *states]
+    # ONNX Runtime aborts the process on an empty input, so that gets a step and a sequence.
+    steps, batch = (n if is_static([n]) and n else as_size(jnp.maximum(n, 1)) for n in x.shape[:2])
+    firsts = [_resized(state, (len(ways), batch)) for state in states]
+    results = [spec((steps, len(ways), batch, width), x.dtype), *firsts]
+    inputs: list[Any] = [_resized(x, (steps, batch)), weight_x, weight_h, jnp.hstack(biases)]
+    inputs += [None if lengths is None else _resized(lengths, (batch,)), *firsts]
     direction = "bidirectional" if len(ways) == 2 else "forward"
     y, *last = operator(
         type, results, *inputs, hidden_size=width, direction=direction, **attributes
     )
-    if lengths is not None:
-        # A sequence without a step keeps its first state, where ONNX Runtime gives zeros.
-        last = [jnp.where(lengths[:, None] > 0, *pair) for pair in zip(last, states, strict=True)]
-    return y.swapaxes(1, 2).reshape(*x.shape[:2], len(ways) * width), last
+    # A sequence without a step keeps its first state, where ONNX Runtime gives zeros.
+    ran = jnp.asarray(x.shape[0] if lengths is None else lengths[:, None]) > 0
+    last = [
+        jnp.where(ran, _resized(new, old.shape), old) for new, old in zip(last, states, strict=True)
+    ]
+    y = _resized(y.swapaxes(1, 2), x.shape[:2])
+    return y.reshape(*x.shape[:2], len(ways) * width), last
 
 
 @stand_in("rnn")
