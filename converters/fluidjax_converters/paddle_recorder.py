@@ -150,12 +150,13 @@ def main(folder):
     executor.infer_from_dataset = executor.train_from_dataset
     sys.argv = [native(word) for word in request["argv"]]
     if request["is_module"]:
-        sys.path[0] = os.getcwd()
+        sys.path.insert(0, os.getcwd())
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
+        sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))
         runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":
+    del sys.path[0]
     main(sys.argv[1])
