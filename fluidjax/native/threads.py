@@ -43,6 +43,8 @@ limit: contextvars.ContextVar[int | None] = contextvars.ContextVar("limit", defa
 
 _shared = aligned_empty((_CURSORS + _LINE * MOST_THREADS,), np.int64)
 _shared[:] = 0
+# Never freed: the helpers still read it while Python tears its modules down.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))
 
 
 def _board() -> Pointer:

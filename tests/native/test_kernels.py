@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import jax
@@ -243,3 +244,10 @@ def test_narrower_vectors():
         text=True,
     )
     assert result.returncode == 0, result.stdout
+
+
+def test_what_the_threads_share_outlives_its_module():
+    shared = weakref.ref(threads._shared)
+    del threads._shared
+    threads._shared = shared()
+    assert threads._shared is not None
