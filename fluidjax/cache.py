@@ -23,6 +23,7 @@ NO_CACHE = "FLUIDJAX_NO_CACHE"
 _CACHE_BYTES = 2**30
 _EVICTIONS_PER_SWEEP = 64
 _evictions = itertools.count(1)
+_frozen_functions: list[Any] = []
 
 
 class Cache(Generic[Value]):
@@ -68,10 +69,20 @@ def _forget_library_traces() -> None:
 
     `jax.clear_caches` would also drop what the user has compiled.
     """
+    for function in (*_frozen_functions, *_library_functions()):
+        function.clear_cache()
+
+
+def _library_functions() -> list[Any]:
     jitted: Any = type(jax.jit(lambda: None))
-    for function in [x for x in gc.get_objects() if type(x) is jitted]:
-        if str(getattr(function, "__module__", "")).startswith("jax."):
-            function.clear_cache()
+    functions = [x for x in gc.get_objects() if type(x) is jitted]
+    return [x for x in functions if str(getattr(x, "__module__", "")).startswith("jax.")]
+
+
+def freeze_objects() -> None:
+    """Hide all that exists from the collector, which walks JAX's modules many times over."""
+    _frozen_functions.extend(_library_functions())  # `gc.get_objects` will no longer list them
+    gc.freeze()
 
 
 @dataclasses.dataclass(frozen=True)

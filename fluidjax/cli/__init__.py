@@ -75,7 +75,7 @@ def _fluidjax(
     # A script that passes bytes through, as Python lets it in some locales, must still do so.
     if isinstance(out := sys.stdout, TextIOWrapper) and (out.errors == "strict" or not is_script):
         out.reconfigure(errors="backslashreplace")
-    process.tune_allocator()
+    process.tune_memory()
     process.configure_cache(enabled=not no_cache)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from fluidjax.cache import NO_CACHE, cache_folder, trim
+from fluidjax.cache import NO_CACHE, cache_folder, freeze_objects, trim
 
 # glibc's numbers for them, and the values that keep large temporaries from page-faulting anew.
 _ALLOCATOR = {
@@ -24,7 +24,12 @@ _ALLOCATOR = {
 _DAMAGED = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
-def tune_allocator() -> None:
+def tune_memory() -> None:
+    _tune_allocator()
+    freeze_objects()
+
+
+def _tune_allocator() -> None:
     """Have glibc keep the memory that XLA frees. A setting in the environment is left alone."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

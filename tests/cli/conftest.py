@@ -11,7 +11,7 @@ from fluidjax import cli
 def fluidjax(capsys, monkeypatch, tmp_path):
     """Runs a command in this process, in an empty folder, without its process-wide settings."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.process, "tune_allocator", lambda: None)
+    monkeypatch.setattr(cli.process, "tune_memory", lambda: None)
     monkeypatch.setattr(cli.process, "configure_cache", lambda enabled: None)
     monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
 

@@ -9,6 +9,7 @@ import pytest
 
 import fluidjax
 from fluidjax import Ragged
+from fluidjax import cache as caches
 from fluidjax.cache import Cache
 from fluidjax.runtime.executor import Executor
 from fluidjax.runtime.scope import Scope
@@ -169,6 +170,18 @@ def test_the_cache_forgets_what_was_used_longest_ago():
     for key in "abacab":
         cache.get(key, lambda key=key: made.append(key))
     assert made == list("abcb")
+
+
+def test_frozen_library_functions_still_forget_their_traces(monkeypatch):
+    monkeypatch.setattr(caches, "_frozen_functions", [])
+    jnp.sinc(np.float32(1))
+    caches.freeze_objects()
+    try:
+        assert gc.get_freeze_count() and jnp.sinc._cache_size()
+        caches._forget_library_traces()
+    finally:
+        gc.unfreeze()
+    assert not jnp.sinc._cache_size()
 
 
 def test_ever_changing_shapes_leave_no_traces_behind_and_spare_the_users():
