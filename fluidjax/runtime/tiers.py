@@ -27,6 +27,8 @@ _HEAD_START = 0.5
 # so many calls, and may be waited for this long. Sharing a bucket is less of a sign of a long job.
 _FIRST_SHAPES, SAME_SHAPE, SAME_BUCKET = 8, 8, 200
 _SHORT_WAIT, _FEWEST_CALLS_MEANWHILE = 700_000, 24
+# What a compilation costs beyond the first figure must have been lost in this part before then.
+_CHEAP, _DOWN_PAYMENT = 2_000_000, 0.05
 _COMPILED_KEPT, _SHAPES_KEPT = 128, 4096
 _PADDED, _NEVER_PADDED = -1, -2
 
@@ -119,7 +121,8 @@ class History:
 
     def _due(self, count: Count, segment: str, patience: int) -> int:
         repaid = count.loss >= _HEAD_START * count.cost > 0
-        if not (repaid or count.calls >= patience) or not count.spent:
+        promising = count.calls >= patience and count.loss >= _DOWN_PAYMENT * (count.cost - _CHEAP)
+        if not (repaid or promising) or not count.spent:
             return 0
         # NumPy carries on for about as long as the compilation should take.
         more = math.ceil(count.cost * count.calls / count.spent)

@@ -135,6 +135,18 @@ def test_a_restored_history_decides_as_the_unbroken_one():
     assert later == list(decisions(resumed, range(20, 60))) and later[-1]
 
 
+def test_a_few_steps_of_a_large_program_start_no_compilation():
+    def first_decision(ops):
+        history = tiers.History()
+        for call in range(1, 100):
+            if (count := history.count("segment", "shape", tiers.SAME_SHAPE, False)).due:
+                return call
+            count.add(tiers.Work(ops, 0, 0), 0)
+
+    assert first_decision(20) == tiers.SAME_SHAPE + 1
+    assert 30 < first_decision(500) < 60
+
+
 @pytest.mark.parametrize("name", ["vit_shape_chains", "dynamic_rnn_tagger", "v2_while_cond", "ssd"])
 def test_a_first_answer_compiles_nothing(name):
     before, model = fluidjax.compilation_count(), fluidjax.load(MODELS / name / "model")
@@ -148,7 +160,8 @@ def test_new_sizes_need_no_new_traces(fresh, monkeypatch):
         layers.conv2d(fluid.data("x", [None, 3, None, None]), 4, 3, 2), scale=2
     )
     y = layers.softmax(layers.fc(layers.pool2d(x, global_pooling=True), 5))
-    fluid.optimizer.SGD(0.1).minimize(layers.mean(y))
+    regions = layers.roi_align(x, fluid.data("boxes", [None, 4], lod_level=1), 2, 2)
+    fluid.optimizer.SGD(0.1).minimize(layers.mean(y) + layers.mean(regions))
     (executor := Executor()).run(fluid.default_startup_program())
     traced, make = [], kernels.make_kernel
     monkeypatch.setattr(
@@ -156,7 +169,8 @@ def test_new_sizes_need_no_new_traces(fresh, monkeypatch):
     )
     counts = []
     for side in range(21, 61, 2):
-        executor.run(fresh, {"x": normal(2, 3, side, side + 10)}, [y])
+        boxes = Ragged.from_lengths(abs(normal(side + 44, 4)), [side, 44])
+        executor.run(fresh, {"x": normal(2, 3, side, side + 10), "boxes": boxes}, [y])
         counts.append(len(traced))
     assert counts[-1] == counts[5]
 

@@ -45,13 +45,14 @@ def _fold_samples(
 ) -> Array:
     """Call `add(total, boxes, taps)` for each block of samples; taps are [sample, row, column]."""
     counts = bins.samples.prod(axis=1)
-    ends, block = jnp.cumsum(counts), min(len(counts), 64)
+    ends, block = jnp.cumsum(counts), min(counts.shape[0], 64)
     if not block:
         return total
 
     def step(index: Array, total: Array) -> Array:
         number = index * block + jnp.arange(block)
-        box = jnp.minimum(jnp.searchsorted(ends, number, side="right"), len(ends) - 1)
+        # `searchsorted` would need a trace for each number of boxes.
+        box = jnp.minimum((ends <= number[:, None]).sum(axis=1), ends.shape[0] - 1)
         samples = jnp.maximum(bins.samples[box], 1)
         row, column = jnp.divmod(number - ends[box] + counts[box], samples[:, 0])
 
@@ -71,19 +72,24 @@ def _fold_samples(
     return jnp.asarray(lax.fori_loop(0, (ends[-1] + block - 1) // block, step, total))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _average(table: Array, bins: Bins, shape: tuple[int, ...], pooled: tuple[int, int]) -> Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _average(x: Array, bins: Bins, pooled: tuple[int, int]) -> Array:
+    table = pixel_table(x)
+
     def add(total: Array, boxes: Array, taps: list[tuple[Array, Array]]) -> Array:
         return total.at[boxes].add(interpolate(table, taps), indices_are_sorted=True)
 
-    zeros = jnp.zeros((len(bins.image), *pooled, shape[1]), table.dtype)
-    return _fold_samples(add, zeros, bins, shape, pooled)
+    zeros = jnp.zeros((*bins.image.shape, *pooled, x.shape[1]), x.dtype)
+    return _fold_samples(add, zeros, bins, x.shape, pooled)
 
 
 def _spread(
-    shape: tuple[int, ...], pooled: tuple[int, int], bins: Bins, cotangent: Array
+    pooled: tuple[int, int], kept: tuple[Array, Bins], cotangent: Array
 ) -> tuple[Array, None]:
     """The transpose of `_average`. JAX cannot derive it, as the loop's length is not static."""
+    # `x` is kept for its shape alone: an open size cannot be a static argument.
+    x, bins = kept
+    images, channels, height, width = x.shape
 
     def add(total: Array, boxes: Array, taps: list[tuple[Array, Array]]) -> Array:
         for at, weight in taps:
@@ -91,11 +97,12 @@ def _spread(
             total = total.at[at].add(share)
         return total
 
-    zeros = jnp.zeros((shape[0] * shape[2] * shape[3], shape[1]), cotangent.dtype)
-    return _fold_samples(add, zeros, bins, shape, pooled), None
+    zeros = jnp.zeros((images * height * width, channels), cotangent.dtype)
+    table = _fold_samples(add, zeros, bins, x.shape, pooled)
+    return jnp.moveaxis(table.reshape(images, height, width, channels), -1, 1), None
 
 
-_average.defvjp(lambda table, bins, *static: (_average(table, bins, *static), bins), _spread)
+_average.defvjp(lambda x, bins, pooled: (_average(x, bins, pooled), (x, bins)), _spread)
 
 
 @op("roi_align", inputs="X ROIs RoisNum? RoisLod?", shape=pooled_regions)
@@ -122,8 +129,8 @@ def roi_align(
 
     samples = jnp.full_like(size, sampling_ratio) if sampling_ratio > 0 else jnp.ceil(size)
     feasible = samples.astype("float32").prod(axis=1) < 2**24
-    check(feasible, "box {} is too large to sample", jnp.arange(len(boxes)))
+    check(feasible, "box {} is too large to sample", jnp.arange(boxes.shape[0]))
     samples = jnp.where((real & feasible)[:, None], jnp.maximum(samples, 0), 0).astype(int)
     bins = Bins(image, boxes[:, :2], size, samples)
-    pooled = _average(pixel_table(x), bins, x.shape, (pooled_height, pooled_width))
+    pooled = _average(x, bins, (pooled_height, pooled_width))
     return per_box(rois, jnp.moveaxis(pooled, -1, 1))
