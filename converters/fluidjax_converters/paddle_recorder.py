@@ -117,7 +117,8 @@ class Recorder(object):
                 if n in block.vars and n not in names and "ROWS" in str(block.var(n).type)
             )
             names = sorted(set(names) - sparse)
-            if names:
+            # Paddle looks for a loaded model's feed ops in one run at the start.
+            if names and op.type != "feed":
                 keys = ["%d/%s" % (position, name) for name in names]
                 call = desc._insert_op(position + 1 + desc.op_size() - len(block.ops))
                 call.set_type("py_func")

@@ -12,6 +12,13 @@ from fluidjax.workflows.comparing.recording import read_steps
 from fluidjax_converters.paddle_process import record_script
 
 FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures" / "comparing"
+LOADED_MODEL = """\
+import sys, numpy, paddle.fluid as fluid
+executor, total = fluid.Executor(), fluid.data("a", [1]) + fluid.data("b", [1])
+fluid.io.save_inference_model(sys.argv[1], ["a", "b"], [total], executor)
+program, names, results = fluid.io.load_inference_model(sys.argv[1], executor)
+executor.run(program, dict.fromkeys(names, numpy.ones(1, "float32")), results)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +59,14 @@ def test_a_python_that_takes_no_step_is_reported():
         compare_script(["train.py"], shutil.which("true"))
     with pytest.raises(FluidError, match=r"Paddle, in .*, failed to run the script"):
         compare_script(["train.py"], shutil.which("false"))
+
+
+def test_nothing_comes_between_the_feed_ops_of_a_loaded_model(tmp_path):
+    (script := tmp_path / "infer.py").write_text(LOADED_MODEL)
+    request = {"argv": [str(script), str(tmp_path / "model")], "is_module": False, "steps": 1}
+    environment = environment_for_children()
+    record_script(sys.executable, tmp_path / "steps", request | {"values": True}, environment)
+    (step,) = read_steps(tmp_path / "steps")
+    ops = step.program.global_block().ops
+    assert [op.type for op in ops[:3]] == ["feed", "feed", "elementwise_add"]
+    assert [bool(step.names(str(position))) for position in range(3)] == [False, False, True]
