@@ -34,8 +34,10 @@ def write_safetensors(path: Path, values: Mapping[str, Any], *, plain: bool = Fa
     arrays, manifest = _flatten(values, zipped=False)
     if manifest and plain:
         raise UnsupportedError(f"safetensors cannot hold {next(iter(manifest))!r} as it is")
+    # Older releases of safetensors write a header that nothing reads, if it is all metadata.
+    metadata = {_MANIFEST: _serialized(manifest)} if arrays else None
     try:
-        path.write_bytes(safetensors.numpy.save(arrays, {_MANIFEST: _serialized(manifest)}))
+        path.write_bytes(safetensors.numpy.save(arrays, metadata))
     except safetensors.SafetensorError as error:
         raise UnsupportedError(f"safetensors cannot hold these weights: {error}") from None
 

@@ -158,7 +158,7 @@ def test_bad_values_are_reported_under_jit(type, inputs, attributes, message):
     ("type", "inputs", "attributes", "message"),
     [
         ("reshape2", [TABLE], {"shape": [2, -1]}, "cannot reshape"),
-        ("elementwise_add", [TABLE, floats(2)], {}, "do not broadcast"),
+        ("elementwise_add", [TABLE, floats(2)], {}, r"broadcast.*\(3, ?3\).*\(2,\)"),
         ("elementwise_add", [TABLE, floats(3)], {"axis": 2}, "does not fit"),
         ("sum", [[TABLE, floats(3)]], {}, "same shape"),
         ("split", [TABLE], {"num": 2}, "cannot split"),

@@ -82,13 +82,13 @@ warmup_then_piecewise = _scheduled_by(
 
 
 @differs(
-    "Fluid's two ways to clip label their ops differently",
-    (r"/(gradient|graident)_clip_@CLIP/", "/gradient_clip/"),
+    "Fluid misspells a name scope, and its two ways to clip label their ops differently",
+    (r"/graident_clip_@CLIP/", "/gradient_clip_@CLIP/"),
     (
-        r"(/gradient_clip/.*'embedding_0.w_0',)'embedding_0.w_0@GRAD'",
+        r"(_@CLIP/.*'embedding_0.w_0',)'embedding_0.w_0@GRAD'",
         r"\1'elementwise_mul_0.tmp_0'",
     ),
-    (r"(/gradient_clip/.*'fc_0.w_0',)'fc_0.w_0@GRAD'", r"\1'elementwise_mul_1.tmp_0'"),
+    (r"(_@CLIP/.*'fc_0.w_0',)'fc_0.w_0@GRAD'", r"\1'elementwise_mul_1.tmp_0'"),
 )
 def preset_clip(fluid):
     loss = _loss(fluid, sparse=True)
