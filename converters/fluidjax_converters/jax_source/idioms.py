@@ -199,7 +199,7 @@ def _matmul(
     return product if alpha == 1 else f"{product} * alpha"
 
 
-@_rule("transpose transpose2 relayout")
+@_rule("transpose transpose2")
 def _transpose(x: _Array, *, axis: Sequence[int]) -> str:
     return "x" if list(axis) == list(range(x.ndim)) else "x.transpose(*axis)"
 

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from fluidjax.ops.cpu.convolution import relayout
 from fluidjax.ops.registry import OpDef
 from fluidjax.ops.traits import POINTWISE
 from fluidjax_converters.jax_source import idioms
@@ -202,6 +203,9 @@ def _function(calls: Sequence[Application]) -> Function | None:
 def _residual(calls: Sequence[Application], namespace: Namespace) -> Residual | None:
     function = _function(calls)
     if function is None or function.node.args.vararg or function.node.args.kwarg:
+        return None
+    # By its name, a change of layout is told from the model's own transposes.
+    if calls[0].definition.function is relayout:
         return None
     notes = Notes(function)
     try:
