@@ -76,6 +76,7 @@ def _fluidjax(
     if isinstance(out := sys.stdout, TextIOWrapper) and (out.errors == "strict" or not is_script):
         out.reconfigure(errors="backslashreplace")
     process.tune_memory()
+    process.keep_interrupts()
     process.configure_cache(enabled=not no_cache)
 
 

@@ -1,12 +1,15 @@
 """Settings for the whole process, which a command may choose and a library may not."""
 
+import _thread
 import contextlib
 import ctypes
+import functools
 import glob
 import os
 import platform
 import re
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -36,6 +39,20 @@ def _tune_allocator() -> None:
         for variable, setting in _ALLOCATOR.items():
             if variable not in os.environ:
                 mallopt(*setting)
+
+
+@functools.cache
+def keep_interrupts() -> None:
+    """Python drops a Ctrl-C that lands in a weak reference's callback, and JAX has many."""
+    report = sys.unraisablehook
+
+    def retry_or_report(unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = retry_or_report
 
 
 def configure_cache(*, enabled: bool) -> None:

@@ -97,3 +97,18 @@ def test_the_traceback_starts_in_the_script(paddle, tmp_path, monkeypatch, capsy
     report = capsys.readouterr().err
     assert f'call last):\n  File "{script}", line 2, in <module>' in report
     assert "--cuda-on-cpu" in report.splitlines()[-1]
+
+
+def test_ctrl_c_in_a_callback_of_the_collector_is_not_lost(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import signal, time, weakref\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "try:\n"
+        "    kept = weakref.ref(held := {0}, lambda _: signal.raise_signal(signal.SIGINT))\n"
+        "    del held\n"
+        "    [time.sleep(0.01) for _ in range(2000)]\n"
+        "except KeyboardInterrupt:\n"
+        "    print('stopped')\n"
+    )
+    command = [sys.executable, "-m", "fluidjax", "exec", script]
+    assert subprocess.check_output(command, text=True) == "stopped\n"
