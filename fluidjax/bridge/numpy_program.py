@@ -113,7 +113,8 @@ class NumpyProgram:
                 for position, node in step.writes.items():
                     value = results.get(position)
                     if type(value) is np.ndarray:
-                        made[step.is_product] += value.size
+                        if not (step.tables and _is_among(value, values)):
+                            made[step.is_product] += value.size
                         value = self._finishes[node](value) if node in self._finishes else value
                         local[node] = frozen(value) if node in shared else value
                     elif value is not None:
@@ -129,6 +130,11 @@ class NumpyProgram:
             self._blocks[key] = NumpyProgram(ops, targets, context)
         with jax.core.eval_context():
             self._blocks[key].run(env, context)
+
+
+def _is_among(result: np.ndarray, inputs: Sequence[Any]) -> bool:
+    """Whether a table was updated where it lies, which is no work for its other rows."""
+    return any(type(x) is np.ndarray and np.may_share_memory(x, result) for x in inputs)
 
 
 def _read_only(value: Any) -> Any:

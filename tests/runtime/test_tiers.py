@@ -269,3 +269,13 @@ def test_a_forked_worker_trains_and_exit_does_not_wait_for_a_compilation():
     first, *losses = map(float, printed)
     np.testing.assert_allclose(losses[:2], losses[2:], rtol=1e-4)
     assert losses[1] < losses[0] < first
+
+
+def test_a_large_sparse_table_is_no_reason_to_compile(fresh):
+    found = fluid.layers.embedding(fluid.data("ids", [None, 1], "int64"), [10**6, 32], True)
+    fluid.optimizer.SGD(1.0).minimize(fluid.layers.reduce_sum(found))
+    executor, before = fluid.Executor(), fluidjax.compilation_count()
+    executor.run(fluid.default_startup_program())
+    for _ in range(7):
+        executor.run(feed={"ids": np.int64([[0]])}, fetch_list=[found])
+    assert fluidjax.compilation_count() == before
