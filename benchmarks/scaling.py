@@ -1,6 +1,6 @@
 """fluidjax's own costs: in one run, and as the ops, the steps and the input shapes multiply.
 
-python benchmarks/scaling.py [overhead] [ops] [steps] [shapes]
+python benchmarks/scaling.py [overhead] [pure_step] [ops] [steps] [shapes]
 """
 
 import gc
@@ -16,6 +16,7 @@ import numpy as np
 import fluidjax
 from fluidjax import fluid
 from fluidjax.ir import Program
+from fluidjax.runtime.tiers import compiling_at_once
 
 
 def resident_megabytes():
@@ -34,6 +35,34 @@ def overhead():
     runs = [lambda: executor.run(main, {"x": x}, [y]), lambda: np.array(bare(w, b, x))]
     turns = [[timeit.timeit(run, number=100) * 1e4 for run in runs] for _ in range(100)]
     print("Executor.run: {:.0f} us, of which bare JAX takes {:.0f}".format(*np.median(turns, 0)))
+
+
+def pure_step():
+    fluidjax.install_as_paddle()
+    import networks
+
+    for name, number in ("mlp", 100), ("resnet20", 2), ("transformer", 2):
+        main, startup = fluid.Program(), fluid.Program()
+        with fluid.program_guard(main, startup), fluid.unique_name.guard():
+            loss, draw = networks.PROGRAMS[name]()
+        with fluid.scope_guard(fluid.Scope()), compiling_at_once():
+            ratio = step_to_executor(main, startup, loss, draw(np.random.RandomState(0)), number)
+        print(f"{name}: jit(TrainStep) takes {ratio:.2f}x the executor's time", flush=True)
+
+
+def step_to_executor(main, startup, loss, batch, number):
+    executor, step = fluid.Executor(), fluidjax.TrainStep(main, [loss])
+    executor.run(startup)
+    state, jitted = step.init(startup), jax.jit(step, donate_argnums=0)
+
+    def pure():
+        nonlocal state
+        state, (value,) = jitted(state, batch)
+        return np.array(value)
+
+    runs = pure, lambda: executor.run(main, batch, [loss])
+    turns = np.array([[timeit.timeit(run, number=number) for run in runs] for _ in range(10)])
+    return np.median(turns[1:, 0] / turns[1:, 1])
 
 
 def chain(layers):
@@ -99,6 +128,6 @@ def shapes():
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (overhead, ops, steps, shapes)}
+    measures = {measure.__name__: measure for measure in (overhead, pure_step, ops, steps, shapes)}
     for name in sys.argv[1:] or measures:
         measures[name]()
