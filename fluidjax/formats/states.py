@@ -15,9 +15,10 @@ import numpy as np
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
 from fluidjax.formats.files import HEAD_BYTES, Content, identify, opened
-from fluidjax.formats.streams import aligned_empty, bytes_of
+from fluidjax.formats.streams import bytes_of
 from fluidjax.formats.tensors import Stored
 from fluidjax.formats.unpickler import PickledArray, as_text, unpickle
+from fluidjax.native.functions import aligned_empty
 from fluidjax.values import Ragged, SparseRows
 
 NAMES_KEY = "StructuredToParameterName@@"

@@ -8,8 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fluidjax.errors import FormatError
-
-_ALIGNMENT = 64  # XLA on a CPU adopts a buffer aligned like this, and copies any other
+from fluidjax.native.functions import aligned_empty
 
 
 class Stream:
@@ -55,13 +54,6 @@ class Stream:
         if filled != size:
             raise FormatError(f"{self.source} shrank while it was being read")
         self.remaining -= size
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ import numpy as np
 
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
-from fluidjax.formats.streams import Stream, aligned_empty
+from fluidjax.formats.streams import Stream
+from fluidjax.native.functions import aligned_empty
 
 _SHORT = 4096  # longer strings are most likely the contents of an array
 _CHUNK_BYTES = 2**20

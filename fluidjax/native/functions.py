@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -156,8 +157,8 @@ def _compile(source: str) -> bytes:
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """An array that starts at a cache line, which suits vectors and spares JAX a copy."""
-    size = np.dtype(dtype).itemsize
-    for extent in shape:
-        size *= extent
-    memory = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    array: np.ndarray = buffer[start : start + size].view(dtype).reshape(shape)
+    return array
