@@ -28,12 +28,14 @@ class Difference:
         error: The largest absolute difference; infinite if the two cannot be compared.
         passed: Whether integers are equal, and floats within the tolerance of the largest one.
         mismatch: What differs besides the values, if anything: the shape or the LoD.
+        noise: How far the result moves when the weights change by a millionth, if that was tried.
     """
 
     name: str
     error: float
     passed: bool
     mismatch: str = ""
+    noise: float | None = None
 
 
 def as_values(results: Iterable[Any]) -> list[Value]:

@@ -6,7 +6,7 @@ and spreads. No two engines agree on such a model more closely than it agrees wi
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,25 +21,43 @@ _NUDGE = 1e-6
 _MARGIN = 4
 
 
-def within_noise(
-    source: Source, samples: Sequence[Sample], differences: Sequence[Difference]
-) -> list[Difference]:
-    """`differences`, one for each fetch, with those passed that rounding accounts for."""
+def nudged(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """The weights, each changed by up to a millionth. A lone number may be a counter, and stays."""
     random = np.random.default_rng(0)
 
-    def nudged(x: Any) -> Any:
-        if getattr(x, "dtype", None) != np.float32 or not hasattr(x, "shape"):
+    def nudge(x: Any) -> Any:
+        if getattr(x, "dtype", None) != np.float32 or math.prod(getattr(x, "shape", ())) == 1:
             return x
         return (x * random.uniform(1 - _NUDGE, 1 + _NUDGE, x.shape)).astype(np.float32)
 
-    params = {name: nudged(x) for name, x in source.params.items()}
-    twin = Source(source.program, params, list(source.expected), source.fetch_names)
+    return {name: nudge(x) for name, x in weights.items()}
+
+
+def with_noise(
+    source: Source, samples: Sequence[Sample], differences: Sequence[Difference]
+) -> list[Difference]:
+    """`differences`, one for each fetch, with their noise measured."""
+    twin = source.with_params(nudged(source.params))
     runs = [(twin.run(feed), results) for feed, results in samples]
+    return [
+        dataclasses.replace(each, noise=max(compare("", a[i], b[i]).error for a, b in runs))
+        for i, each in enumerate(differences)
+    ]
 
-    def judged(index: int, difference: Difference) -> Difference:
-        moved = max(compare("", got[index], results[index]).error for got, results in runs)
-        is_float = all(x.dtype.kind == "f" for x, _ in runs[0][1][index])
-        is_noise = is_float and difference.error <= _MARGIN * moved < math.inf
-        return dataclasses.replace(difference, passed=difference.passed or is_noise)
 
-    return [judged(*each) for each in enumerate(differences)]
+def is_noise(difference: Difference) -> bool:
+    """Whether rounding accounts for the error."""
+    return difference.noise is not None and difference.error <= _MARGIN * difference.noise
+
+
+def within_noise(
+    source: Source, samples: Sequence[Sample], differences: Sequence[Difference]
+) -> list[Difference]:
+    """`differences`, with those passed that are of floats, and that rounding accounts for."""
+    judged = []
+    for each, value in zip(with_noise(source, samples, differences), samples[0][1], strict=True):
+        is_smooth = each.noise != math.inf and all(x.dtype.kind == "f" for x, _ in value)
+        passed = each.passed or (is_smooth and is_noise(each))
+        passed = each.passed or (is_smooth and is_noise(each))
+        judged.append(dataclasses.replace(each, passed=passed))
+    return judged

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -119,6 +120,12 @@ class Source:
             written = self.startup_computation().updates.keys()
             self.initialised = (written & variables.keys()) - self.params.keys()
         self.params = variables
+
+    def with_params(self, params: Mapping[str, Any]) -> Source:
+        """The same model on other weights. The two share their compiled code."""
+        twin = copy.copy(self)
+        twin.params, twin._scope = dict(params), Scope.holding(params)
+        return twin
 
     def startup_computation(self) -> Computation:
         assert self.startup is not None

@@ -3,36 +3,39 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import jax
+
+from fluidjax.bridge.computation import Computation
 from fluidjax.errors import FluidError
 from fluidjax.formats.files import PathLike
 from fluidjax.formats.kinds import Kind
-from fluidjax.ir import Program
+from fluidjax.ir import Program, VarNode
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.ir.training import is_training
-from fluidjax_converters.comparison import TOLERANCE, Difference, Value, compare
+from fluidjax_converters.comparison import TOLERANCE, Difference, compare
+from fluidjax_converters.op_by_op import Divergence, as_operand, op_by_op
 from fluidjax_converters.paddle_process import original_json, run_in_paddle
 from fluidjax_converters.reading import read_source
 from fluidjax_converters.samples import Shapes, run_sample
+from fluidjax_converters.sensitivity import with_noise
 from fluidjax_converters.sources import Feed, Source
 
 
 @dataclasses.dataclass(frozen=True)
-class Divergence:
-    """The first op whose output differs. `index` counts the ops between feeds and fetches."""
-
-    index: int
-    type: str
-    description: str
-    difference: Difference
-
-
-@dataclasses.dataclass(frozen=True)
 class Verification:
+    """The fetches of the whole model, and each op on Paddle's inputs.
+
+    Attributes:
+        divergence: The first op that differs.
+    """
+
     paddle_version: str
     compared: int
     fetches: Sequence[Difference]
     divergence: Divergence | None
+    drawn: Sequence[str]
 
     @property
     def passed(self) -> bool:
@@ -57,12 +60,13 @@ def verify(
     source = Source(program, params, None, fetches)
     feed, results = run_sample(source, inputs or {}, input_shapes or {})
     if (original := original_json(Path(path).expanduser())) is None:
-        watched, watches = _watching(prune_program(program, list(feed), source.fetch_names))
+        bare = _bare(prune_program(program, list(feed), source.fetch_names))
+        watched, watches = _watching(bare, source.fetch_names)
     elif fetches:
         raise FluidError(f"Paddle 3 names only the outputs of {path}, so none can be chosen")
     else:
-        watched, watches = program, {}
-    names = list(dict.fromkeys([*watches, *source.fetch_names]))
+        bare, watched, watches = program, program, {}
+    names = list(dict.fromkeys([*watches.values(), *source.fetch_names]))
     version, theirs = run_in_paddle(
         Path(path), watched, params, feed, names, paddle_python, original
     )
@@ -70,32 +74,43 @@ def verify(
         compare(name, ours, theirs.get(name, []), tolerance)
         for name, ours in zip(source.fetch_names, results, strict=True)
     ]
-    shared = [name for name in watches if name in theirs]
-    everything = Source(watched, params, list(feed), shared).run(feed) if shared else []
-    for name, ours in zip(shared, everything, strict=True):
-        index, variable, type, description = watches[name]
-        difference = compare(variable, _without_lod(ours), _without_lod(theirs[name]), tolerance)
-        if not difference.passed:
-            divergence = Divergence(index, type, description, difference)
-            return Verification(version, len(shared), finals, divergence)
-    return Verification(version, len(shared), finals, None)
+    if not all(each.passed for each in finals):
+        finals = with_noise(source, [(feed, results)], finals)
+    if not watches:
+        return Verification(version, 0, finals, None, ())
+
+    def recorded(node: VarNode) -> Any:
+        name = node.producer and watches.get((node.producer.index, node.name))
+        return as_operand(*theirs[name][0]) if name in theirs else None
+
+    computation = Computation.of_model(bare, list(feed), source.fetch_names)
+    env = {node: params.get(name) for name, node in computation.state.items()}
+    env |= {node: feed[name] for name, node in computation.feeds.items()}
+    with jax.enable_x64(True):
+        ops = op_by_op(computation, env, recorded, tolerance)
+    return Verification(version, ops.compared, finals, next(iter(ops.divergences), None), ops.drawn)
 
 
-def _without_lod(value: Value) -> Value:
-    """Kernels differ in the LoD that they leave on values where nothing reads it."""
-    return [(array, []) for array, _ in value]
-
-
-def _watching(program: Program) -> tuple[Program, dict[str, tuple[int, str, str, str]]]:
-    """A copy in which each result that is used can be fetched, even if it is later overwritten.
-
-    Also returns, for each name to fetch, its op's index, its variable, and its op's type and text.
-    """
-    watched, fetches = program.copy(), program.fetch_names
-    block = watched.global_block()
-    ops = block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
+def _bare(program: Program) -> Program:
+    """A copy without feed and fetch ops."""
+    bare = program.copy()
+    block = bare.global_block()
+    block.ops = [op for op in block.ops if op.type not in ("feed", "fetch")]
     for name in ("feed", "fetch"):
         block.remove_var(name)
+    return bare
+
+
+def _watching(
+    program: Program, fetches: Sequence[str]
+) -> tuple[Program, dict[tuple[int, str], str]]:
+    """A copy in which each result that is used can be fetched, even if it is later overwritten.
+
+    Also returns the name to fetch, for the index of each op and each variable that it writes.
+    """
+    watched = program.copy()
+    block = watched.global_block()
+    ops = block.ops
     read = {*fetches, *(n for b in watched.blocks for op in b.ops for n in op.input_arg_names)}
     last_writer = {name: op for op in ops for name in op.output_arg_names}
     block.ops, watches = [], {}
@@ -110,5 +125,5 @@ def _watching(program: Program) -> tuple[Program, dict[str, tuple[int, str, str,
                 copy = f"{name}@AFTER_{index}"
                 block.add_var(copy, variable.shape, variable.numpy_dtype)
                 block.add_op("assign", {"X": [name]}, {"Out": [copy]})
-            watches[copy] = index, name, op.type, repr(op)
+            watches[index, name] = copy
     return watched, watches

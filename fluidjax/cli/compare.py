@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fluidjax.cli import options, output
+from fluidjax.cli import differences, options, output
 from fluidjax.cli.exec import Arguments, IsModule, Script, require_script
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ def _print_results(comparison: "ScriptComparison") -> None:
             str(number),
             result.difference.name,
             *("" if x is None else f"{x:.7g}" for x in (result.paddle, result.fluidjax)),
-            result.difference.mismatch or f"{result.difference.error:.2g}",
-            "ok" if result.difference.passed else "differs",
+            *differences.cells(result.difference),
         ]
         for number, step in enumerate(comparison.steps, 1)
         for result in step.results
@@ -61,26 +60,17 @@ def _print_results(comparison: "ScriptComparison") -> None:
 
 def _print_verdict(comparison: "ScriptComparison") -> None:
     steps = comparison.steps
-    if drawn := sorted({type for step in steps for type in step.drawn}):
-        output.say(f"Both sides used Paddle's random numbers in {', '.join(drawn)}")
+    differences.print_drawn(sorted({type for step in steps for type in step.ops.drawn}))
     if unmatched := list(dict.fromkeys(op for step in steps for op in step.unmatched)):
         output.say(
             f"Paddle's program lacks {output.counted(len(unmatched), 'op')}: first {unmatched[0]}"
         )
-    found = [(n, each) for n, step in enumerate(steps, 1) for each in step.divergences]
+    found = [(n, each) for n, step in enumerate(steps, 1) for each in step.ops.divergences]
     if not found:
-        compared = output.counted(sum(step.compared for step in steps), "op")
-        output.say(f"Given Paddle's inputs, all {compared} give its results")
-        if not comparison.passed:
-            output.say(
-                "So the network magnifies rounding, unless FLUIDJAX_OPTIMIZE=0 makes them agree"
-            )
+        results = [result.difference for step in steps for result in step.results]
+        differences.print_agreement(sum(step.ops.compared for step in steps), results)
         return
     (number, first), *others = found
-    how = first.difference.mismatch or f"the largest error is {first.difference.error:.2g}"
-    output.say(
-        f"The two part ways in step {number}, at op {first.index}: {first.description}", "bold"
-    )
-    output.say(f"In {first.difference.name!r}, {how}")
+    differences.print_divergence(first, f"in step {number}, ")
     if types := collections.Counter(each.type for _, each in others):
         output.say("Later ops differ too: " + ", ".join(f"{n} {type}" for type, n in types.items()))

@@ -2,19 +2,19 @@
 
 import dataclasses
 import enum
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fluidjax.cli import options, output
+from fluidjax.cli.differences import print_differences
 from fluidjax.cli.inputs import parse_shapes, read_inputs
 from fluidjax.ir.passes import modes
 from fluidjax.workflows import loading
 
 if TYPE_CHECKING:
-    from fluidjax_converters import Conversion, Difference
+    from fluidjax_converters import Conversion
 
 
 class Format(enum.StrEnum):
@@ -101,11 +101,3 @@ def print_conversion(result: "Conversion") -> None:
         output.say(note)
     if result.differences:
         print_differences(result.differences, "Checked against the source")
-
-
-def print_differences(differences: Sequence["Difference"], title: str) -> None:
-    rows = (
-        (d.name, d.mismatch or f"{d.error:.2g}", "ok" if d.passed else "differs")
-        for d in differences
-    )
-    output.print_table(("", "largest error", ""), rows, title)

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fluidjax.cli import options, output
-from fluidjax.cli.convert import print_differences
+from fluidjax.cli import differences, options, output
 from fluidjax.cli.inputs import parse_shapes, read_inputs
 from fluidjax.ir.passes import modes
 from fluidjax.workflows import loading
@@ -40,12 +39,12 @@ def verify(
     if as_json:
         output.print_json(dataclasses.asdict(result) | {"passed": result.passed})
     else:
-        print_differences(result.fetches, f"Compared with Paddle {result.paddle_version}")
-        if first := result.divergence:
-            how = first.difference.mismatch or f"the largest error is {first.difference.error:.2g}"
-            output.say(f"The two part ways at op {first.index}: {first.description}", "bold")
-            output.say(f"In {first.difference.name!r}, {how}")
+        title = f"Compared with Paddle {result.paddle_version}"
+        differences.print_differences(result.fetches, title)
+        differences.print_drawn(result.drawn)
+        if result.divergence:
+            differences.print_divergence(result.divergence)
         else:
-            output.say(f"All {output.counted(result.compared, 'value')} of the ops agree")
+            differences.print_agreement(result.compared, result.fetches)
     if not result.passed:
         raise typer.Exit(1)

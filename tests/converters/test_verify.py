@@ -16,14 +16,24 @@ import json, pathlib, sys
 import numpy as np
 folder = pathlib.Path(sys.argv[2])
 x = np.load(folder / "feed.npz")["arr_0"]
-values = {{"h@AFTER_0": np.tanh(x) + {fault}}}
-values["h"] = np.exp(values["h@AFTER_0"])
-values["y"] = np.sqrt(values["h"])
+{values}
 names = json.loads((folder / "request.json").read_text())["fetches"]
 for index, name in enumerate(names):
     np.save(folder / f"{{index}}.npy", values[name])
 (folder / "answer.json").write_text(json.dumps({{"version": "1.8.5", "lods": [[]] * len(names)}}))
 """
+THREE_OPS = """
+values = {{"h@AFTER_0": np.tanh(x) + {fault}}}
+values["h"] = np.exp(values["h@AFTER_0"])
+values["y"] = np.sqrt(values["h"])
+"""
+
+
+def stand_in(folder, values):
+    python = folder / "python"
+    python.write_text(STAND_IN.format(python=sys.executable, values=values))
+    python.chmod(0o700)
+    return python
 
 
 @pytest.fixture
@@ -35,12 +45,22 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("fault", [0, 0.01])
 def test_names_the_first_op_even_if_its_result_is_overwritten(saved, tmp_path, fluidjax, fault):
-    python = tmp_path / "python"
-    python.write_text(STAND_IN.format(python=sys.executable, fault=fault))
-    python.chmod(0o700)
+    python = stand_in(tmp_path, THREE_OPS.format(fault=fault))
     report = fluidjax("verify", saved, "--paddle-python", python, "--json", status=fault > 0).json()
     assert (report["passed"], report["compared"]) == (not fault, 3)
     assert (report["divergence"] or {}).get("type") == ("tanh" if fault else None)
+
+
+def test_rounding_that_a_later_op_magnifies_blames_no_op(tmp_path, fluidjax):
+    ops = ("elementwise_mul", "X=x Y=w", "Out=h"), ("floor", "X=h", "Out=y")
+    ones = np.ones((1, 64), "f")
+    program, weights = model(*ops, x=ones, params={"w": ones[0]})
+    convert(program, "fluid", tmp_path / "model", check=False, **weights)
+    np.save(tmp_path / "x.npy", ones)
+    python = stand_in(tmp_path, 'values = {"h": x - 1e-7, "y": np.floor(x - 1e-7)}')
+    options = "--paddle-python", python, "--input", f"x={tmp_path / 'x.npy'}"
+    said = fluidjax("verify", tmp_path / "model", *options, status=1).out
+    assert "all 2 ops give its results" in said and "Rounding accounts for 'y'" in said
 
 
 def test_a_missing_interpreter_is_named(saved, tmp_path):

@@ -10,6 +10,7 @@ from fluidjax.fluid.toplevel.scripts import environment_for_children
 from fluidjax.workflows.comparing import compare_script, compare_steps
 from fluidjax.workflows.comparing.recording import read_steps
 from fluidjax_converters.paddle_process import record_script
+from fluidjax_converters.sensitivity import is_noise
 
 FIXTURES = pathlib.Path(__file__).parents[1] / "fixtures" / "comparing"
 LOADED_MODEL = """\
@@ -36,8 +37,8 @@ def test_random_weights_feeds_and_masks_are_paddles(recorded):
     result = compare_steps(read_steps(recorded / "paddle"), read_steps(recorded / "ours"))
     assert result.passed and result.paddle_version == "1.8.5"
     for step in result.steps:
-        assert (step.drawn, step.unmatched, len(step.results)) == (["dropout"], [], 2)
-        assert step.compared >= 15
+        assert (step.ops.drawn, step.unmatched, len(step.results)) == (["dropout"], [], 2)
+        assert step.ops.compared >= 15
         assert step.results[0].fluidjax == pytest.approx(step.results[0].paddle, abs=1e-6)
 
 
@@ -47,7 +48,9 @@ def test_only_the_op_at_fault_is_named(recorded):
     next(op for op in ops if op.type == "sequence_pool").set_attr("pooltype", "AVERAGE")
     first, second = compare_steps(read_steps(recorded / "paddle"), ours).steps
     assert first.passed and not second.results[0].difference.passed
-    assert [each.type for each in second.divergences] == ["sequence_pool", "sequence_pool_grad"]
+    named = [each.type for each in second.ops.divergences]
+    assert named == ["sequence_pool", "sequence_pool_grad"]
+    assert not is_noise(second.results[0].difference)
 
 
 def test_the_recorder_saves_what_a_replay_needs(recorded):

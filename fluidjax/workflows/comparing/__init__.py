@@ -54,6 +54,6 @@ def compare_steps(
 ) -> ScriptComparison:
     if len(ours) != len(theirs):
         raise FluidError(f"the script took {len(theirs)} steps in Paddle, but {len(ours)} here")
-    scope = Scope()
-    pairs = zip(theirs, ours, strict=True)
-    return ScriptComparison(theirs[0].version, [replay(*p, scope, tolerance) for p in pairs])
+    scope, twin = Scope(), Scope()
+    steps = [replay(*pair, scope, twin, tolerance) for pair in zip(theirs, ours, strict=True)]
+    return ScriptComparison(theirs[0].version, steps)

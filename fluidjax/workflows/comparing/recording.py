@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fluidjax.ir import Operator, Program
-from fluidjax.runtime.tensor import LoDTensor
+from fluidjax_converters.op_by_op import as_operand
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,10 +41,7 @@ class Step:
         return [key.partition("/")[2] for key in self.lods if key.startswith(f"{kind}/")]
 
     def value(self, key: str) -> Any:
-        """As ops take it. A LoD that does not describe the rows, as a dense slot's, is dropped."""
-        tensor = LoDTensor.holding(self._arrays[key])
-        tensor.set_lod(self.lods[key])
-        return tensor.load(key) if tensor.has_valid_recursive_sequence_lengths() else tensor.data
+        return as_operand(self._arrays[key], self.lods[key])
 
     def close(self) -> None:
         self._arrays.close()

@@ -1,23 +1,18 @@
 """Replaying one of Paddle's steps, in two ways.
 
-First each op runs alone on Paddle's inputs, so that rounding cannot add up and blame a later op.
-Then the program runs whole, as it would for the script, on the weights that its own steps left.
+First each op runs alone on Paddle's inputs. Then the program runs whole, as it would for the
+script, on the weights that its own steps left.
 """
 
 import contextlib
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from fluidjax.bridge.computation import Computation
-from fluidjax.bridge.interpreter import Environment, has_effects, is_random
-from fluidjax.bridge.numpy_program import NumpyProgram
-from fluidjax.bridge.random import KeySource
-from fluidjax.errors import FluidError
+from fluidjax.bridge.interpreter import Environment
 from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Graph, Operator, OpNode, VarNode
 from fluidjax.ir.graph import consumers
@@ -28,11 +23,11 @@ from fluidjax.runtime.feeds import feed_specs
 from fluidjax.runtime.options import Options
 from fluidjax.runtime.places import device_of
 from fluidjax.runtime.scope import Scope
-from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 from fluidjax.workflows.comparing.recording import Step, counterparts
-from fluidjax_converters.comparison import SMALLEST_SCALE, Difference, as_values, compare
-from fluidjax_converters.verification import Divergence
+from fluidjax_converters.comparison import Difference, as_values
+from fluidjax_converters.op_by_op import OpComparison, difference, draws, is_given, like, op_by_op
+from fluidjax_converters.sensitivity import nudged
 
 # A whole program may differ by this many times what one op may.
 _ACCUMULATION = 10
@@ -52,41 +47,28 @@ class StepComparison:
     """What one step showed.
 
     Attributes:
-        compared: How many ops were compared on Paddle's inputs.
-        divergences: Those of them that differ, in order.
-        drawn: The types of the random ops, whose results were taken from Paddle.
         unmatched: The ops that the script built here but not in Paddle.
     """
 
     results: Sequence[Result]
-    compared: int
-    divergences: Sequence[Divergence]
-    drawn: Sequence[str]
+    ops: OpComparison
     unmatched: Sequence[str]
 
     @property
     def passed(self) -> bool:
-        return not self.divergences and all(result.difference.passed for result in self.results)
+        return not self.ops.divergences and all(each.difference.passed for each in self.results)
 
 
-def replay(theirs: Step, ours: Step, scope: Scope, tolerance: float) -> StepComparison:
-    """Compare Paddle's step with our program for it. `scope` carries our weights on."""
+def replay(theirs: Step, ours: Step, scope: Scope, twin: Scope, tolerance: float) -> StepComparison:
+    """Compare Paddle's step with our program for it.
+
+    `scope` carries our weights on, and `twin` those that began a little off.
+    """
     with contextlib.closing(theirs), jax.enable_x64(True):
         step = _Replay(theirs, ours, tolerance)
-        compared, divergences = step.op_by_op()
-        drawn = sorted({op.type for op in step.computation.ops if _draws(op) and not op.forward})
+        ops = step.op_by_op()
         unmatched = [repr(op.source) for op in step.computation.ops if op.index not in step.pairs]
-        return StepComparison(step.whole(scope), compared, divergences, drawn, unmatched)
-
-
-def _draws(op: OpNode) -> bool:
-    attrs = (op.forward or op).attrs
-    return is_random(op) and attrs.get("use_random", True) and not attrs.get("is_test")
-
-
-def _is_given(op: OpNode) -> bool:
-    """Whether only Paddle can say what the op gives: it draws, reads, or calls the script."""
-    return _draws(op) or (has_effects(op.forward or op) and (op.forward or op).block is None)
+        return StepComparison(step.whole(scope, twin), ops, unmatched)
 
 
 class _Replay:
@@ -128,7 +110,10 @@ class _Replay:
             node: keys[node.name] for node in op.writes() if keys.get(node.name) in self.theirs.lods
         }
 
-    def op_by_op(self) -> tuple[int, list[Divergence]]:
+    def _recorded(self, node: VarNode) -> Any:
+        return self.theirs.value(self.keys[node]) if node in self.keys else None
+
+    def op_by_op(self) -> OpComparison:
         computation, state = self.computation, set(self.theirs.names("state"))
         env = {
             n: self.theirs.value(f"state/{n.name}")
@@ -136,54 +121,22 @@ class _Replay:
             if n.name in state
         }
         env |= {node: self.feed[name] for name, node in computation.feeds.items()}
-        readers, targets = consumers(computation.ops), set(computation.targets)
-        compared, divergences = 0, []
-        for op in computation.ops:
-            used = [node for node in op.writes() if node in readers or node in targets]
-            expected = {
-                node: self.theirs.value(self.keys[node]) for node in used if node in self.keys
-            }
-            if _is_given(op) and (len(expected) == len(used) or not _draws(op)):
-                env |= expected
-            else:
-                differences = self._run_alone(op, used, expected, env)
-                compared += bool(differences)
-                if wrong := [each for each in differences if not each.passed and not _draws(op)]:
-                    divergences.append(Divergence(op.index, op.type, repr(op.source), wrong[0]))
-            for node in op.reads():
-                if readers[node][-1] is op:
-                    env.pop(node, None)
-        return compared, divergences
+        return op_by_op(computation, env, self._recorded, self.tolerance)
 
-    def _run_alone(
-        self, op: OpNode, used: Sequence[VarNode], expected: Environment, env: Environment
-    ) -> list[Difference]:
-        """Compare the op's results, and leave Paddle's in `env`."""
-        context = self.computation.context(KeySource.of(0))
-        try:
-            NumpyProgram([op], used, context).run(env, context)
-        except FluidError as error:
-            env |= expected
-            return [Difference(node.name, np.inf, False, str(error)) for node in used[:1]]
-        differences = []
-        for node, value in expected.items():
-            if (ours := env[node]) is not None:
-                scale = _smallest_scale(op, values_of(value).size, env)
-                differences.append(_difference(node.name, ours, value, self.tolerance, scale))
-            env[node] = value if ours is None or differences[-1].mismatch else _like(ours, value)
-        return differences
-
-    def whole(self, scope: Scope) -> list[Result]:
-        for name in self.theirs.given:
-            scope.write(name, self.theirs.value(f"state/{name}"))
+    def whole(self, scope: Scope, twin: Scope) -> list[Result]:
+        given = {name: self.theirs.value(f"state/{name}") for name in self.theirs.given}
+        for name, value in nudged(given).items():
+            scope.write(name, given[name])
+            twin.write(name, value)
         computation, feed = self._with_given_values()
         executable = Executable(computation, device_of("cpu"), Options.resolve())
+        runs = executable.run(scope, feed), executable.run(twin, feed)
         results = []
-        for node, ours in zip(computation.fetches, executable.run(scope, feed), strict=True):
-            if node in self.keys:
-                theirs = self.theirs.value(self.keys[node])
-                difference = _difference(node.name, ours, theirs, _ACCUMULATION * self.tolerance)
-                results.append(Result(difference, _number(theirs), _number(ours)))
+        for node, ours, moved in zip(computation.fetches, *runs, strict=True):
+            if (theirs := self._recorded(node)) is not None:
+                found = difference(node.name, ours, theirs, _ACCUMULATION * self.tolerance)
+                found = dataclasses.replace(found, noise=difference("", moved, ours, 0).error)
+                results.append(Result(found, _number(theirs), _number(ours)))
         return results
 
     def _with_given_values(self) -> tuple[Computation, dict[str, Any]]:
@@ -195,12 +148,12 @@ class _Replay:
         ops = []
         for op in computation.ops:
             forward, results = op.forward or op, [node for node in op.writes() if node in used]
-            if _draws(op) and (factor := self._dropout_factor(forward)) is not None:
+            if draws(op) and (factor := self._dropout_factor(forward)) is not None:
                 given[factors.setdefault(forward, VarNode("factor"))] = factor
                 x = op.inputs[f"Out{GRAD}" if op.forward else "X"]
                 inputs = {"X": x, "Y": [factors[forward]]}
                 ops.append(OpNode("elementwise_mul", inputs, {"Out": [*results[:1]]}))  # type: ignore[arg-type]
-            elif _is_given(op) and (set(results) <= self.keys.keys() or not _draws(op)):
+            elif is_given(op) and (set(results) <= self.keys.keys() or not draws(op)):
                 for node in filter(self.keys.__contains__, results):
                     given[node], node.producer = self.theirs.value(self.keys[node]), None
             else:
@@ -222,40 +175,7 @@ class _Replay:
         mask, out = (self.theirs.value(str(written[slot])) for slot in ("Mask", "Out"))
         upscales = op.attrs.get("dropout_implementation") == "upscale_in_train"
         kept = 1 - op.attrs["dropout_prob"] if upscales else 1
-        return _like(out, (values_of(mask) / (kept or 1)).astype(values_of(out).dtype))
-
-
-def _like(ours: Any, theirs: Any) -> Any:
-    """Paddle's numbers in our form, since kernels leave LoDs where nothing reads them."""
-    array = values_of(theirs)
-    if not array.size:  # Fluid gives every empty tensor one shape.
-        return ours
-    if isinstance(ours, Ragged):
-        return jax.device_get(ours).trimmed().with_values(array.astype(ours.values.dtype))
-    return array.astype(ours.dtype) if isinstance(ours, np.ndarray) else ours
-
-
-def _difference(
-    name: str, ours: Any, theirs: Any, tolerance: float, scale: float = SMALLEST_SCALE
-) -> Difference:
-    got, expected = as_values([ours, theirs])
-    if len(got) == len(expected) == 1:
-        if not got[0][0].size and not expected[0][0].size:
-            return Difference(name, 0.0, True)
-        if not (got[0][1] and expected[0][1]):
-            got, expected = [(got[0][0], [])], [(expected[0][0], [])]
-    return compare(name, got, expected, tolerance, scale)
-
-
-def _smallest_scale(op: OpNode, size: int, env: Mapping[VarNode, Any]) -> float:
-    """A gradient may be tiny, or a sum that cancels, so it is judged by its terms."""
-    read = (values_of(env[node]) for node in op.reads() if GRAD in node.name and node in env)
-    if not (terms := [x for x in read if isinstance(x, np.ndarray) and x.size]):
-        return SMALLEST_SCALE
-    if op.forward is None:
-        return min(max(float(abs(x).max()) for x in terms), SMALLEST_SCALE)
-    # The rounding error of a sum grows as the root of its length.
-    return max(float(abs(x).max()) * math.sqrt(max(x.size / max(size, 1), 1)) for x in terms)
+        return like(out, (values_of(mask) / (kept or 1)).astype(values_of(out).dtype))
 
 
 def _number(value: Any) -> float | None:
