@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from fluidjax.errors import FormatError
 from fluidjax.formats import limits
+from fluidjax.formats.early import respell
 from fluidjax.formats.files import HEAD_BYTES, Content, identify, opened
 from fluidjax.formats.framework_pb2 import BlockDesc, OpDesc, ProgramDesc
 from fluidjax.formats.optimized.expansion import expand
@@ -35,6 +36,7 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
         ) from error
     if problem := next(_problems(desc), None):
         raise FormatError(f"{source} is not a valid program: {problem}")
+    respell(desc, source)
     expand(desc, source)
     return desc
 

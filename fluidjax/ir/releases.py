@@ -1,8 +1,9 @@
-"""Which release wrote a program that has no version, as a development build leaves it."""
+"""Which release wrote a program that has no version: an early one, or a development build."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from fluidjax.formats.framework_pb2 import BlockDesc, ProgramDesc
+from fluidjax.formats.attributes import AttrType
+from fluidjax.formats.framework_pb2 import BlockDesc, OpDesc, ProgramDesc
 from fluidjax.ops import versions
 
 # An entry of the op version map that each release was the first to write.
@@ -22,10 +23,23 @@ _NEW_NAMES = {
     ),
     "with_quant_attr": versions.PADDLE_2_2,
 }
+# Before 1.6 no program has a version. But Paddle saved all of an op's attributes, so a program that
+# lacks one of these is older than the release that brought it.
+_NEW_ATTRIBUTES = {
+    "box_coder": {"axis": versions.FLUID_1_3},
+    "conv2d": {
+        "fuse_residual_connection": versions.FLUID_1_1,
+        "fuse_brelu": versions.FLUID_1_5,
+        "padding_algorithm": versions.FLUID_1_6,
+    },
+    "mul": {"scale_x": versions.FLUID_1_6},
+    "yolov3_loss": {"use_label_smooth": versions.FLUID_1_4},
+}
+_MINOR_RELEASE = 1_000
 
 
 def infer_release(desc: ProgramDesc) -> int:
-    """The earliest release that fits what the program holds. Fluid's all count as 1.8.5."""
+    """The latest Fluid, or else the earliest Paddle 2, that fits what the program holds."""
     mapped = {pair.op_name: pair.op_version.version for pair in desc.op_version_map.pair}
     signs = [release for (type, n), release in _NEW_OP_VERSIONS.items() if mapped.get(type, 0) >= n]
     if versions.PADDLE_2_5 in signs and "elementwise_mod" not in mapped:
@@ -36,13 +50,24 @@ def infer_release(desc: ProgramDesc) -> int:
     names = {op.type for op in ops} | {attr.name for op in ops for attr in op.attrs}
     signs += [_NEW_NAMES[name] for name in names & _NEW_NAMES.keys()]
     if not signs:
-        return versions.FLUID
+        is_early = "op_role" in names and "op_device" not in names
+        return min([versions.FLUID, *(_upper_bounds(ops) if is_early else ())])
     # A build from between two releases may have the ranks of either, and declares those.
     ranks = {sign for block in desc.blocks for sign in _scalar_ranks(block)}
     if ("slice", 0) in ranks:
         return versions.PADDLE_2_6
     release = max(*signs, versions.ZERO_DIM if ("fill_constant", 0) in ranks else 0)
     return min(release, versions.PADDLE_2_5) if ("slice", 1) in ranks else release
+
+
+def _upper_bounds(ops: Iterable[OpDesc]) -> Iterator[int]:
+    for op in ops:
+        types = {attr.name: attr.type for attr in op.attrs}
+        for name, release in _NEW_ATTRIBUTES.get(op.type, {}).items():
+            if name not in types:
+                yield release - _MINOR_RELEASE
+        if op.type == "hash" and types.get("mod_by") == AttrType.INT:
+            yield versions.FLUID_1_5
 
 
 def _scalar_ranks(block: BlockDesc) -> Iterator[tuple[str, int]]:

@@ -10,7 +10,7 @@ from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of, with_slope
-from fluidjax.ops.versions import FLUID, ZERO_DIM
+from fluidjax.ops.versions import FLUID, FLUID_1_7, ZERO_DIM
 from fluidjax.values.arrays import differ
 
 LABELLED_ROWS = RowWise("X Label")
@@ -219,5 +219,8 @@ def teacher_student_sigmoid_loss(
 
 
 @op("label_smooth", inputs="X PriorDist?", rows=ROW_WISE)
-def label_smooth(x: Array, prior: Array | None = None, *, epsilon: float = 0.0) -> Array:
-    return (1 - epsilon) * x + epsilon * (1 / x.shape[-1] if prior is None else prior.ravel())
+def label_smooth(
+    x: Array, prior: Array | None = None, *, epsilon: float = 0.0, paddle_version: int = FLUID
+) -> Array:
+    classes = x.shape[1 if paddle_version < FLUID_1_7 else -1]
+    return (1 - epsilon) * x + epsilon * (1 / classes if prior is None else prior.ravel())

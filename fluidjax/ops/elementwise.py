@@ -17,7 +17,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, align
 from fluidjax.ops.specs import broadcast_shape
 from fluidjax.ops.traits import POINTWISE, ChannelsLast
-from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_5
+from fluidjax.ops.versions import FLUID, FLUID_1_6_2, PADDLE_2, PADDLE_2_5
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.ragged import values_of
@@ -78,7 +78,7 @@ def elementwise_floordiv(
 @arithmetic_op("elementwise_mod", wraps="X")
 def elementwise_mod(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
     x, y = broadcast_at(x, _checked_divisor(y), axis)
-    truncates = paddle_version < PADDLE_2 and not is_inexact(x)
+    truncates = paddle_version < (FLUID_1_6_2 if is_inexact(x) else PADDLE_2)
     return namespace(x, y).fmod(x, y) if truncates else x % y
 
 

@@ -54,7 +54,7 @@ def lookup_table_dequant(ids: Array, table: Array, *, padding_idx: int = NO_PADD
     "lookup_table_grad lookup_table_v2_grad",
     inputs="Ids W Out@GRAD",
     outputs="W@GRAD",
-    ignores=f"grad_inplace {SERVER_SETTINGS}",
+    ignores=f"Out grad_inplace {SERVER_SETTINGS}",
     sparse_grad="W@GRAD",
 )
 def lookup_table_grad(

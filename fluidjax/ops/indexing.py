@@ -14,7 +14,7 @@ from fluidjax.ops.reductions import value_range
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows
 from fluidjax.ops.surrogates import with_gradient_of
-from fluidjax.ops.versions import FLUID, PADDLE_2_5
+from fluidjax.ops.versions import FLUID, FLUID_1_6_2, PADDLE_2_5
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_comparable, is_inexact, is_traced, namespace, per_row
 from fluidjax.values.ragged import values_of
@@ -228,9 +228,16 @@ def multiplex(ids: Array, xs: list[Array]) -> Array:
 
 @op("shard_index", rows=ROW_WISE)
 def shard_index(
-    x: Array, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
+    x: Array,
+    *,
+    index_num: int,
+    nshards: int,
+    shard_id: int,
+    ignore_value: int = -1,
+    paddle_version: int = FLUID,
 ) -> Array:
     check_index(x, index_num, "index")
     check_index(shard_id, nshards, "shard")
-    shard, local = jnp.divmod(x, -(-index_num // nshards))
+    size = index_num // nshards if paddle_version < FLUID_1_6_2 else -(-index_num // nshards)
+    shard, local = jnp.divmod(x, size)
     return jnp.where(shard == shard_id, local, ignore_value)

@@ -165,7 +165,7 @@ def reduce_sum(
     return reduce_axes(total, x, () if reduce_all else dim, keep_dim, paddle_version)
 
 
-@op("reduce_sum_grad", inputs="X Out@GRAD", outputs="X@GRAD", ignores="keep_dim out_dtype")
+@op("reduce_sum_grad", inputs="X Out@GRAD", outputs="X@GRAD", ignores="Out keep_dim out_dtype")
 def reduce_sum_grad(
     x: Ragged | Array,
     dout: Ragged | Array,

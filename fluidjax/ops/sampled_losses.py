@@ -149,7 +149,7 @@ def nce(
     inputs="Input SampleLabels Cost@GRAD Weight Bias? SampleWeight? CustomDistProbs?",
     outputs="Input@GRAD Weight@GRAD Bias@GRAD",
     ignores="Label Cost SampleLogits CustomDistAlias CustomDistAliasProbs custom_neg_classes "
-    f"{SERVER_SETTINGS}",
+    f"SampleLogits@GRAD SampleLabels@GRAD {SERVER_SETTINGS}",
     sparse_grad="Weight@GRAD",
 )
 def nce_grad(
@@ -226,7 +226,7 @@ def hierarchical_sigmoid(
     "hierarchical_sigmoid_grad",
     inputs="X Label Out@GRAD W Bias? PathTable? PathCode?",
     outputs="X@GRAD W@GRAD Bias@GRAD",
-    ignores=f"PreOut {SERVER_SETTINGS}",
+    ignores=f"Out PreOut PreOut@GRAD {SERVER_SETTINGS}",
     sparse_grad="W@GRAD",
 )
 def hierarchical_sigmoid_grad(

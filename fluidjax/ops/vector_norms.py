@@ -21,7 +21,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, masked_rows
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.unary import absolute, power
-from fluidjax.ops.versions import FLUID, PADDLE_2_1, ZERO_DIM
+from fluidjax.ops.versions import FLUID, FLUID_1_8_3, PADDLE_2_1, ZERO_DIM
 from fluidjax.values import Ragged, SparseRows
 
 
@@ -120,13 +120,14 @@ def renorm(x: Array, *, p: float, axis: int, max_norm: float) -> Array:
 
 
 @op("cos_sim", inputs="X Y", outputs="Out XNorm YNorm", rows=RowWise("X Y", broadcast=True))
-def cos_sim(x: Array, y: Array) -> tuple[Array, Array, Array]:
+def cos_sim(x: Array, y: Array, *, paddle_version: int = FLUID) -> tuple[Array, Array, Array]:
     x, y = as_matrix(x, 1), as_matrix(y, 1)
-    x_norm, y_norm = _floored_length(x), _floored_length(y)
+    floor = 1e-8 if paddle_version >= FLUID_1_8_3 else 1e-24  # it had none, and gave NaN for zeros
+    x_norm, y_norm = _floored_length(x, floor), _floored_length(y, floor)
     return jnp.sum(x * y, 1, keepdims=True) / (x_norm * y_norm), x_norm, y_norm
 
 
-def _floored_length(x: Array) -> Array:
+def _floored_length(x: Array, floor: float) -> Array:
     """Fluid keeps the square of a row's length from 0, and takes the slope as if it had not."""
     square = jnp.sum(x * x, 1, keepdims=True)
-    return jnp.sqrt(with_gradient_of(jnp.maximum(square, 1e-8), square))
+    return jnp.sqrt(with_gradient_of(jnp.maximum(square, floor), square))

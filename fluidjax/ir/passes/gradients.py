@@ -8,7 +8,7 @@ may be differentiated in turn, by an op that is linked to it in the same way.
 
 import collections
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from fluidjax.ir.graph import READS, WRITES, Graph, NodeSlots, OpNode, VarNode, names
@@ -19,7 +19,7 @@ from fluidjax.ir.passes.branches import (
 )
 from fluidjax.ir.program import EMPTY, GRAD
 from fluidjax.ir.roles import is_optimizer
-from fluidjax.ops.registry import SECOND, forward_type
+from fluidjax.ops.registry import SECOND, definitions, forward_type
 
 # For a type of op and the name of a variable, the ops so far that read or write it. A linked op is
 # under the type that would differentiate it.
@@ -167,12 +167,25 @@ def _optimized(op: OpNode) -> set[str]:
 
 def _link(op: OpNode, forward: OpNode) -> None:
     captured = _CAPTURED if forward.block else {}
-    op.inputs = forward.inputs | _by_position(op.inputs, forward.outputs, captured)
+    given = {
+        slot: nodes for slot, nodes in op.inputs.items() if not _is_filler(slot, nodes, forward)
+    }
+    op.inputs = forward.inputs | _by_position(given, forward.outputs, captured)
     op.outputs = _by_position(op.outputs, forward.inputs, captured)
     op.forward, op.block = forward, None
     if first := forward.forward:
         depth = first.outer_depth + forward.outer_depth
         op.forward = first.on(forward.inputs, outer_depth=depth)
+
+
+def _is_filler(slot: str, nodes: Sequence[VarNode | None], forward: OpNode) -> bool:
+    """Before 1.7, many gradient ops were given zeros for their forward op's scratch space."""
+    definition = definitions().get(forward.type)
+    if forward.block or forward.forward or not definition:
+        return False
+    return all(slot != output.name + GRAD for output in definition.outputs) and all(
+        node and node.producer and node.producer.type == "fill_zeros_like" for node in nodes
+    )
 
 
 def given_cotangents(op: OpNode) -> set[str]:

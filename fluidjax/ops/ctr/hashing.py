@@ -21,19 +21,24 @@ from fluidjax.ops.sequence.segments import (
     spread,
     take,
 )
+from fluidjax.ops.versions import FLUID, FLUID_1_6
 from fluidjax.values import Ragged
 
 BLOOM_FILTER_MAGIC = 17070416
 
 
 @op("hash", rows=ROW_WISE, needs_x64=True)
-def hash_rows(x: Array, *, num_hash: int = 1, mod_by: int = 100000) -> Array:
+def hash_rows(
+    x: Array, *, num_hash: int = 1, mod_by: int = 100000, paddle_version: int = FLUID
+) -> Array:
     """XXH64 of the bytes of each row, under the seeds 0, 1, ..."""
     require_64_bits()
     if mod_by < 1:
         raise ValueError(f"mod_by must be positive, not {mod_by}")
     words = lax.bitcast_convert_type(x, np.uint32)
     words = words.reshape(*x.shape[:-1], 1, x.shape[-1] * x.dtype.itemsize // 4)
+    if paddle_version < FLUID_1_6:  # it read four bytes for each id, whatever their type
+        words = words[..., : x.shape[-1]]
     return (xxh64(words, np.arange(num_hash)) % np.uint64(mod_by)).astype(x.dtype)[..., None]
 
 

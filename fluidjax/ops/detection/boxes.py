@@ -12,7 +12,9 @@ from fluidjax.ops.detection.geometry import clip, decode, encode, iou, original_
 from fluidjax.ops.detection.images import locate, per_box
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows, map_rows
+from fluidjax.ops.versions import FLUID, FLUID_1_1, FLUID_1_3
 from fluidjax.values import Ragged
+from fluidjax.values.ragged import values_of
 
 
 def _by_row(function: Callable[..., Array], *rows: Ragged | Array) -> Ragged | Array:
@@ -34,13 +36,17 @@ def box_coder(
     box_normalized: bool = True,
     axis: Literal[0, 1] = 0,
     variance: Sequence[float] = (),
+    paddle_version: int = FLUID,
 ) -> Ragged | Array:
     if variances is not None and variance:
         raise ValueError("the variance is given twice, as an input and as an attribute")
     pixel = int(not box_normalized)
+    common: Array | Sequence[float] | int = variance or 1
+    if variances is not None and values_of(variances).ndim == 1:  # as 1.3 allowed
+        common, variances = values_of(variances), None
 
     def scale(given: Array | None, like: Array) -> Array:
-        return jnp.asarray(variance or 1, like.dtype) if given is None else given
+        return jnp.asarray(common, like.dtype) if given is None else given
 
     def encode_all(targets: Array) -> Array:
         boxes = targets[:, None]
@@ -62,6 +68,8 @@ def box_coder(
         exact_rows(priors),
         None if variances is None else exact_rows(variances),
     )
+    if pixel and paddle_version < FLUID_1_3:  # the last pixel counted for a prior's size alone
+        shared = shared - 0.5
     return _by_row(encode_all if code_type == "encode_center_size" else decode_columns, targets)
 
 
@@ -97,10 +105,11 @@ def iou_similarity(x: Array, y: Array, *, box_normalized: bool = True) -> Array:
 
 
 @op("polygon_box_transform", inputs="Input", outputs="Output")
-def polygon_box_transform(offsets: Array) -> Array:
+def polygon_box_transform(offsets: Array, *, paddle_version: int = FLUID) -> Array:
     """EAST's corner offsets, alternately x and y at a quarter of the resolution, to coordinates."""
     _, channels, height, width = offsets.shape
     if channels % 2:
         raise ValueError(f"{channels} channels cannot be pairs of x and y")
     cells = cell_grid(height, width, offsets.dtype).transpose(2, 0, 1)
-    return 4 * jnp.tile(cells, (channels // 2, 1, 1)) - offsets
+    stride = 1 if paddle_version < FLUID_1_1 else 4
+    return stride * jnp.tile(cells, (channels // 2, 1, 1)) - offsets

@@ -8,6 +8,7 @@ from fluidjax.ops.detection.anchors import cell_grid
 from fluidjax.ops.detection.images import locate, per_box
 from fluidjax.ops.detection.sampling import clamped_taps, corners, interpolate, pixel_table
 from fluidjax.ops.registry import op
+from fluidjax.ops.versions import FLUID, FLUID_1_7
 from fluidjax.values import Ragged
 
 TOLERANCE = 1e-4
@@ -59,6 +60,7 @@ def roi_perspective_transform(
     transformed_height: int = 1,
     transformed_width: int = 1,
     spatial_scale: float = 1.0,
+    paddle_version: int = FLUID,
 ) -> tuple[Ragged, Ragged | Array, Ragged | Array]:
     images, _, height, width = x.shape
     boxes, image, real = locate(rois, images)
@@ -70,8 +72,9 @@ def roi_perspective_transform(
     u, v = u / w, v / w
 
     mask = real[:, None, None] & _within(quads, u, v)
-    mask &= (u + 0.5 >= TOLERANCE) & (width - 0.5 - u >= TOLERANCE)
-    mask &= (v + 0.5 >= TOLERANCE) & (height - 0.5 - v >= TOLERANCE)
+    margin = -TOLERANCE if paddle_version < FLUID_1_7 else TOLERANCE  # the map's edge was inside
+    mask &= (u + 0.5 >= margin) & (width - 0.5 - u >= margin)
+    mask &= (v + 0.5 >= margin) & (height - 0.5 - v >= margin)
     rows = clamped_taps(jnp.where(mask, v, 0), height)
     columns = clamped_taps(jnp.where(mask, u, 0), width)
     values = interpolate(pixel_table(x), corners(image[:, None, None], rows, columns, x.shape[2:]))

@@ -13,6 +13,7 @@ from fluidjax.ops.detection.images import Host, join_images, zip_images
 from fluidjax.ops.detection.polygons import bounding_box, rasterize
 from fluidjax.ops.registry import op
 from fluidjax.ops.specs import OpSignature, OutputSpecs, any_rows
+from fluidjax.ops.versions import FLUID, FLUID_1_1, FLUID_1_7
 from fluidjax.values import Ragged
 
 VARYING = "the number of samples depends on the ground truth"
@@ -100,6 +101,7 @@ def rpn_target_assign(
     rpn_negative_overlap: float = 0.3,
     rpn_fg_fraction: float = 0.25,
     use_random: bool = True,
+    paddle_version: int = FLUID,
 ) -> tuple[Ragged, ...]:
     random, margin = _generator(rng) if use_random else None, rpn_straddle_thresh
     thresholds, quotas = (rpn_positive_overlap, rpn_negative_overlap), None
@@ -111,11 +113,12 @@ def rpn_target_assign(
         within = (anchors[:, :2] >= -margin) & (anchors[:, 2:] < info[[1, 0]] + margin)
         inside = np.flatnonzero(within.all(axis=1) | (margin < 0))
         boxes = boxes[crowd.ravel() == 0] * info[2]
-        located, scored, *rest = _label_anchors(
+        located, scored, deltas, labels, weights = _label_anchors(
             anchors[inside], boxes, np.ones(len(boxes), int), thresholds, quotas, random
         )
+        kept = weights.any(axis=1) | (paddle_version >= FLUID_1_1)  # 1.0 had no weights
         inside += image * len(anchors)
-        images.append((inside[located], inside[scored], *rest))
+        images.append((inside[located[kept]], inside[scored], deltas[kept], labels, weights[kept]))
     return _join_outputs(images)
 
 
@@ -187,6 +190,7 @@ def generate_proposal_labels(
     use_random: bool = True,
     is_cascade_rcnn: bool = False,
     is_cls_agnostic: bool = False,
+    paddle_version: int = FLUID,
 ) -> tuple[Ragged, ...]:
     """Sample boxes for the second stage among the truths and the proposals; a cascade keeps all."""
     random = _generator(rng) if use_random else None
@@ -200,7 +204,8 @@ def generate_proposal_labels(
         if not is_cascade_rcnn:
             pool = np.concatenate([boxes, rois / info[2]])
         elif earlier_overlap is None:
-            pool = np.concatenate([rois[: len(boxes)], rois[len(boxes) :] / info[2]])
+            first = boxes if paddle_version < FLUID_1_7 else rois[: len(boxes)]
+            pool = np.concatenate([first, rois[len(boxes) :] / info[2]])
         else:
             fresh = rois / info[2]
             fresh = fresh[(before.ravel() < 1) & (size(fresh, 1) > 0).all(axis=1)]

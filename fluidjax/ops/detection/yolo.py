@@ -11,7 +11,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.detection.anchors import cell_grid
 from fluidjax.ops.detection.geometry import around, iou
 from fluidjax.ops.registry import op
-from fluidjax.ops.versions import FLUID, PADDLE_2
+from fluidjax.ops.versions import FLUID, FLUID_1_4, FLUID_1_5, PADDLE_2
 
 
 def _predictions(x: Array, anchors: int, classes: int) -> Array:
@@ -90,6 +90,7 @@ def yolov3_loss(
     downsample_ratio: int = 32,
     use_label_smooth: bool = True,
     scale_x_y: float = 1.0,
+    paddle_version: int = FLUID,
 ) -> tuple[Array, Array, Array]:
     """The loss per image. `truths` are (x, y, w, h) in fractions, padded with empty boxes."""
     predictions = _predictions(x, len(anchor_mask), class_num)
@@ -117,8 +118,12 @@ def yolov3_loss(
     chosen = flat[image, jnp.where(matched, place, 0)]
     error = chosen[..., 2:4] - jnp.log(sizes / relative[closest])
     location = _cross_entropy(chosen[..., :2], centers * side - cell)
-    location += jnp.where(error > 0, error, -error)
-    smoothing = min(1 / class_num, 1 / 40) if use_label_smooth else 0.0
+    if paddle_version < FLUID_1_4:
+        location, use_label_smooth = location + error**2 / 2, False
+    else:
+        location += jnp.where(error > 0, error, -error)
+    spread = class_num if paddle_version < FLUID_1_5 else max(class_num, 40)
+    smoothing = 1 / spread if use_label_smooth else 0.0
     classes = jnp.abs(jax.nn.one_hot(labels, class_num, dtype=x.dtype) - smoothing)
     losses = location.sum(axis=-1) * (2 - sizes.prod(axis=-1))
     losses += _cross_entropy(chosen[..., 5:], classes).sum(axis=-1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fluidjax.ops.checks import check_index
+from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.registry import op
 from fluidjax.ops.rnn.recurrence import State, recur
 from fluidjax.ops.sequence.segments import (
@@ -17,6 +17,8 @@ from fluidjax.ops.sequence.segments import (
     end_rows,
     entries,
     keep,
+    laid_out,
+    numbers,
     outermost,
     pad,
     paired,
@@ -27,6 +29,7 @@ from fluidjax.ops.sequence.segments import (
 )
 from fluidjax.ops.surrogates import with_gradient_of
 from fluidjax.ops.traits import Indices
+from fluidjax.ops.versions import FLUID, FLUID_1_7
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
 
@@ -79,11 +82,16 @@ def warpctc(
     *,
     blank: int = 0,
     norm_by_times: bool = False,
+    paddle_version: int = FLUID,
 ) -> Ragged | Array:
     """Padded logits are time-major. `norm_by_times` scales the gradient, and not the loss."""
     if logits_length is not None:
         logits = jnp.swapaxes(values_of(logits), 0, 1)
     x = outermost(sequences_in(logits, logits_length, "Logits"))
+    if label_length is not None and paddle_version < FLUID_1_7:  # they lay end to end
+        flat, lengths = values_of(label).reshape(-1, 1), numbers(label_length, "LabelLength")
+        check(lengths.masked().sum() <= len(flat), "LabelLength counts more labels than there are")
+        label, label_length = laid_out(lengths, len(flat), len(flat)).with_values(flat), None
     labels = column(outermost(sequences_in(label, label_length, "Label")), "Label")
     _, classes = x.values.shape
     check_index(blank, classes, "the blank")

@@ -5,6 +5,7 @@ import numpy as np
 from tests.recorder import Op, case
 from tests.recorder.cases.optimizers import ADAM, POWERS, RENAMED, step
 
+AT_1_7, AT_1_8_3 = "1.6.1 1.7.0", "1.8.2 1.8.3"
 AT_1_8_2, AT_2_0, AT_2_1 = "1.8.1 1.8.2", "1.8.5 2.0.2", "2.0.2 2.1.3"
 AT_2_2, AT_2_3, AT_2_4 = "2.1.3 2.2.2", "2.2.2 2.3.2", "2.3.2 2.4.2"
 AT_2_5, AT_2_6 = "2.4.2 2.5.2", "2.5.2 2.6.2"
@@ -41,6 +42,53 @@ def ranks(draw):
     yield Op("strided_slice", Input=vector, strides=[1], **one, paddle=AT_2_6)
     moments = {"begin_norm_axis": 2, "outputs": "Y Mean Variance"}
     yield Op("layer_norm", X=draw.floats(2, 3, 4), **moments, paddle=AT_2_6)
+
+
+@case
+def early(draw):
+    yield Op("where", Condition=draw.bools(3, 2), paddle="1.6.1 1.7.2")
+    yield Op("elementwise_mod", X=floats(7, -7, 7), Y=floats(2, 2, -2), paddle=AT_1_7)
+    ids = np.arange(7)[:, None]
+    yield Op("shard_index", X=ids, index_num=7, nshards=2, shard_id=1, paddle=AT_1_7)
+    yield Op("label_smooth", X=draw.floats(2, 3, 4), epsilon=0.2, paddle=AT_1_7)
+    yield Op("cos_sim", X=draw.floats(2, 3) * 1e-5, Y=draw.floats(2, 3), paddle=AT_1_8_3)
+    labels = {"Label": np.int32([[0, 1, 2], [2, 0, 1]]), "LabelLength": np.int64([2, 3])}
+    logits = {"Logits": draw.floats(6, 2, 4), "LogitsLength": np.int64([4, 6])}
+    yield Op("warpctc", **logits, **labels, blank=3, grad="Logits", paddle=AT_1_7)
+    yield Op(
+        "roi_perspective_transform",
+        X=draw.floats(1, 1, 4, 4),
+        ROIs=draw.ragged(floats([-0.5, -0.5, 3.5, -0.5, 3.5, 3.5, -0.5, 3.5]), [1]),
+        **{"transformed_height": 3, "transformed_width": 3, "outputs": "Out Mask"},
+        paddle=AT_1_7,
+    )
+    yield Op(
+        "generate_proposal_labels",
+        RpnRois=draw.ragged(floats([2, 2, 18, 18], [4, 4, 22, 20], [30, 30, 38, 38]), [3]),
+        GtBoxes=draw.ragged(floats([1, 1, 10, 10]), [1]),
+        GtClasses=draw.ragged(np.int32([[1]]), [1]),
+        IsCrowd=draw.ragged(np.int32([[0]]), [1]),
+        ImInfo=floats([40, 40, 2]),
+        **{"batch_size_per_im": 8, "fg_fraction": 0.5, "fg_thresh": 0.5, "class_nums": 2},
+        **{"bg_thresh_hi": 0.5, "bg_thresh_lo": 0.0, "bbox_reg_weights": [1.0] * 4},
+        **{"use_random": False, "is_cascade_rcnn": True},
+        paddle=AT_1_7,
+    )
+
+
+@case
+def early_gradients(draw):
+    """Before 1.7, these gradient ops are given every output, and zeros for their gradients."""
+    steps = {"Input": draw.sequences([2, 3], 6), "Weight": draw.floats(2, 6)}
+    yield Op("gru", **steps, outputs="Hidden", grad="Input Weight", paddle="1.6.1")
+    yield Op(
+        "nce",
+        **{"Input": draw.floats(2, 3), "Label": np.int64([[1], [4]]), "Weight": draw.floats(6, 3)},
+        **{"num_total_classes": 6, "num_neg_samples": 2, "custom_neg_classes": [0, 2]},
+        outputs="Cost",
+        grad="Input Weight",
+        paddle="1.6.1",
+    )
 
 
 @case
