@@ -5,8 +5,10 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from fluidjax.fluid import mode
 from fluidjax.fluid.framework import (
     Block,
+    Operator,
     Parameter,
     Program,
     Variable,
@@ -86,8 +88,14 @@ class GradientClipBase:
         pairs = [(param, grad) for param, grad in params_grads if grad is not None]
         if any(getattr(param, "gradient_clip_attr", None) for param, _ in pairs):
             warnings.warn("the optimizer's grad_clip overrides set_gradient_clip", stacklevel=2)
-        clipped = self._clip_some(pairs, preset=False)
-        return [(param, clipped.get(param.name, grad)) for param, grad in pairs]
+        return self._dygraph_clip(pairs) if mode.tracer else self._static_clip(pairs)
+
+    def _static_clip(self, params_grads: Sequence[Pair]) -> list[Pair]:
+        clipped = self._clip_some(params_grads, preset=False)
+        return [(param, clipped.get(param.name, grad)) for param, grad in params_grads]
+
+    # A subclass that was written for Fluid overrides either.
+    _dygraph_clip = _static_clip
 
     def _clip_some(self, pairs: Sequence[Pair], preset: bool) -> dict[str, Variable]:
         pairs = [
@@ -102,9 +110,7 @@ class GradientClipBase:
             for param, grad in pairs:
                 with block.program._optimized_guard([param, grad]):
                     clipped[param.name] = clip(grad)
-        for op in block.ops[start:]:
-            owner = op.attrs["op_role_var"][0]
-            op._set_attr("op_role_var", [owner, clipped[owner].name])
+        _relabel(block.ops[start:], {name: grad.name for name, grad in clipped.items()})
         return clipped
 
     def _prepare(self, pairs: Sequence[Pair], preset: bool) -> Callable[[Variable], Variable]:
@@ -114,6 +120,23 @@ class GradientClipBase:
     def _group(self) -> Hashable:
         """Parameters whose clips agree in this are clipped together."""
         return self
+
+
+def _relabel(ops: Iterable[Operator], gradients: Mapping[str, str]) -> None:
+    """Have each op that clips for a parameter name its clipped gradient."""
+    for op in ops:
+        if (owners := op.attrs.get("op_role_var")) and owners[0] in gradients:
+            op._set_attr("op_role_var", [owners[0], gradients[owners[0]]])
+
+
+def _correct_clip_op_role_var(
+    params_grads: Iterable[Pair], param_new_grad_name_dict: Mapping[str, str]
+) -> None:
+    """What a subclass that was written for Fluid calls at the end of `_static_clip`."""
+    for program in {param.block.program for param, _ in params_grads}:
+        ops = program.global_block().ops
+        clipping = (op for op in ops if "gradient_clip" in op.attrs.get("op_namescope", ""))
+        _relabel(clipping, param_new_grad_name_dict)
 
 
 def _of_same_kind(type: str, x: Variable, **arguments: Any) -> Variable:

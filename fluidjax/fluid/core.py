@@ -7,6 +7,7 @@ from fluidjax.bridge.support import is_registered
 from fluidjax.errors import FluidError
 from fluidjax.fluid import flags, missing, predictor
 from fluidjax.fluid import op_functions as ops
+from fluidjax.fluid.dygraph.parallel import ParallelStrategy
 from fluidjax.fluid.framework.descs import BlockDesc, OpDesc, ProgramDesc, VarDesc
 from fluidjax.fluid.framework.enums import numpy_dtype
 from fluidjax.fluid.framework.environment import is_compiled_with_cuda
@@ -34,6 +35,7 @@ __all__ = [
     "LoDTensor",
     "LoDTensorArray",
     "OpDesc",
+    "ParallelStrategy",
     "Place",
     "ProgramDesc",
     "Scope",

@@ -61,6 +61,9 @@ _ADVICE = {
         check_import_scipy fluid.multiprocess_utils fluid.dataloader.dataloader_iter
         fluid.dygraph.math_op_patch fluid.dygraph.varbase_patch_methods
     """,
+    "dygraph.prepare_context and dygraph.DataParallel do all of this": """
+        fluid.core.NCCLParallelContext fluid.dygraph.parallel_helper
+    """,
     "use dygraph.declarative or ProgramTranslator": """
         fluid.dygraph.dygraph_to_static
     """,

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -128,6 +130,32 @@ def test_a_partial_load_says_what_it_left(tmp_path):
             load()
             np.testing.assert_equal(state(), body)
         assert [str(each.message).rpartition(": ")[2] for each in caught] == expected
+
+
+def test_a_test_program_takes_a_training_checkpoint_quietly(tmp_path):
+    out = layers.fc(fluid.data("x", [-1, 3]), 4)
+    test, main = fluid.default_main_program().clone(for_test=True), fluid.default_main_program()
+    loss, kinds = layers.mean(layers.fc(out, 1, bias_attr=False)), fluid.optimizer
+    both, other = main.clone(for_test=True), main.clone()
+    with fluid.program_guard(other, fluid.Program()):
+        kinds.SGD(0.1).minimize(other.global_block().var(loss.name))
+    rate = layers.linear_lr_warmup(layers.piecewise_decay([3], [0.1, 0.2]), 2, 0.0, 0.1)
+    _, pairs = kinds.Adam(rate, name="mine").minimize(loss)
+    for kind in "Adagrad", "Adadelta", "Adamax", "Ftrl", "RMSProp":
+        getattr(kinds, kind)(0.1).apply_gradients(pairs)
+    kinds.Momentum(0.1, 0.9).apply_gradients(pairs)
+    kinds.ExponentialMovingAverage().update()
+    (executor := fluid.Executor()).run(fluid.default_startup_program())
+    io.save_persistables(executor, tmp_path)
+    with warnings.catch_warnings(action="error"):
+        fluid.load(both, tmp_path, executor)
+        fluid.set_program_state(both, fluid.load_program_state(tmp_path))
+    with pytest.warns(UserWarning, match=r": 'fc_1\.w_0'$"):
+        fluid.load(test, tmp_path, executor)
+    with pytest.warns(UserWarning, match="fc_0.b_0_inf_norm_0"):
+        fluid.load(other, tmp_path, executor)
+    with pytest.warns(UserWarning, match=r": 'head_linear_0'$"):
+        fluid.set_program_state(both, state() | {"head_linear_0": np.ones(2)})
 
 
 def test_saving_or_loading_nothing_is_refused(tmp_path):

@@ -81,3 +81,32 @@ def test_a_clip_or_an_optimizer_that_would_do_nothing_is_refused():
         fluid.clip.set_gradient_clip(fluid.clip.GradientClipByValue(1))
     with pytest.raises(ValueError, match="no trainable parameter"):
         fluid.optimizer.SGD(1.0).minimize(fluid.layers.mean(fluid.data("x", [2])))
+
+
+class Halving(fluid.clip.GradientClipByGlobalNorm):
+    def _dygraph_clip(self, params_grads):
+        return [(param, grad * 0.5) for param, grad in params_grads]
+
+    def _static_clip(self, params_grads):
+        [(param, grad)] = params_grads
+        with fluid.name_scope("gradient_clip"), param.block.program._optimized_guard([param, grad]):
+            grad = grad * 0.25
+        fluid.clip._correct_clip_op_role_var(params_grads, {param.name: grad.name})
+        assert grad.op.attr("op_role_var") == [param.name, grad.name]
+        return [(param, grad)]
+
+
+def test_a_clip_that_was_written_for_fluid_is_called(fresh):
+    def trained():
+        weight = layers.create_parameter([1], "float32", None, fluid.initializer.Constant(0))
+        loss = layers.mean(weight * 8)
+        if fluid.in_dygraph_mode():
+            loss.backward()
+        fluid.optimizer.SGD(1.0, [weight], grad_clip=Halving(100)).minimize(loss)
+        return weight
+
+    weight, executor = trained(), fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    assert executor.run(fetch_list=[weight]) == [-2]
+    with fluid.dygraph.guard():
+        assert trained().numpy() == -4

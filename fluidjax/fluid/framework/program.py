@@ -25,6 +25,7 @@ class Program(ir.Program):
     block_class = Block
     blocks: list[Block]  # type: ignore[assignment]
     _global_seed: ClassVar[int] = 0
+    _is_distributed = False  # No parameter lies on a server.
 
     def __init__(self, proto: pb.ProgramDesc | None = None) -> None:
         super().__init__(proto)
@@ -111,6 +112,15 @@ class Program(ir.Program):
 
     def all_parameters(self) -> list[Parameter]:
         return [parameter for block in self.blocks for parameter in block.iter_parameters()]
+
+    @property
+    def _current_role(self) -> OpRole:
+        """The role that new ops get. Scripts set it as they append casts of gradients."""
+        return self._op_role
+
+    @_current_role.setter
+    def _current_role(self, role: OpRole) -> None:
+        self._op_role = role
 
     @contextlib.contextmanager
     def _role_guard(self, role: OpRole, names: list[str]) -> Iterator[None]:

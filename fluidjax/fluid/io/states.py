@@ -9,6 +9,7 @@ from typing import Any
 
 from fluidjax.errors import FormatError
 from fluidjax.fluid.framework import Program, Variable
+from fluidjax.fluid.io.leftovers import report_left
 from fluidjax.fluid.io.variables import (
     get_program_parameter,
     get_program_persistable_vars,
@@ -16,7 +17,6 @@ from fluidjax.fluid.io.variables import (
     is_parameter,
     load_vars,
     program_of,
-    report_left,
     set_values,
     values_of,
 )
@@ -73,7 +73,7 @@ def load(
         variables = [v for v in variables if is_parameter(v) or is_belong_to_optimizer(v)]
     left = _left(program, variables, [*values, *checkpoint.unread], model_path)
     set_values(variables, values, model_path)
-    report_left(model_path, *left)
+    report_left(program, model_path, *left)
 
 
 def _left(
@@ -119,4 +119,4 @@ def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     variables = [variable for variable in persistables if variable.name in state_dict]
     left = _left(program, variables, state_dict, "the state")
     set_values(variables, state_dict, "the state")
-    report_left("the state", *left)
+    report_left(program, "the state", *left)

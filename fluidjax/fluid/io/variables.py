@@ -6,7 +6,7 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 
 from fluidjax.errors import FluidError, FormatError
 from fluidjax.fluid.framework import Block, Parameter, Program, Variable, default_main_program
+from fluidjax.fluid.io.leftovers import report_left
 from fluidjax.formats.checkpoints import load_variables, save_variables, variable_files
 from fluidjax.formats.files import PathLike, listing
 from fluidjax.formats.tensors import read_combined, write_combined
@@ -127,17 +128,6 @@ def set_values(
         global_scope().write(name, value)
 
 
-def report_left(source: object, unused: Collection[str], unset: Collection[str]) -> None:
-    """Say what a load that may be partial has left, of `source` and of the program."""
-    parts = {
-        f"the program has no variable for these of {source}": unused,
-        f"these parameters are not in {source}, and keep their values": unset,
-    }
-    for what, names in parts.items():
-        if names:
-            warnings.warn(f"{what}: {listing(map(repr, sorted(names, key=str)), 20)}", stacklevel=3)
-
-
 def _chosen(
     program: Any, variables: Iterable[Variable] | None, predicate: Predicate | None
 ) -> list[Variable]:
@@ -231,8 +221,9 @@ def load_vars(
         set_values(variables, values, dirname, copy=False)
         # A predicate of one's own is usually "its file exists", which hides a mismatch of names.
         if vars is None and filename is None and predicate not in (is_parameter, is_persistable):
-            declared = {variable.name for variable in program_of(main_program).list_vars()}
-            report_left(dirname, variable_files(dirname, declared), [])
+            program = program_of(main_program)
+            declared = {variable.name for variable in program.list_vars()}
+            report_left(program, dirname, variable_files(dirname, declared), [])
 
 
 def save_params(

@@ -93,6 +93,12 @@ class AnalysisConfig:
     def pass_builder(self) -> PassBuilder:
         return PassBuilder()
 
+    def to_native_config(self) -> "NativeConfig":
+        model = self.model_dir(), self.prog_file(), self.params_file()
+        config = NativeConfig(*model, self.use_gpu(), self.gpu_device_id())
+        config.specify_input_name = self.specify_input_name()
+        return config
+
     def summary(self) -> str:
         return "\n".join(f"{key}: {x}" for key, x in self._settings.items() if key != "buffers")
 

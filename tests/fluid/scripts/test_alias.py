@@ -135,3 +135,16 @@ def test_python_2_helpers(paddle):
     assert paddle.compat.to_text(words, inplace=True) is words and words == ["a", "b"]
     assert paddle.compat.to_bytes({"é"}) == {b"\xc3\xa9"}
     assert [paddle.compat.round(x) for x in (2.5, -2.5, 0.4)] == [3, -3, 0]
+
+
+def test_what_code_bases_take_from_fluids_insides(paddle, fresh):
+    from paddle.fluid.core import AnalysisConfig, ParallelStrategy
+    from paddle.fluid.incubate.fleet.parameter_server.distribute_transpiler import StrategyFactory
+
+    assert ParallelStrategy().nranks == 1 and StrategyFactory.create_sync_strategy()
+    native = AnalysisConfig("model", "params").to_native_config()
+    assert (native.prog_file, native.param_file, native.use_gpu) == ("model", "params", False)
+    program = fluid.default_main_program()
+    assert not program._is_distributed and program._current_role == 0
+    program._current_role = fluid.core.op_proto_and_checker_maker.OpRole.Backward
+    assert fluid.layers.zeros([1], "float32").op.attr("op_role") == 1

@@ -12,13 +12,29 @@ from fluidjax.fluid.framework.errors import BuildError, BuildTypeError
 from fluidjax.fluid.incubate.fleet.base.fleet_base import DistributedOptimizer, Fleet
 from fluidjax.fluid.incubate.fleet.base.role_maker import PaddleCloudRoleMaker, RoleMakerBase
 from fluidjax.fluid.incubate.fleet.parameter_server.distribute_transpiler.distributed_strategy import (  # noqa: E501
+    AsyncStrategy,
     DistributedStrategy,
+    GeoStrategy,
+    HalfAsyncStrategy,
+    StrategyFactory,
+    SyncStrategy,
+    TrainerRuntimeConfig,
 )
 from fluidjax.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
 from fluidjax.formats.files import PathLike
 from fluidjax.parallel import processes
 
-__all__ = ["DistributedTranspiler", "TranspilerOptimizer", "fleet"]
+__all__ = [
+    "AsyncStrategy",
+    "DistributedTranspiler",
+    "GeoStrategy",
+    "HalfAsyncStrategy",
+    "StrategyFactory",
+    "SyncStrategy",
+    "TrainerRuntimeConfig",
+    "TranspilerOptimizer",
+    "fleet",
+]
 
 
 class DistributedTranspiler(Fleet):
