@@ -31,7 +31,7 @@ from fluidjax.errors import OpError
 from fluidjax.ir import OpNode
 from fluidjax.ir.graph import overriding_inputs
 from fluidjax.numpy_tier.eager import eagerly, to_numpy
-from fluidjax.numpy_tier.kernels import Kernels, Known, OpenIntegers, Pullback
+from fluidjax.numpy_tier.kernels import Kernels, Known, OpenIntegers, Pullback, Recent
 from fluidjax.ops import checks
 from fluidjax.ops.calling import ignores_lod, inherit
 from fluidjax.ops.registry import is_built_in, parameter_name
@@ -46,6 +46,8 @@ Backward: TypeAlias = Callable[[Values], Values]
 _KINDS_KEPT = 2048
 # An op with a longer attribute, such as a table of weights, is not worth a kernel.
 _LONGEST_ATTRIBUTE = 1024
+# Beyond so many inputs, the masks and checks of rows that might be padded make a slow trace.
+_MANY_INPUTS = 16
 
 _kernels: Cache[Kernels] = Cache(_KINDS_KEPT)
 _fitting = Kernels()
@@ -83,7 +85,7 @@ class NumpyOp:
             if parameter_name(name) in definition.overrides and isinstance(x, list)
             if x and all(type(item) is int for item in x)
         }
-        self._kernels = self._find_kernels(context)
+        self._kernels, self._recent = self._find_kernels(context), Recent()
         self._ignores_lod = ignores_lod(definition) and not gradients
 
     def _find_kernels(self, context: Context) -> Kernels | None:
@@ -120,6 +122,8 @@ class NumpyOp:
         """The wanted outputs. Writeable arrays among `values` may be overwritten."""
         if self._ignores_lod and Ragged in map(type, values) and all(map(_is_exact, values)):
             return self._without_lod(values, context), None
+        if len(values) > _MANY_INPUTS and self._op.block is None:
+            values = [x.values if _is_plain(x) else x for x in values]
         # An array that grows would need a trace for each length, unless a loop does the growing.
         if self._kernels is None or (self._op.block is None and ListArray in map(type, values)):
             return self._eagerly(values, context)
@@ -131,7 +135,7 @@ class NumpyOp:
             list(map(np.uint32, (keys.seed, self._op.index, *keys.path))) if self._draws else None
         )
         argument = given, list(self._sizes.values()), seeds
-        result = self._kernels.run(functools.partial(self._trace, context), argument)
+        result = self._kernels.run(functools.partial(self._trace, context), argument, self._recent)
         if isinstance(result, Exception):
             if isinstance(result, Cut) and self._op.block is not None:
                 # A loop can be counted once its counters are known, as literals are to XLA.
@@ -222,6 +226,11 @@ class NumpyOp:
 
 def _is_exact(x: Any) -> bool:
     return type(x) is not Ragged or bool(x.offsets and x.count is None and x.num_rows == x.capacity)
+
+
+def _is_plain(x: Any) -> bool:
+    """Whether `x` is rows with neither a LoD nor any padding."""
+    return type(x) is Ragged and not x.offsets and bool(x.num_rows == x.capacity)
 
 
 def _is_counter(value: Any) -> bool:

@@ -22,7 +22,7 @@ Kernel = Callable[..., Any]
 
 # An integer up to this may be an axis, which code looks up in sets, so it is never left open.
 _LARGEST_AXIS = 8
-_KERNELS_KEPT, _STRUCTURES_KEPT = 32, 256
+_KERNELS_KEPT, _STRUCTURES_KEPT = 128, 256
 
 _cotangent_p = core.Primitive("cotangent")
 _cotangent_p.def_abstract_eval(lambda *, index, aval: aval)
@@ -112,6 +112,13 @@ class _Variants:
     kernels: list[Kernel] = dataclasses.field(default_factory=list)
 
 
+@dataclasses.dataclass
+class Recent:
+    """One caller's last kernel, which it keeps however many others the function's callers need."""
+
+    found: tuple[Hashable, Kernel] | None = None
+
+
 class Kernels:
     """The kernels of one function. Threads may share them."""
 
@@ -119,11 +126,20 @@ class Kernels:
         self._new = functools.partial(_Variants, (True, False) if open_sizes else (False,))
         self._variants: Cache[_Variants] = Cache(_STRUCTURES_KEPT)
 
-    def run(self, function: Callable[[Any], tuple[Any, Pullback | None]], argument: Any) -> Any:
+    def run(
+        self,
+        function: Callable[[Any], tuple[Any, Pullback | None]],
+        argument: Any,
+        recent: Recent | None = None,
+    ) -> Any:
         """The function's result and its pullback or, if it cannot be traced, the exception."""
-        variants = self._variants.get(flatten(argument, leaves := list[Any]()), self._new)
+        structure, recent = flatten(argument, leaves := list[Any]()), recent or Recent()
+        if (last := recent.found) and last[0] == structure and (result := last[1](*leaves)):
+            return result
+        variants = self._variants.get(structure, self._new)
         for kernel in variants.kernels:
             if result := kernel(*leaves):
+                recent.found = structure, kernel
                 return result
         failure = Exception()
         for open_sizes in variants.ways:
@@ -134,6 +150,7 @@ class Kernels:
                 continue
             variants.ways = variants.ways if open_sizes else (False,)
             variants.kernels = [kernel, *variants.kernels[: _KERNELS_KEPT - 1]]
+            recent.found = structure, kernel
             return kernel(*leaves)
         return failure
 

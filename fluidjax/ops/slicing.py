@@ -93,7 +93,11 @@ def _slice_shape(op: OpSignature) -> OutputSpecs:
     flags = [-1] * len(axes) if all_vary else op.attrs["infer_flags"] or [1] * len(axes)
     known = [flag != -1 and x.shape[axis] >= 0 for axis, flag in zip(axes, flags, strict=True)]
     shape = list(x.shape)
-    if any(known):
+    if op.type == "slice" and any(known):  # An unrolled loop has too many bounds to trace each.
+        bounds = zip(axes, op.attrs["starts"], op.attrs["ends"], strict=True)
+        for axis, start, end in itertools.compress(bounds, known):
+            shape[axis] = len(range(x.shape[axis])[start:end])
+    elif any(known):
         lists = [name for name in ("axes", "starts", "ends", "strides") if name in op.attrs]
         attrs = {name: list(itertools.compress(op.attrs[name], known)) for name in lists}
         alone = dataclasses.replace(op, inputs={"Input": [x]}, attrs=attrs)

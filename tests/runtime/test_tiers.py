@@ -175,6 +175,24 @@ def test_new_sizes_need_no_new_traces(fresh, monkeypatch):
     assert counts[-1] == counts[5]
 
 
+def test_ops_keep_their_kernels_however_many_others_are_needed(fresh, monkeypatch):
+    monkeypatch.setattr(kernels, "_KERNELS_KEPT", 2)
+    x = layers.reshape(fluid.data("x", [None, 6], lod_level=1), [-1, 3, 4])
+    terms = [x[:, i, j : j + 2] for i in range(3) for j in range(2)] * 3
+    weight = layers.create_parameter([2], "float32", None, fluid.initializer.Constant(1))
+    total = layers.sums(terms) + layers.reduce_sum(layers.stack([y * weight for y in terms]), 0)
+    [gradient] = fluid.gradients(layers.reduce_sum(total), weight)
+    (executor := Executor()).run(fluid.default_startup_program())
+    rows = normal(4, 6)
+    for _ in range(2):
+        found = executor.run(fresh, {"x": Ragged.from_lengths(rows, [2, 2])}, [total, gradient])
+        monkeypatch.setattr(kernels, "make_kernel", lambda *_, **__: pytest.fail("traced again"))
+    columns = rows.reshape(2, 3, 4).sum(1)
+    once = 3 * (columns[:, :2] + columns[:, 1:3])
+    np.testing.assert_allclose(found[0], 2 * once, rtol=1e-5)
+    np.testing.assert_allclose(found[1], once.sum(0), rtol=1e-5)
+
+
 def test_a_server_that_meets_many_sizes_stops_compiling():
     history, decided = tiers.History(), []
     for call in range(64 * 3000):
