@@ -43,6 +43,12 @@ def test_a_mistake_names_the_users_line(message):
     assert str(raised.value).startswith(f"{__file__}:{line}: ")
 
 
+def test_a_picture_of_unknown_size_may_be_pooled_for_a_dense_layer(program):
+    pooled = layers.pool2d(fluid.data("x", [None, 3, None, None]), 2)
+    assert layers.fc(pooled, 5).shape == (-1, 5)
+    assert program.global_block().var("fc_0.w_0").shape == (3, 5)
+
+
 def test_a_refused_op_is_described_and_not_added(program):
     x, y = fluid.data("x", [None, 3]), fluid.data("y", [5, 4])
     with pytest.raises(ValueError, match=r"X=x: float32\[-1, 3\]\s+Y=y: float32\[5, 4\]") as raised:

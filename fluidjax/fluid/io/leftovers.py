@@ -14,7 +14,7 @@ _ACCUMULATOR = re.compile(
     r"|avg_squared_(grad|update)|ema|sum_[123]|(old_)?num_accumulates|num_updates)_\d+$"
 )
 _SCHEDULE = re.compile(
-    r"@\w+_COUNTER@|(scheduled_)?learning_rate(_warmup)?(_\d+)?|scheduled_ema_decay_rate"
+    r"@\w*COUNTER\w*@|(scheduled_)?learning_rate(_warmup)?(_\d+)?|scheduled_ema_decay_rate"
     r"|(loss_scaling|num_(good|bad)_steps)_\d+"
 )
 

@@ -3,6 +3,7 @@
 A script's children load this file by its path as they start, so it imports nothing of fluidjax.
 """
 
+import ast
 import base64
 import collections
 import collections.abc
@@ -53,6 +54,7 @@ _NUMPY = {
 _FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
 _IMMUTABLE = 1 << 8
 
+_Load = Callable[[types.ModuleType], None]
 _ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
 
 
@@ -133,22 +135,47 @@ def _supply_distutils() -> None:
         sys.modules.update({"distutils": package, "distutils.util": util})
 
 
+def _load_pillow(load: _Load, module: types.ModuleType) -> None:
+    load(module)
+    renamed = {"ANTIALIAS": "LANCZOS", "LINEAR": "BILINEAR", "CUBIC": "BICUBIC"}
+    _supply(module, {old: getattr(module, new) for old, new in renamed.items()})
+
+
+def _load_messages(load: _Load, module: types.ModuleType) -> None:
+    """Protobuf 4 refuses what protoc wrote before 3.19, which holds all that it needs even so."""
+    statements = ast.parse(inspect.getsource(module)).body
+    described = [
+        (place, node.value)
+        for place, statement in enumerate(statements)
+        for node in ast.walk(statement)
+        if isinstance(node, ast.keyword) and node.arg == "serialized_pb"
+    ]
+    if not described:
+        return load(module)
+    from google.protobuf import descriptor_pool
+    from google.protobuf.internal import builder
+
+    (place, serialized), names, path = described[0], vars(module), inspect.getfile(module)
+    exec(compile(ast.Module(statements[:place], []), path, "exec"), names)
+    data = eval(compile(ast.Expression(serialized), path, "eval"), names)
+    file = names["DESCRIPTOR"] = descriptor_pool.Default().AddSerializedFile(data)
+    builder.BuildMessageAndEnumDescriptors(file, names)
+    builder.BuildTopDescriptorsAndMessages(file, module.__name__, names)
+
+
 class _OnImport:
-    """Mends Pillow if a script comes to import it, which most never do."""
+    """Mends a module if a script comes to import it, which most never do."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "PIL.Image" else None
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_mend(image: types.ModuleType) -> None:
-                load(image)
-                _supply(
-                    image,
-                    {"ANTIALIAS": image.LANCZOS, "LINEAR": image.BILINEAR, "CUBIC": image.BICUBIC},
-                )
-
-            vars(spec.loader)["exec_module"] = load_and_mend
+        if name == "PIL.Image":
+            mend = _load_pillow
+        elif name.endswith("_pb2") and not name.startswith(("fluidjax.", "google.", "paddle.")):
+            mend = _load_messages
+        else:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            vars(spec.loader)["exec_module"] = functools.partial(mend, spec.loader.exec_module)
         return spec
 
 

@@ -1,3 +1,4 @@
+import importlib
 import os
 import pathlib
 import subprocess
@@ -112,3 +113,17 @@ def test_ctrl_c_in_a_callback_of_the_collector_is_not_lost(tmp_path):
     )
     command = [sys.executable, "-m", "fluidjax", "exec", script]
     assert subprocess.check_output(command, text=True) == "stopped\n"
+
+
+def test_messages_from_an_old_protoc_are_loaded(tmp_path, monkeypatch):
+    (tmp_path / "old_pb2.py").write_text(r"""
+from google.protobuf import descriptor as _descriptor
+_b = lambda text: text.encode("latin1")
+DESCRIPTOR = _descriptor.FileDescriptor(
+    name="old.proto", serialized_pb=_b('\n\told.proto"\x0e\n\x01M\x12\t\n\x01n\x18\x01 \x01(\x05')
+)
+_M = _descriptor.Descriptor(name="M", full_name="M", filename=None, containing_type=None)
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", [period._OnImport(), *sys.meta_path])
+    assert importlib.import_module("old_pb2").M(n=5).SerializeToString() == b"\x08\x05"

@@ -30,7 +30,8 @@ def fc(
     dtype, kept, products = layer.input_dtype(), num_flatten_dims, []
     for x, attr in layer.iter_inputs_and_params():
         kept = len(x.shape) - 1 if kept == -1 else kept
-        if -1 in x.shape[kept:] or not 0 < kept < len(x.shape):
+        # As in Fluid, two unknown sizes pass for ones: networks pool a picture down to a pixel.
+        if math.prod(x.shape[kept:]) < 0 or not 0 < kept < len(x.shape):
             raise BuildError(
                 f"fc needs known sizes from axis {kept} on, but {x.name!r} has the shape {x.shape}"
             )

@@ -134,7 +134,7 @@ def layer_norm(
     """Normalise over the axes from `begin_norm_axis` on."""
     layer, sizes = Layer("layer_norm", name, act=act), input.shape[begin_norm_axis:]
     attrs = param_attr if scale else False, bias_attr if shift else False
-    shape = [-1 if -1 in sizes else math.prod(sizes)]
+    shape = [max(math.prod(sizes), -1)]
     arguments = _scale_and_bias(layer, shape, input.dtype, *attrs)
     arguments |= {"epsilon": epsilon, "begin_norm_axis": begin_norm_axis}
     *_, out = layer.ops("layer_norm", "Mean! Variance! Y", X=input, **arguments)
