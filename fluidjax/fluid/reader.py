@@ -14,14 +14,14 @@ from fluidjax.errors import FluidError
 from fluidjax.fluid import mode
 from fluidjax.fluid.data_feeder import FeedValueError, Reader, in_groups, snapshots
 from fluidjax.fluid.dataloader import BatchSampler, Dataset
-from fluidjax.fluid.dataloader.dataset import default_collate_fn
+from fluidjax.fluid.dataloader.dataset import IterableDataset, default_collate_fn
 from fluidjax.fluid.dataset import DatasetBase
 from fluidjax.fluid.dygraph.loader import DygraphGeneratorLoader
 from fluidjax.fluid.framework import default_main_program
 from fluidjax.fluid.layers.io import add_read_op, add_reader
 from fluidjax.fluid.places import _current_expected_place
 from fluidjax.fluid.reader_decorators import multiprocess_reader
-from fluidjax.fluid.reader_queue import ReaderQueue
+from fluidjax.fluid.reader_queue import ReaderQueue, as_tensors
 from fluidjax.ir import Variable
 from fluidjax.runtime.tensor import LoDTensor
 
@@ -29,7 +29,7 @@ __all__ = ["DataLoader", "PyReader"]
 
 
 class DataLoader:
-    """Batches of an indexed dataset. The static methods make loaders of other sources.
+    """Batches of a dataset. The static methods make loaders of other sources.
 
     Each step of a loader is a list, with a feed for each of its places.
 
@@ -55,32 +55,49 @@ class DataLoader:
         timeout: float = 0,
         worker_init_fn: Callable[[int], Any] | None = None,
     ) -> None:
-        if batch_sampler is None:
+        if isinstance(dataset, IterableDataset):
+            if batch_sampler is not None or shuffle:
+                raise FeedValueError("an IterableDataset has no indices to sample or to shuffle")
+        elif batch_sampler is None:
             batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
         elif batch_size != 1 or shuffle or drop_last:
             raise FeedValueError("a batch_sampler decides batch_size, shuffle and drop_last itself")
         self.dataset, self.batch_sampler = dataset, batch_sampler
         self.collate_fn, self.worker_init_fn = collate_fn or default_collate_fn, worker_init_fn
-        self.num_workers, capacity = num_workers, 2 * max(num_workers, 1)
-        self._loader = self.from_generator(feed_list, capacity, return_list=return_list)
-        self._loader.set_batch_generator(self._batches, places or _current_expected_place())
+        self.batch_size, self.drop_last, self.num_workers = batch_size, drop_last, num_workers
+        self._capacity, places = 2 * max(num_workers, 1), places or _current_expected_place()
+        self._num_places, self._loader = _count_places(places), None
+        if feed_list or mode.tracer or not return_list:
+            self._loader = self.from_generator(feed_list, self._capacity, return_list=return_list)
+            self._loader.set_batch_generator(self._batches, places)
 
     def __len__(self) -> int:
+        if self.batch_sampler is None:
+            raise TypeError("the loader of an IterableDataset has no length")
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return iter(self._loader)
+        if self._loader is not None:
+            return iter(self._loader)
+        ahead = Background(as_tensors(self._batches, None), self._capacity)
+        return in_groups(ahead, self._num_places, True)
 
-    __call__ = __iter__
+    def __call__(self) -> Iterator[list[Any]]:
+        return iter(self)
 
     def _batches(self) -> Iterable[Any]:
-        batches, count = list(self.batch_sampler), max(self.num_workers, 1)
+        batches = None if self.batch_sampler is None else list(self.batch_sampler)
+        count, dataset = max(self.num_workers, 1), self.dataset
+
+        def samples(worker: int) -> Iterator[list[Any]]:
+            if batches is None:
+                return in_groups(snapshots(iter(dataset)), self.batch_size, self.drop_last)
+            return (list(snapshots(dataset[i] for i in some)) for some in batches[worker::count])
 
         def share(worker: int) -> Iterator[Any]:
             if self.num_workers and self.worker_init_fn:
                 self.worker_init_fn(worker)
-            for indices in batches[worker::count]:
-                yield self.collate_fn(list(snapshots(self.dataset[index] for index in indices)))
+            yield from map(self.collate_fn, samples(worker))
 
         if not self.num_workers:
             return share(0)

@@ -43,7 +43,7 @@ class ReaderQueue:
         if self._source is None:
             raise FluidError("the reader has no source: give it a generator first")
         names = [variable.name for variable in self.variables]
-        return Background(_as_tensors(self._source, names), self._capacity)
+        return Background(as_tensors(self._source, names), self._capacity)
 
     def start(self) -> None:
         self.reset()
@@ -71,9 +71,11 @@ class ReaderQueue:
         return 0 if self._running is None else min(self._running.ready, self._capacity)
 
 
-def _as_tensors(source: Reader, names: Sequence[str]) -> Iterator[list[LoDTensor]]:
+def as_tensors(source: Reader, names: Sequence[str] | None) -> Iterator[list[LoDTensor]]:
+    """Without `names`, the first batch says how many fields there are."""
     with closing(source()) as batches:
         for batch in batches:
+            names = names or [f"field {number}" for number in range(len(batch))]
             values: Iterable[Any] = map(batch.get, names) if isinstance(batch, dict) else batch
             values = [value for value in values if value is not None]
             if len(values) != len(names):

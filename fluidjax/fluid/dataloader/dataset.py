@@ -1,6 +1,6 @@
 """Samples by index, and how a list of them becomes a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,13 @@ class Dataset:
 
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must override __len__")
+
+
+class IterableDataset(Dataset):
+    """A subclass yields its samples."""
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError(f"{type(self).__name__} must override __iter__")
 
 
 def default_collate_fn(batch: Sequence[Any]) -> list[np.ndarray]:

@@ -27,6 +27,10 @@ _COMMON_TYPES = {
 _WHOLE = (AttrType.INT, AttrType.INTS, AttrType.LONG, AttrType.LONGS)
 
 
+class LaterAttributes(dict[str, Any]):
+    """Those of an op of Paddle 2, which are kept even if Fluid's op of that type lacks them."""
+
+
 class Operator(ir.Operator):
     """One step of a block. `Block.append_op` makes them."""
 
@@ -55,8 +59,10 @@ class Operator(ir.Operator):
                 unconnected | _checked_names(type, inputs, schema.inputs),
                 _checked_names(type, outputs, schema.outputs),
             )
-            types = {**schema.attribute_types, **_COMMON_TYPES}
-            given = {**schema.defaults, **{k: v for k, v in given.items() if k in types}}
+            if not isinstance(attrs, LaterAttributes):
+                types = {**schema.attribute_types, **_COMMON_TYPES}
+                given = {name: value for name, value in given.items() if name in types}
+            given = {**schema.defaults, **given}
             if missing := schema.attribute_types.keys() - given.keys():
                 raise BuildError(f"{type} needs the attribute {min(missing)!r}")
         common = {

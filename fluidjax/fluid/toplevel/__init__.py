@@ -11,7 +11,6 @@ from fluidjax.fluid import (
     ParamAttr,
     get_flags,
     missing,
-    regularizer,
     set_flags,
 )
 from fluidjax.fluid import reader_decorators as reader
@@ -24,7 +23,15 @@ from fluidjax.fluid.core import (
 from fluidjax.fluid.framework import Variable as Tensor
 from fluidjax.fluid.framework import VarType as dtype
 from fluidjax.fluid.reader_decorators import batch
-from fluidjax.fluid.toplevel import compat, dataset, inference, tensor, version
+from fluidjax.fluid.toplevel import (
+    compat,
+    dataset,
+    inference,
+    paddle2,
+    regularizer,
+    tensor,
+    version,
+)
 from fluidjax.fluid.toplevel.device import get_device, set_device
 from fluidjax.fluid.toplevel.paddle2 import get_default_dtype, set_default_dtype
 from fluidjax.fluid.toplevel.tensor import *
@@ -41,6 +48,7 @@ in_dynamic_mode = fluid.in_dygraph_mode
 
 def enable_static() -> None:
     """Scripts for Paddle 2 begin with this. It gives variables that version's methods."""
+    paddle2.is_static = True
     methods: dict[str, Any] = {name: getattr(tensor, name) for name in tensor.METHODS}
     methods |= {"__matmul__": tensor.matmul, "ndim": property(lambda x: len(x.shape))}
     for name in methods.keys() - set(dir(Tensor)):

@@ -27,7 +27,6 @@ _HOMES = {
     "paddle.reader": "fluidjax.fluid.reader_decorators",
     "paddle.batch": "fluidjax.fluid.reader_decorators",
     "paddle.fluid.proto.data_feed_pb2": "fluidjax.formats.data_feed_pb2",
-    "paddle.regularizer": "fluidjax.fluid.regularizer",
     "paddle.fluid": "fluidjax.fluid",
     "paddle": "fluidjax.fluid.toplevel",
 }

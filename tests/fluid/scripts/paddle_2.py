@@ -32,6 +32,19 @@ EXPRESSIONS = """
     F.mse_loss(x, x * x), F.l1_loss(x, x * x, "sum"), F.smooth_l1_loss(x, x * x), F.kl_div(x, chances)
     F.binary_cross_entropy(F.sigmoid(x), chances), F.binary_cross_entropy_with_logits(x, chances, row)
 """
+# Layers are applied to `x` and `image`, with weights that follow from their shapes.
+LAYERS = """
+    nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.PReLU(4), nn.LayerNorm(4), nn.GELU())(x)
+    nn.Embedding(3, 2, padding_idx=0)(ids), nn.Linear(3, 1, bias_attr=False)(x), nn.Softmax(0)(x)
+    nn.Sequential(nn.Conv2D(1, 2, 3, padding=2), nn.Conv2D(2, 4, 2, 2, "SAME", groups=2), nn.GroupNorm(2, 4))(image)
+    nn.Conv2D(1, 1, 2, padding=1, padding_mode="reflect")(image), nn.Conv1D(2, 3, 2, padding=[1, 0])(image[0:1, 0])
+    nn.Conv2DTranspose(1, 2, 3, 2, 1, 1)(image), nn.Flatten()(nn.MaxPool2D(2, 1, 1)(image)), nn.BatchNorm(1, "relu")(image)
+    nn.BatchNorm2D(1, 0.5)(image), tested(nn.BatchNorm2D(1))(image), tested(nn.Dropout())(x)
+    nn.CrossEntropyLoss(reduction="sum")(input=nn.PReLU()(x), label=ids), nn.LeakyReLU(0.5)(x), nn.LayerList([nn.Tanh()])[0](x)
+"""
+SAMPLERS = """
+    DistributedBatchSampler(range(7), 2, 2, 1, True), DistributedBatchSampler(range(7), 3, 2, 0, drop_last=True)
+"""
 OPTIMIZERS = """
     SGD(0.1, weight_decay=0.1)
     Momentum(lr.StepDecay(0.1, 1, 0.5), grad_clip=p.nn.ClipGradByGlobalNorm(1.0))
@@ -75,6 +88,34 @@ def evaluated(p, line):
     return [[str(y.dtype), list(y.shape or [1]), y.ravel().tolist()] for y in fetched]
 
 
+def tested(layer):
+    layer.eval()
+    return layer
+
+
+def applied(p, line):
+    with p.utils.unique_name.guard():
+        results = eval(f"[{line}]", {"nn": p.nn, "tested": tested, **inputs(p)})
+    weights = sorted(p.static.default_main_program().all_parameters(), key=lambda w: w.name)
+    p.optimizer.SGD(0.1).minimize(p.add_n([p.mean(p.sin(y)).reshape([1]) for y in results]))
+    executor, scope = p.static.Executor(), p.static.Scope()
+    executor.run(p.static.default_startup_program(), scope=scope)
+    for weight in weights:
+        if len(weight.shape) > 1:  # The others start the same in both.
+            values = np.cos(np.arange(np.prod(weight.shape), dtype="float32") ** 2)
+            scope.find_var(weight.name).get_tensor().set(values.reshape(weight.shape), p.CPUPlace())
+    for _ in range(2):
+        fetched = executor.run(feed=FEED, fetch_list=results + weights, scope=scope)
+    names = ["result"] * len(results) + [weight.name for weight in weights]
+    return [[names.pop(0), list(y.shape or [1]), y.ravel().tolist()] for y in fetched]
+
+
+def sampled(p, line):
+    samplers = eval(line, dict(vars(p.io)))
+    epochs = [list(each) for each in samplers for _ in range(2)]
+    return [["int64", [*map(len, epoch)], np.concatenate(epoch).tolist()] for epoch in epochs]
+
+
 def trained(p, line):
     names, start = inputs(p), p.ParamAttr(initializer=p.nn.initializer.Constant(0.5))
     y = p.static.nn.fc(names["x"], 3, weight_attr=start, activation="tanh")
@@ -97,7 +138,13 @@ def scheduled(p, line):
 
 CASES = {
     line: function
-    for text, function in [(EXPRESSIONS, evaluated), (OPTIMIZERS, trained), (SCHEDULERS, scheduled)]
+    for text, function in [
+        (EXPRESSIONS, evaluated),
+        (OPTIMIZERS, trained),
+        (SCHEDULERS, scheduled),
+        (LAYERS, applied),
+        (SAMPLERS, sampled),
+    ]
     for line in lines(text)
 }
 

@@ -6,13 +6,15 @@ import pathlib
 import numpy as np
 import pytest
 
+import fluidjax
 from tests.fluid.scripts.paddle_2 import CASES, FEED
 
 RECORDED = json.loads((pathlib.Path(__file__).parents[2] / "fixtures/paddle_2.json").read_text())
 
 
 @pytest.fixture(autouse=True)
-def static(paddle):
+def static(paddle, monkeypatch):
+    monkeypatch.setattr(paddle.paddle2, "is_static", False)
     before = set(vars(paddle.Tensor))
     paddle.enable_static()
     yield
@@ -48,6 +50,23 @@ def test_random_tensors_follow_the_seed(paddle, monkeypatch):
     first, second = (executor.run(fetch_list=drawn, scope=paddle.static.Scope()) for _ in "12")
     np.testing.assert_array_equal(first, second)
     np.testing.assert_allclose([x.mean() for x in first], [0.5, 3, 1.5], rtol=0.1)
+
+
+def test_a_loader_needs_no_variables(paddle):
+    class Counting(paddle.io.IterableDataset):
+        def __iter__(self):
+            return ([np.float32([n]), np.int64([-n])] for n in range(5))
+
+    loader = paddle.io.DataLoader(Counting(), batch_size=2, drop_last=True)
+    for _ in range(2):
+        found = [[np.array(field).ravel().tolist() for field in step] for step in loader()]
+        assert found == [[[0, 1], [0, -1]], [[2, 3], [-2, -3]]]
+
+
+def test_dynamic_mode_is_refused_at_the_first_layer(paddle):
+    paddle.paddle2.is_static = False
+    with pytest.raises(fluidjax.FluidError, match=r"Linear is made in .* dynamic.*enable_static"):
+        paddle.nn.Linear(2, 2)
 
 
 def test_what_paddleocr_imports(paddle):

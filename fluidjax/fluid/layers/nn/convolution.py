@@ -19,22 +19,22 @@ __all__ = [
 _FORMATS = {2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
-def _channel_axis(x: Variable, rank: int, data_format: str) -> int:
+def channel_axis(x: Variable, rank: int, data_format: str) -> int:
     one_of("data_format", data_format, *_FORMATS[rank])
     if len(x.shape) != rank + 2:
         raise BuildError(f"{x.name!r} must be laid out as {data_format}, but has shape {x.shape}")
     return data_format.index("C")
 
 
-def _padding(padding: Any, rank: int, channel_axis: int) -> dict[str, Any]:
+def padding_attributes(padding: Any, rank: int, axis: int) -> dict[str, Any]:
     """The attributes for "SAME", "VALID", one size, one per axis, one per side, or pairs."""
     if isinstance(padding, str):
         one_of("padding", padding.upper(), "SAME", "VALID")
         return {"padding_algorithm": padding.upper(), "paddings": [0] * rank}
     if np.ndim(padding) == 2 and len(padding) == rank + 2:
-        if np.any(padding[0]) or np.any(padding[channel_axis]):
+        if np.any(padding[0]) or np.any(padding[axis]):
             raise BuildError(f"the batch and the channels cannot be padded, as in {padding}")
-        padding = np.delete(padding, [0, channel_axis], axis=0).ravel().tolist()
+        padding = np.delete(padding, [0, axis], axis=0).ravel().tolist()
     if np.size(padding) != 2 * rank:
         return {"paddings": convert_to_list(padding, rank, "padding")}
     before, after = list(padding[::2]), list(padding[1::2])
@@ -54,7 +54,7 @@ def _convolve(
     data_format: str,
     **options: Any,
 ) -> Variable:
-    axis = _channel_axis(input, rank, data_format)
+    axis = channel_axis(input, rank, data_format)
     channels, window = input.shape[axis], convert_to_list(filter_size, rank, "filter_size")
     if channels < 0 or channels % (groups or 1):
         raise BuildError(
@@ -76,7 +76,7 @@ def _convolve(
         groups=groups,
         use_cudnn=options["use_cudnn"],
         data_format=data_format,
-        **_padding(padding, rank, axis),
+        **padding_attributes(padding, rank, axis),
     )
     return layer.append_activation(layer.append_bias_op(out, axis, axis + 1))
 
@@ -95,8 +95,8 @@ def _convolve_transposed(
     data_format: str,
     **options: Any,
 ) -> Variable:
-    axis = _channel_axis(input, rank, data_format)
-    channels, attrs = input.shape[axis], _padding(padding, rank, axis)
+    axis = channel_axis(input, rank, data_format)
+    channels, attrs = input.shape[axis], padding_attributes(padding, rank, axis)
     strides = convert_to_list(stride, rank, "stride")
     dilations = convert_to_list(dilation, rank, "dilation")
     wanted = [] if output_size is None else convert_to_list(output_size, rank, "output_size")
@@ -258,7 +258,7 @@ def _pool(
     one_of("pool_type", pool_type, "max", "avg")
     if pool_size == -1 and not attrs["global_pooling"]:
         raise BuildError("pooling needs a pool_size, or global_pooling=True")
-    attrs |= _padding(pool_padding, rank, _channel_axis(input, rank, attrs["data_format"]))
+    attrs |= padding_attributes(pool_padding, rank, channel_axis(input, rank, attrs["data_format"]))
     if attrs.get("padding_algorithm") == "VALID" and attrs["ceil_mode"]:
         raise BuildError("ceil_mode cannot be used with VALID padding")
     attrs["ksize"] = convert_to_list(pool_size, rank, "pool_size")

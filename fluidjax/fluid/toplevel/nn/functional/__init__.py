@@ -4,6 +4,7 @@
 from fluidjax.fluid import missing
 from fluidjax.fluid.toplevel.nn.functional.activation import *
 from fluidjax.fluid.toplevel.nn.functional.common import *
+from fluidjax.fluid.toplevel.nn.functional.conv import *
 from fluidjax.fluid.toplevel.nn.functional.loss import *
 
 __getattr__ = missing.explainer(__name__, "paddle.nn.functional")

@@ -11,8 +11,8 @@ from fluidjax.fluid.toplevel.paddle2 import new_op
 
 __all__ = [
     "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_sigmoid",
-    "log_softmax", "mish", "relu", "relu6", "selu", "sigmoid", "silu", "softmax", "softplus",
-    "softsign", "swish", "tanh", "tanhshrink",
+    "log_softmax", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "softmax",
+    "softplus", "softsign", "swish", "tanh", "tanhshrink",
 ]  # fmt: skip
 
 Name = str | None
@@ -28,6 +28,12 @@ def relu6(x: Variable, name: Name = None) -> Variable:
 
 def leaky_relu(x: Variable, negative_slope: float = 0.01, name: Name = None) -> Variable:
     return layers.leaky_relu(x, negative_slope, name)
+
+
+def prelu(x: Variable, weight: Variable, data_format: str = "NCHW", name: Name = None) -> Any:
+    mode = "all" if weight.shape == (1,) else "channel"
+    layout = "NCHW" if data_format.startswith("NC") else "NHWC"
+    return new_op("prelu", {"X": x, "Alpha": weight}, mode=mode, data_format=layout)
 
 
 def hardtanh(x: Variable, min: float = -1.0, max: float = 1.0, name: Name = None) -> Variable:

@@ -1,0 +1,86 @@
+"""Fluid's layers that normalise, with the arguments of Paddle 2."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fluidjax.fluid import dygraph
+from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.param_attr import ParamAttr
+from fluidjax.fluid.toplevel.nn.layer.containers import Layer
+
+__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm"]
+
+Name = str | None
+
+
+def _or_fixed(attr: Any) -> Any:
+    """Given False, these layers still make the parameter, which keeps its first value."""
+    return ParamAttr(trainable=False) if attr is False else attr or ParamAttr()
+
+
+class BatchNorm(dygraph.BatchNorm, Layer):
+    pass
+
+
+class _BatchNorm(BatchNorm):
+    """Uses the moving statistics after `eval`, in a program too."""
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-05,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str = "NCHW",
+        use_global_stats: bool | None = None,
+        name: Name = None,
+    ) -> None:
+        layout = "NCHW" if data_format.startswith("NC") else "NHWC"
+        attrs = _or_fixed(weight_attr), _or_fixed(bias_attr)
+        super().__init__(num_features, None, False, momentum, epsilon, *attrs, data_layout=layout)
+        self._asked = use_global_stats
+
+    def forward(self, input: Variable) -> Variable:
+        self._is_test, self._use_global_stats = not self.training, bool(self._asked)
+        self._trainable_statistics = self._asked is False
+        return super().forward(input)
+
+
+class BatchNorm1D(_BatchNorm):
+    pass
+
+
+class BatchNorm2D(_BatchNorm):
+    pass
+
+
+class BatchNorm3D(_BatchNorm):
+    pass
+
+
+class LayerNorm(dygraph.LayerNorm, Layer):
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        epsilon: float = 1e-05,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        name: Name = None,
+    ) -> None:
+        super().__init__(normalized_shape, True, True, epsilon, weight_attr, bias_attr)
+
+
+class GroupNorm(dygraph.GroupNorm, Layer):
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-05,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str = "NCHW",
+        name: Name = None,
+    ) -> None:
+        attrs = _or_fixed(weight_attr), _or_fixed(bias_attr)
+        super().__init__(num_channels, num_groups, epsilon, *attrs, None, data_format)
