@@ -141,6 +141,13 @@ def _load_pillow(load: _Load, module: types.ModuleType) -> None:
     _supply(module, {old: getattr(module, new) for old, new in renamed.items()})
 
 
+def _load_yaml(load: _Load, module: types.ModuleType) -> None:
+    """PyYAML 6 has no default loader. The last that it had calls nothing that a file names."""
+    load(module)
+    for function in module.load, module.load_all:
+        function.__defaults__ = function.__defaults__ or (module.FullLoader,)
+
+
 def _load_messages(load: _Load, module: types.ModuleType) -> None:
     """Protobuf 4 refuses what protoc wrote before 3.19, which holds all that it needs even so."""
     statements = ast.parse(inspect.getsource(module)).body
@@ -167,11 +174,10 @@ class _OnImport:
     """Mends a module if a script comes to import it, which most never do."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name == "PIL.Image":
-            mend = _load_pillow
-        elif name.endswith("_pb2") and not name.startswith(("fluidjax.", "google.", "paddle.")):
+        mend = {"PIL.Image": _load_pillow, "yaml": _load_yaml}.get(name)
+        if name.endswith("_pb2") and not name.startswith(("fluidjax.", "google.", "paddle.")):
             mend = _load_messages
-        else:
+        if mend is None:
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):

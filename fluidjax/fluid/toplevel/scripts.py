@@ -13,9 +13,6 @@ _STARTUP = str(Path(__file__).with_name("startup"))
 _HINTS = {
     "Missing parentheses in call to": "This is Python 2. Convert it first, with 2to3 or fissix.",
     "inhomogeneous shape": "NumPy 1.24 stopped making arrays of ragged lists. Pass dtype=object.",
-    "load() missing 1 required positional argument: 'Loader'": (
-        "PyYAML 6 needs to be told a Loader. Use yaml.safe_load, or install 'pyyaml<6'."
-    ),
     "No module named 'imp'": "Python 3.12 dropped it. Use Python 3.11, or install zombie-imp.",
     "No module named 'distutils": "Python 3.12 dropped it. Install setuptools, which has a copy.",
 }

@@ -31,6 +31,8 @@ assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and np.asfarray([1]).d
 assert np.copy([[1], []]).dtype == object and np.array([1], copy=False) == 1
 from PIL import Image
 assert Image.ANTIALIAS == 1
+import yaml
+assert yaml.load("a: !!python/tuple [1]") == {"a": (1,)}
 sys.exit(7)
 """
 PARENT = """\
