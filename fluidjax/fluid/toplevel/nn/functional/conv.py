@@ -87,5 +87,5 @@ def conv2d_transpose(
     wanted = [] if output_size is None else convert_to_list(output_size, 2, "output_size")
     extra = convert_to_list(output_padding, 2, "output_padding") if output_padding else None
     window = stride, padding, dilation, groups, data_format
-    sizes = {"output_size": wanted, "output_padding": extra}
+    sizes: dict[str, Any] = {"output_size": wanted, "output_padding": extra}
     return _convolved("conv2d_transpose", x, weight, bias, *window, **sizes)

@@ -11,9 +11,7 @@ __all__ = ["Layer", "LayerList", "ParameterList", "Sequential"]
 
 
 class Layer(dygraph.Layer):
-    def __init__(self, name_scope: str | None = None, dtype: Any = "float32") -> None:
-        paddle2.require_static(type(self).__name__)
-        super().__init__(name_scope, dtype)
+    """One without parameters may be made at import, before `paddle.enable_static()`."""
 
     def create_parameter(
         self,
@@ -23,6 +21,7 @@ class Layer(dygraph.Layer):
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Any:
+        paddle2.require_static(type(self).__name__)
         dtype = dtype or paddle2.get_default_dtype()
         return super().create_parameter(shape, attr, dtype, is_bias, default_initializer)
 

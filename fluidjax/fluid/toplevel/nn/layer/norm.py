@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fluidjax.fluid import dygraph
+from fluidjax.fluid.dygraph.nn import normalization as fluid
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.param_attr import ParamAttr
 from fluidjax.fluid.toplevel.nn.layer.containers import Layer
@@ -18,7 +18,7 @@ def _or_fixed(attr: Any) -> Any:
     return ParamAttr(trainable=False) if attr is False else attr or ParamAttr()
 
 
-class BatchNorm(dygraph.BatchNorm, Layer):
+class BatchNorm(fluid.BatchNorm, Layer):
     pass
 
 
@@ -59,7 +59,7 @@ class BatchNorm3D(_BatchNorm):
     pass
 
 
-class LayerNorm(dygraph.LayerNorm, Layer):
+class LayerNorm(fluid.LayerNorm, Layer):
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -71,7 +71,7 @@ class LayerNorm(dygraph.LayerNorm, Layer):
         super().__init__(normalized_shape, True, True, epsilon, weight_attr, bias_attr)
 
 
-class GroupNorm(dygraph.GroupNorm, Layer):
+class GroupNorm(fluid.GroupNorm, Layer):
     def __init__(
         self,
         num_groups: int,
