@@ -20,6 +20,7 @@ from fluidjax.fluid.core import (
     is_compiled_with_rocm,
     is_compiled_with_xpu,
 )
+from fluidjax.fluid.dygraph.base import no_grad
 from fluidjax.fluid.framework import Variable as Tensor
 from fluidjax.fluid.framework import VarType as dtype
 from fluidjax.fluid.reader_decorators import batch
