@@ -143,7 +143,7 @@ def _programs_in(folder: Path, filename: str | None = None) -> list[Path]:
         return usual
     contents = {path: content_of(path) for path in files}
     return [path for path in files if contents[path] in (Content.PROGRAM, Content.PIR)] or [
-        path for path in files if contents[path] is Content.EARLY_PICKLE or path.name == "model"
+        path for path in files if contents[path] is Content.EARLY_PROGRAM or path.name == "model"
     ]
 
 

@@ -39,8 +39,8 @@ class Content(enum.Enum):
         "is in a format of paddle.v2, the engine before Fluid, which fluidjax does not read. "
         "Rebuild the network in Fluid, and take the weights from paddle.v2.parameters.Parameters"
     )
-    EARLY_PICKLE = (
-        "is a pickled program of Paddle 0.11, whose schema later versions dropped. "
+    EARLY_PROGRAM = (
+        "is a program of Paddle 0.11, whose schema later versions dropped. "
         "Save the model again with Paddle 0.12 or later"
     )
     STABLEHLO = (
@@ -50,21 +50,26 @@ class Content(enum.Enum):
     UNKNOWN = "is damaged, or was not written by Paddle"
 
 
+_VARINT = rb"[\x80-\xff]{0,9}[\0-\x7f]"
+_FIRST_BLOCK = rb"\n%s\x08\0\x10" % _VARINT
 # The first match wins. Paddle's own formats have no magic number, only a predictable start.
 _SIGNATURES = {
     Content.EMPTY: rb"\Z",
     Content.TENSORS: rb"\0{4}.{4}\0{4}|\0{1,11}\Z",
-    Content.PROGRAM: rb"\n[\x80-\xff]{0,4}[\0-\x7f]\x08\0\x10",
+    # A pickle; or a message in which the first variable's type is a number, and not a message.
+    Content.EARLY_PROGRAM: rb"(\x80|\(dp|\}q).*(program_desc_str|fe(ed|tch)_var_names)|"
+    + _FIRST_BLOCK
+    + rb"%s\x1a%s\n%s[ -~]+\x10" % (_VARINT, _VARINT, _VARINT),
+    Content.PROGRAM: _FIRST_BLOCK,
     Content.LFS_POINTER: rb"version https://\S+/spec/v1",
     Content.PIR: rb'(\xef\xbb\xbf)?\s*\{.*("base_code"|"program"\s*:\s*\{\s*"regions")',
     Content.WEB_PAGE: rb"(?i)\s*<(!doctype|html|\?xml)",
-    Content.EARLY_PICKLE: rb"(\x80|\(dp|\}q).*(program_desc_str|fe(ed|tch)_var_names)",
     Content.PICKLE: rb"\x80[\x02-\x05]|\(dp\d|\}q|ccollections\n",
     Content.STABLEHLO: rb".\0\0\0.*ML\xefR.StableHLO",
     Content.ZIP: rb"PK(\x03\x04|\x05\x06)",
     Content.TAR: rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|.{257}ustar",
-    # The version of the format, and that of the optimiser as text.
-    Content.LITE: rb"[\0-\x02]\0[\w.+-]{4,15}\0",
+    # The versions of the format and the optimiser. Before Lite 2.3, a count and the first block.
+    Content.LITE: rb"[\0-\x02]\0[\w.+-]{4,15}\0|[^\0]\0{11}\xff{4}",
     Content.TENSORRT: rb"[fp]trt\0{4}",
     # The version of the format, then its producer's name or its graph.
     Content.ONNX: rb"\x08[\x03-\x0f](\x12[\0-\x40][ -~]|\x3a)",

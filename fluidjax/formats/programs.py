@@ -17,6 +17,7 @@ from fluidjax.formats.pir.syntax import check_size
 from fluidjax.formats.pir.translation import translate
 
 _BLOCK, _BLOCKS = 8, 10  # attribute types
+_LITE_KERNEL = "__@kernel_type_attr@__"  # on every op that paddle_lite_opt writes as protobuf
 
 
 def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
@@ -37,6 +38,8 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
     if problem := next(_problems(desc), None):
         raise FormatError(f"{source} is not a valid program: {problem}")
     respell(desc, source)
+    if any(attr.name == _LITE_KERNEL for op in desc.blocks[0].ops[:1] for attr in op.attrs):
+        raise FormatError(f"{source} {Content.LITE.value}")
     expand(desc, source)
     return desc
 

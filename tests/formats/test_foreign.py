@@ -8,13 +8,19 @@ import pytest
 import fluidjax
 from fluidjax import fluid
 from fluidjax.errors import FormatError, UnsupportedError
+from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax_converters import convert
 from tests.converters.helpers import model
 from tests.formats.support import tar_of
 
 V2_PARAMETER = struct.pack("<IIQ", 0, 4, 6) + bytes(24)
+LITE_FEED = {"type": "feed", "attrs": [{"name": "__@kernel_type_attr@__", "type": 2, "s": "feed"}]}
+LITE_PROTOBUF = ProgramDesc(blocks=[{"idx": 0, "parent_idx": -1, "ops": [LITE_FEED]}])
 FILES = {
     "Paddle-Lite": b"\x02\0v2.12\0\0\0\x60\xe6\x1a\xbb\xfd\x7f\0\0\xa0\x22" + bytes(100),
+    "Lite's own kernels": struct.pack("<QiiQ", 1, 0, -1, 120) + bytes(100),
+    "paddle_lite_opt": LITE_PROTOBUF.SerializeToString(),
+    r"Paddle 0\.11": b"\n\x1a\x08\0\x10" + b"\xff" * 9 + b"\x01\x1a\x0b\n\x05fetch\x10\x04\x18\x01",
     "TensorRT engine": b"ftrt" + bytes(4) + b"\xe8" + bytes(100),
     "ONNX": b"\x08\x07\x12\x0cPaddlePaddle\x3a\x00",
     r"paddle\.v2": V2_PARAMETER,
