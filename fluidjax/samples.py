@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from fluidjax.values import Ragged
 
 _IMAGE_SIDE = 64  # a multiple of the strides of the usual backbones
 _LENGTH = 8
+
+_Use: TypeAlias = tuple[Operator, str]  # an op, and one of its input slots
 
 # What Fluid's usual slots hold, unless an op's `contents` says otherwise.
 _USUAL: dict[str, Contents] = {
@@ -66,7 +68,7 @@ def sample_feed(
             _settle(batch, variable, given.get(name), shapes.get(name))
         elif len(variable.shape) == 4 and min(variable.shape[1:]) > 0 and not (given or shapes):
             batch.image = _image_size(variable.shape)
-    feed = {}
+    feed, readers = {}, _readers(program)
     for name, variable in variables.items():
         if name in given:
             feed[name] = given[name]
@@ -75,7 +77,8 @@ def sample_feed(
         offsets = _offsets(variable, shape if name in shapes else None, batch, random)
         if offsets:
             shape = (int(offsets[-1][-1]), *shape[1:])
-        values = _values(variable, shape, batch, random).astype(variable.numpy_dtype or np.float32)
+        values = _values(variable, list(_uses(variable, readers)), shape, batch, random)
+        values = values.astype(variable.numpy_dtype or np.float32)
         feed[name] = Ragged.from_offsets(values, offsets) if offsets else values
     return feed
 
@@ -153,9 +156,12 @@ def _starts_beams(variable: Variable) -> bool:
 
 
 def _values(
-    variable: Variable, shape: tuple[int, ...], batch: _Batch, random: np.random.Generator
+    variable: Variable,
+    uses: Sequence[_Use],
+    shape: tuple[int, ...],
+    batch: _Batch,
+    random: np.random.Generator,
 ) -> np.ndarray:
-    uses = list(_uses(variable))
     contents, name = {_contents(*use) for use in uses}, variable.name.lower()
     is_size = "image_size" in contents or _IMAGE_SIZE_NAME.search(name)
     if is_size and len(shape) == 2 and shape[1] in (2, 3):
@@ -179,14 +185,18 @@ def _declared_length(lengths: Variable) -> int | None:
     return min((size for size in fixed if size > 1), default=None)
 
 
-def _uses(variable: Variable) -> Iterator[tuple[Operator, str]]:
-    """The op inputs that the values of `variable` reach; if they are integers, while they are."""
+def _readers(program: Program) -> Mapping[str, list[_Use]]:
     readers = collections.defaultdict(list)
-    for block in variable.block.program.blocks:
+    for block in program.blocks:
         for op in block.ops:
             for slot, names in op.inputs.items():
                 for name in names:
                     readers[name].append((op, slot))
+    return readers
+
+
+def _uses(variable: Variable, readers: Mapping[str, list[_Use]]) -> Iterator[_Use]:
+    """The op inputs that the values of `variable` reach; if they are integers, while they are."""
     reached = [variable.name]
     for name in reached:
         for op, slot in readers[name]:
