@@ -6,6 +6,7 @@ Source positions are worked out in float32, as Fluid does: rounding decides whic
 import fractions
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -69,16 +70,15 @@ def _linear_taps(positions: Any) -> Taps:
     return [(left, 1 - (positions - left)), (left + 1, positions - left)]
 
 
+def _keys(distance: Any, sharpness: float) -> Any:
+    near = ((sharpness + 2) * distance - (sharpness + 3)) * distance**2 + 1
+    far = sharpness * (((distance - 5) * distance + 8) * distance - 4)
+    return namespace(distance).where(distance <= 1, near, far * (distance < 2))
+
+
 def _cubic_taps(positions: Any) -> Taps:
     left = namespace(positions).floor(positions)
-
-    def weight(offset: int) -> Any:
-        distance = abs(positions - left - offset)
-        if offset in (0, 1):
-            return ((SHARPNESS + 2) * distance - (SHARPNESS + 3)) * distance**2 + 1
-        return SHARPNESS * (((distance - 5) * distance + 8) * distance - 4)
-
-    return [(left + offset, weight(offset)) for offset in (-1, 0, 1, 2)]
+    return [(left + n, _keys(abs(positions - left - n), SHARPNESS)) for n in (-1, 0, 1, 2)]
 
 
 def _take(x: Array, cells: Any, axis: int) -> Array:
@@ -199,8 +199,21 @@ def interpolate_v2(
     paddle_version: int = FLUID,
 ) -> Array:
     """There is a scale for each axis, and it sets the step between samples as well as the size."""
-    old = spatial_shape(x, data_layout)
-    stated, scales = [out_d, out_h, out_w][-len(old) :], [0.0] * len(old)
+    old, stated = spatial_shape(x, data_layout), [out_d, out_h, out_w]
+    sizes, scales = _sizes_v2(old, size_tensor, out_size, scale, stated, paddle_version)
+    return _resize(x, sizes, scales, interp_method, align_corners, align_mode, data_layout)
+
+
+def _sizes_v2(
+    old: Sequence[int],
+    size_tensor: Sequence[int],
+    out_size: Sequence[int],
+    scale: Sequence[float],
+    stated: Sequence[int],
+    paddle_version: int,
+) -> tuple[Sequence[int], list[float]]:
+    """The new sizes, and each axis's scale, which is 0 if it has none."""
+    stated, scales = stated[-len(old) :], [0.0] * len(old)
     if scale and min(scale) > 0 and not size_tensor:
         scales = list(scale) * len(old) if len(scale) == 1 else list(scale)
         if len(scales) != len(old):
@@ -212,5 +225,47 @@ def interpolate_v2(
             else _scaled(size, factor)
             for size, factor in zip(old, scales, strict=True)
         ]
-    sizes = size_tensor or out_size or stated
-    return _resize(x, sizes, scales, interp_method, align_corners, align_mode, data_layout)
+    return size_tensor or out_size or stated, scales
+
+
+def _filter_taps(size: int, new_size: int, scale: float, corners: bool, is_cubic: bool) -> Taps:
+    """Pillow's filters: they widen as the image shrinks, and end at its edges."""
+    step = 1 / scale if scale > 0 else size / new_size
+    if corners:
+        step = (size - 1) / (new_size - 1) if new_size > 1 else 0.0
+    centres, width = step * (np.arange(new_size) + 0.5), max(step, 1.0)
+    reach = width * (2 if is_cubic else 1)
+    cells = np.floor(centres - reach + 0.5) + np.arange(2 * math.ceil(reach) + 1)[:, None]
+    distances = abs(cells + 0.5 - centres) / width
+    weights = _keys(distances, -0.5) if is_cubic else np.maximum(1 - distances, 0)
+    weights *= (cells >= 0) & (cells < size)
+    totals = weights.sum(0)
+    return list(zip(cells, weights / np.where(totals, totals, 1), strict=True))
+
+
+@interpolation_op("interp_antialias")
+def interpolate_antialiased(
+    x: Array,
+    *,
+    interp_method: Literal["bilinear", "bicubic"] = "bilinear",
+    size_tensor: Sequence[int] = (),
+    out_size: Sequence[int] = (),
+    scale: Sequence[float] = (),
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    align_corners: bool = False,
+    data_layout: Layout = "NCHW",
+) -> Array:
+    """Paddle 3.3's `interpolate(antialias=True)`."""
+    old, stated = spatial_shape(x, data_layout), [out_d, out_h, out_w]
+    sizes, scales = _sizes_v2(old, size_tensor, out_size, scale, stated, PADDLE_3_3)
+    require_spatial(x, sizes=sizes)
+    if not is_inexact(x):
+        raise ValueError(f"only floats can be resized with antialiasing, not {x.dtype}")
+    is_cubic = interp_method == "bicubic"
+    taps = {
+        axis: _filter_taps(int(x.shape[axis]), int(size), factor, align_corners, is_cubic)
+        for axis, size, factor in zip(spatial_axes(x, data_layout), sizes, scales, strict=True)
+    }
+    return _blend(x, taps)

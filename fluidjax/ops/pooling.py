@@ -235,6 +235,7 @@ def max_pool_with_index(
     paddings: Sequence[int] = (),
     global_pooling: bool = False,
     adaptive: bool = False,
+    ceil_mode: bool = False,
 ) -> tuple[Array, Array]:
     sizes = x.shape[2:]
     ones, zeros = (1,) * len(sizes), (0,) * len(sizes)
@@ -248,13 +249,18 @@ def max_pool_with_index(
     require_spatial(x, ksize=ksize, strides=strides)
     padding = resolve_padding(paddings or zeros, "EXPLICIT", sizes, ksize, strides)
     require_fit(sizes, ksize, padding)
-    windows = []
+    windows, outside = [], jnp.zeros((), bool)
     for size, extent, stride, (before, after) in zip(sizes, ksize, strides, padding, strict=True):
         if max(before, after) >= extent:
             raise ValueError(f"paddings {list(paddings)} leave a window with no cell to index")
-        starts = jnp.arange((size + before + after - extent) // stride + 1) * stride - before
+        room = size + before + after - extent + ceil_mode * (stride - 1)
+        starts = jnp.arange(room // stride + 1) * stride - before
         windows.append(jnp.clip(starts[:, None] + jnp.arange(extent), 0, size - 1))
-    return _max_and_position(x, windows, "NCHW")
+        outside = outside[..., None] | (starts >= size)
+    y, positions = _max_and_position(x, windows, "NCHW")
+    if ceil_mode:  # The last window may begin past the input.
+        return jnp.where(outside, np.finfo(x.dtype).min, y), jnp.where(outside, -1, positions)
+    return y, positions
 
 
 @op("unpool unpool3d", inputs="X Indices", rows=RowWise("X Indices"), lod="")

@@ -18,6 +18,7 @@ ctr-1.8.5 hash-0
 detection-1.8.5 suppression-multiclass_nms-0 suppression-matrix_nms-10
 detection-1.8.5 suppression-retinanet_detection_output-13
 elementwise-2.6.2 closeness-equal_all-1
+graphs-2.6.2 nodes-graph_send_recv-2 edges-graph_send_ue_recv-0
 images-1.8.5 grids-affine_grid-0
 indexing-2.6.2 reading-take_along_axis-10
 reductions-2.6.2 segment_pool-0
@@ -25,6 +26,7 @@ regions-1.8.5 deformable_conv-0
 sequence-1.8.5 padding-sequence_pad-0 padding-sequence_mask-4
 shapes-1.8.5 progressions-linspace-2 rearranging-reshape-4
 shapes-2.6.2 repeating-expand_v2-4
+tagging-2.6.2 viterbi_decode-0 viterbi_decode-3
 """
 
 

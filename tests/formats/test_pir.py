@@ -49,6 +49,14 @@ def test_gives_paddles_answers(monkeypatch, release, name):
     assert_answers(fluidjax.load("model"), runs)
 
 
+@pytest.mark.covers("interp_antialias")
+def test_an_op_that_only_paddle_3_has_compiles_and_survives_a_save(xla):
+    name = next(n for n, files in recordings().items() if b"interp_antialias" in files["m.json"])
+    runs = exported(name)
+    fluidjax.load("model").save("saved/m", layout="pdmodel")
+    assert_answers(fluidjax.load("saved"), runs)
+
+
 @pytest.mark.parametrize("name", CONTROL_FLOW)
 def test_control_flow_compiles_and_survives_a_save(xla, name):
     runs = exported(name)

@@ -179,14 +179,59 @@ def trunc_divide(b: Builder, x: Value, y: Value) -> Value:
 
 
 @rule("median")
-def median(b: Builder, x: Value, *, axis: Sequence[int], keepdim: bool, mode: str) -> Value:
-    if mode != "avg":
-        raise Untranslatable(f'mode is {mode!r}, and only "avg" is supported')
+def median(
+    b: Builder, x: Value, *, axis: Sequence[int], keepdim: bool, mode: str
+) -> Value | tuple[Value, Value]:
+    if mode == "min":
+        return _lower_median(b, x, axis, keepdim)
     x = x if x.type.dtype in (FLOAT32, FLOAT64) else cast(b, x, dtype=FLOAT32)
     nans = b.op("isnan_v2", like=TensorType(BOOL), X=x)
     spoilt = b.op("reduce_any", X=nans, dim=axis, keep_dim=keepdim)
     middle = b.op("nanmedian", X=x, axis=axis, keepdim=keepdim)
     return masked_fill(b, middle, spoilt, scalar(b, math.nan, x))
+
+
+def _lower_median(b: Builder, x: Value, axes: Sequence[int], keepdim: bool) -> tuple[Value, Value]:
+    """The lower of the middle values, or the first NaN, and where it is."""
+    if len(axes) > 1:
+        raise Untranslatable('with the mode "min", only one axis or all are supported')
+    rank, axis = len(x.type.shape), axes[0] % max(len(x.type.shape), 1) if axes else 0
+    x = x if axes else b.op("reshape2", X=x, shape=[-1])
+    order = b.op("argsort", "Indices", like=TensorType(INT64), X=x, axis=axis)
+    size = b.op("slice", Input=shape64(b, x), axes=[0], starts=[axis], ends=[axis + 1])
+    last = b.op("scale", X=size, bias=-1.0)
+    middle = b.op("elementwise_floordiv", X=last, Y=scalar(b, 2, size))
+    nans = b.op("isnan_v2", like=TensorType(BOOL), X=x)
+    index = masked_fill(
+        b,
+        b.op("index_select", X=order, Index=middle, dim=axis),
+        b.op("reduce_any", X=nans, dim=[axis], keep_dim=True),
+        b.op("arg_max", X=cast(b, nans, dtype=INT64), axis=axis, keepdims=True),
+    )
+    value = b.op("take_along_axis", "Result", Input=x, Index=index, Axis=axis)
+
+    def shaped(y: Value) -> Value:
+        if not keepdim:
+            return b.op("squeeze2", X=y, axes=[axis])
+        return y if axes else b.op("reshape2", X=y, shape=[1] * rank)
+
+    return shaped(value), shaped(index)
+
+
+@rule("range_v2")
+def closed_range(b: Builder, start: Value, end: Value, step: Value, *, dtype: int) -> Value:
+    """Unlike `arange`, it includes the end."""
+    first, last, stride = (cast(b, x, dtype=FLOAT64) for x in (start, end, step))
+    steps = b.op("elementwise_div", X=b.op("elementwise_sub", X=last, Y=first), Y=stride)
+    count = b.op("scale", X=cast(b, steps, dtype=INT64), bias=1.0)
+    taken = b.op("range", Start=scalar(b, 0, count), End=count, Step=scalar(b, 1, count))
+    taken, start, step = (cast(b, x, dtype=dtype) for x in (taken, start, step))
+    return b.op("elementwise_add", X=b.op("elementwise_mul", X=taken, Y=step), Y=start)
+
+
+@rule("fused_softmax_mask")
+def masked_softmax(b: Builder, x: Value, mask: Value) -> Value:
+    return b.op("softmax", X=b.op("elementwise_add", X=x, Y=mask), axis=-1)
 
 
 @rule("swiglu")

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from fluidjax.ops.checks import check
-from fluidjax.values.arrays import per_row
+from fluidjax.ops.segment_pooling import PoolType, pool_segments
 from fluidjax.values.dtypes import dtype_of
 from fluidjax_converters.onnx_model.ops.table import stand_in
 from fluidjax_converters.onnx_model.staging import (
@@ -52,15 +51,8 @@ def unique(x: Array, *, dtype: int, axis: Sequence[int] = (), is_sorted: Any = N
 
 
 @stand_in("segment_pool")
-def segment_pool(x: Array, ids: Array, *, pooltype: str) -> Array:
+def segment_pool(x: Array, ids: Array, *, pooltype: PoolType) -> Array:
     check(jnp.asarray(ids.size) == x.shape[0], "SegmentIds must have one id for each row")
     ids = assumed(ids.ravel(), x.shape[:1])
     check(jnp.diff(ids, prepend=0) >= 0, "the segment ids must rise, and not be negative")
-    count = as_size(jnp.max(ids, initial=-1) + 1)
-    sizes = per_row(jax.ops.segment_sum(jnp.ones_like(ids), ids, count), x)
-    if pooltype in ("SUM", "MEAN"):
-        total = jax.ops.segment_sum(x, ids, count)
-        divisors = jnp.maximum(sizes, 1).astype(x.dtype)
-        return total if pooltype == "SUM" else lax.div(total, divisors)
-    pick = jax.ops.segment_max if pooltype == "MAX" else jax.ops.segment_min
-    return jnp.where(sizes > 0, pick(x, ids, count), 0)
+    return pool_segments(x, ids, as_size(jnp.max(ids, initial=-1) + 1), pooltype)
