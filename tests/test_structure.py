@@ -37,6 +37,7 @@ MAY_NAME_OPS = (
     "fluidjax/ir/passes/branches.py",
     "fluidjax/runtime/eager/backward.py",
     # Pattern rewrites.
+    "fluidjax/formats/early.py",
     "fluidjax/formats/optimized/",
     "fluidjax/formats/pir/",
     "fluidjax/ir/releases.py",

@@ -3,7 +3,7 @@
     python tools/check_vision_models.py PYTHON_WITH_PADDLE_2_OR_3 [--passes] [NAME ...]
 
 Paddle exports each model with random weights and runs it; this process then loads and runs it too.
-With `--passes` it also runs what a 2.x predictor saves after its passes, with oneDNN.
+With `--passes` it also runs what the predictor saves after its passes, with oneDNN.
 The deepest random networks magnify rounding past the tolerance. There Paddle also runs in float64,
 and fluidjax must be about as close to that as Paddle's own float32 is.
 """
@@ -25,9 +25,8 @@ def listed(outputs):
 
 
 def optimize(paddle, folder):
-    config = paddle.inference.Config(
-        *(str(folder / "model" / f"inference.{kind}") for kind in ("pdmodel", "pdiparams"))
-    )
+    kinds = "pdmodel" if paddle.__version__ < "3" else "json", "pdiparams"
+    config = paddle.inference.Config(*(str(folder / "model" / f"inference.{k}") for k in kinds))
     config.enable_mkldnn()
     config.disable_glog_info()
     (folder / "optimized").mkdir(exist_ok=True)

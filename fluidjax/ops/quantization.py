@@ -260,12 +260,19 @@ def dequantize_log(x: Array, table: Array, *, paddle_version: int = FLUID) -> Ar
     return jnp.where(x < 0, -magnitudes, magnitudes)
 
 
+def _unusual_levels(bit_length: int, qmax: int | None = None) -> str | None:
+    """Paddle 3 states the top level, and means a float of 8 bits by 448 or 57344."""
+    is_usual = qmax is None or qmax == (1 << max(bit_length - 1, 0)) - 1
+    return None if is_usual else f"its top level is {qmax}, which is not that of {bit_length} bits"
+
+
 @op(
     "quantize_linear",
     inputs="X Scale InAccum? InState?",
     outputs="Y OutScale OutAccum OutState",
     lod="Y",
-    ignores="ZeroPoint",
+    ignores="ZeroPoint qmin qmax",
+    supports=_unusual_levels,
     limits="Symmetric only: as in Paddle, ZeroPoint has no effect.",
     statistics="Scale ZeroPoint InAccum InState",
     calibrated=True,
@@ -298,7 +305,8 @@ def quantize_linear(
     inputs="X Scale",
     outputs="Y",
     lod="Y",
-    ignores="ZeroPoint InAccum InState round_type moving_rate",
+    ignores="ZeroPoint InAccum InState round_type moving_rate qmin qmax",
+    supports=_unusual_levels,
     limits="Symmetric only: as in Paddle, ZeroPoint has no effect.",
     statistics="Scale ZeroPoint InAccum InState",
 )

@@ -42,7 +42,8 @@ def test_gives_paddles_results(name, tmp_path):
 
 
 def test_the_recordings_hold_the_fused_ops():
-    descs = [ProgramDesc.FromString(model["program"]) for model in MODELS.values()]
+    programs = [model["program"] for name, model in MODELS.items() if not name.endswith("3.3.1")]
+    descs = map(ProgramDesc.FromString, programs)
     recorded = {op.type for desc in descs for op in desc.blocks[0].ops}
     # Each of these shares its rule with one that is recorded.
     twins = {"fused_conv2d_add_act", "fused_conv3d", "fused_elementwise_div"}

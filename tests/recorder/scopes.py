@@ -34,7 +34,8 @@ def read(scope, name, sparse):
 
 def run(fluid, program, scope, feed, fetch, place):
     """One step, from and to `Tensor`s by name."""
-    feed = {name: fill(fluid.LoDTensor(), value, place) for name, value in feed.items()}
+    tensor = getattr(fluid, "LoDTensor", None) or fluid.core.DenseTensor
+    feed = {name: fill(tensor(), value, place) for name, value in feed.items()}
     values = fluid.Executor(place).run(
         program, feed=feed, fetch_list=list(fetch), scope=scope, return_numpy=False
     )

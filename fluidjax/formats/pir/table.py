@@ -1,4 +1,4 @@
-"""The ops that operands.txt lists, each of which is one Fluid op under other names."""
+"""The ops of operands.txt and deployed.txt, each of which is one Fluid op under other names."""
 
 import dataclasses
 import functools
@@ -87,7 +87,8 @@ def _input(word: str, operand: Operand) -> tuple[str, Operand | Setting]:
 @functools.cache
 def rows() -> Mapping[str, Row]:
     table = {}
-    for line in Path(__file__).with_name("operands.txt").read_text("utf-8").splitlines():
+    files = (Path(__file__).with_name(name) for name in ("operands.txt", "deployed.txt"))
+    for line in "".join(file.read_text("utf-8") for file in files).splitlines():
         if line and not line.startswith("#"):
             kinds, shared, *columns = (column.split() for column in line.split("|"))
             for kind, _, own in (word.partition(">") for word in kinds):

@@ -8,6 +8,7 @@ from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.attributes import REFUSAL, encode
 from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.formats.kinds import Kind
+from fluidjax.formats.pir import fused  # noqa: F401 (it registers rules)
 from fluidjax.formats.pir.builder import Builder, Operand, Untranslatable, Value, tensors
 from fluidjax.formats.pir.changes import ADJUSTMENTS
 from fluidjax.formats.pir.compounds import RULES
@@ -20,12 +21,24 @@ _INERT = frozenset(
     """place struct_name op_role chunk_id op_callstack op_namescope op_device origin_id
     stop_gradient persistable trainable use_cudnn is_inplace""".split()
 )
+# What oneDNN's dialect adds to many ops, and the values at which that changes nothing. fluidjax
+# computes in float32 what was to be bfloat16.
+_ONEDNN: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(["mkldnn_data_type", "onednn_data_type"], ("", "float32", "bfloat16")),
+    **dict.fromkeys(["force_fp32_output", "use_quantizer"], (False, True)),
+    **dict.fromkeys(["scale_in", "scale_out", "scale_x", "scale_y"], (1,)),
+    "scale_in_eltwise": (0, 1),
+    "scale_weights": ([1],),
+    "data_format": ("AnyLayout",),
+    "is_test": (True,),
+}
 # A trailing underscore means that the first result overwrites the first operand, but for these.
 _OVERWRITTEN = {
     "pd_op.array_pop": 0,
     "pd_op.assign_out_": 1,
     "pd_op.where_": 1,
     "pd_op.batch_norm_": None,
+    "onednn_op.batch_norm_": None,
     "pd_op.sync_batch_norm_": None,
     "pd_op.rnn_": None,
     "pd_op.share_data_": None,
@@ -166,7 +179,11 @@ class _Translator:
         for name, value in attributes.items():
             if isinstance(value, Foreign):
                 raise Untranslatable(f"its attribute {name} is {value.description}")
-        for kind in (name := op.kind.removeprefix("pd_op."), name.removesuffix("_")):
+        name = op.kind.removeprefix("pd_op.")
+        if name.startswith("onednn_op."):
+            name = name.removeprefix("onednn_op.")
+            attributes = {k: x for k, x in attributes.items() if x not in _ONEDNN.get(k, ())}
+        for kind in (op.kind, name, name.removesuffix("_")):
             if not op.blocks and (rule := RULES.get(kind) or rows().get(kind)):
                 if kind in ADJUSTMENTS:
                     operands = ADJUSTMENTS[kind](self.builder, operands, attributes)

@@ -33,14 +33,17 @@ def activations():
 def convolutions(draw):
     feed, (x,) = declare(x=draw.floats(2, 4, 5, 5) * 9)
     stem = nn.Conv2D(4, 4, 3, padding=1)(x)
-    outputs = [activation(nn.Conv2D(4, 2, 3, 2)(x)) for activation in activations()]
+    # Paddle 3's passes fail on a leaky_relu or clip after a convolution, or a relu after a concat.
+    known = activations() if VERSION < "3" else activations()[:-2]
+    outputs = [activation(nn.Conv2D(4, 2, 3, 2)(x)) for activation in known]
     block = nn.BatchNorm2D(4)(nn.Conv2D(4, 4, 3, padding=1, groups=4, bias_attr=False)(stem))
     outputs.append(F.relu(F.relu(stem) + block))
     outputs.append(nn.BatchNorm2D(2)(nn.Conv2DTranspose(4, 2, 2, 2, bias_attr=False)(x)))
     outputs.append(F.relu(nn.Conv2DTranspose(4, 2, 2, 2)(x)))
     outputs.append(F.relu(nn.BatchNorm2D(4)(x)))
     outputs.append(F.relu(nn.Conv3D(1, 2, 3)(x.unsqueeze(1))))
-    outputs.append(F.relu(paddle.concat([nn.Conv2D(4, 2, 5)(x), nn.Conv2D(4, 1, 5)(x)], 1)))
+    both = paddle.concat([nn.Conv2D(4, 2, 5)(x), nn.Conv2D(4, 1, 5)(x)], 1)
+    outputs.append(F.relu(both) if VERSION < "3" else both)
     shuffled = x.reshape([0, 2, 2, 5, 5]).transpose([0, 2, 1, 3, 4]).reshape([0, 4, 5, 5])
     return feed, [*outputs, shuffled]
 
@@ -98,6 +101,23 @@ def vision_attention(draw):
     q, k, v = parts[0], parts[1], parts[2]
     weights = F.softmax(paddle.matmul(q, k.transpose([0, 1, 3, 2])) * 0.25)
     return feed, [paddle.matmul(weights, v).transpose([0, 2, 1, 3]).reshape([-1, 4, 32])]
+
+
+def gpu_patterns(draw):
+    feed, (x, y) = declare(x=draw.floats(2, 8, 3, 3), y=draw.floats(2, 3, 8))
+    stem = F.relu(nn.BatchNorm2D(8)(nn.Conv2D(8, 8, 1)(x)))
+    block = F.relu(nn.Conv2D(8, 8, 3, padding=1)(stem) + stem)
+    heads = [each.transpose([0, 2, 3, 1]).flatten(1) for each in (nn.Conv2D(8, 8, 1)(x), block)]
+    z = nn.LayerNorm(8)(nn.Linear(8, 8)(y) + y)
+    total = F.gelu(nn.Linear(8, 8)(z)) + z
+    flat = F.relu(nn.Linear(24, 4)(y.flatten(1)))
+    return feed, [paddle.concat(heads, 1), nn.LayerNorm(8)(total), total * 2, flat]
+
+
+def pictures(draw):
+    """Only a feed, for the quantisers of dygraph."""
+    feed, (x,) = declare(x=draw.floats(4, 3, 6, 6))
+    return feed, [x]
 
 
 def fluid_convolutions(draw):
@@ -198,7 +218,7 @@ def table(draw):
 
 def randomize(program, scope, draw):
     """Replace the initial values, whose ones and zeros would hide a term that is left out."""
-    for variable in sorted(program.all_parameters(), key=lambda each: each.name):
+    for variable in sorted(program.global_block().all_parameters(), key=lambda each: each.name):
         is_variance = "batch_norm" in variable.name and variable.name.endswith(".w_2")
         values = draw.floats(*variable.shape, low=0.5 if is_variance else -1.0)
         if values.size > 10000:  # few distinct values, so that the fixture stays small

@@ -1,7 +1,7 @@
 """Ways to save a network after the predictor's passes. Each returns the files and the outputs."""
 
-from tests.recorder.deployed.saving import export, predict, predictor_of, run
-from tests.recorder.record import VERSION
+from tests.recorder.deployed.saving import IS_PIR, export, predict, predictor_of, run
+from tests.recorder.record import PLACE, VERSION, paddle
 
 GPU_PASSES = """is_test_pass simplify_with_basic_ops_pass conv_bn_fuse_pass
     conv_eltwiseadd_bn_fuse_pass embedding_eltwise_layernorm_fuse_pass multihead_matmul_fuse_pass_v2
@@ -10,6 +10,15 @@ GPU_PASSES = """is_test_pass simplify_with_basic_ops_pass conv_bn_fuse_pass
     fc_elementwise_layernorm_fuse_pass conv_elementwise_add_act_fuse_pass
     conv_elementwise_add2_act_fuse_pass conv_elementwise_add_fuse_pass
     transpose_flatten_concat_fuse_pass skip_layernorm_fuse_pass"""
+
+PIR_GPU_PASSES = """map_op_to_another_pass identity_op_clean_pass conv2d_bn_fuse_pass
+    conv2d_add_act_fuse_pass conv2d_add_fuse_pass embedding_eltwise_layernorm_fuse_pass
+    multihead_matmul_fuse_pass matmul_add_act_fuse_pass fc_elementwise_layernorm_fuse_pass
+    add_norm_fuse_pass group_norm_silu_fuse_pass matmul_scale_fuse_pass matmul_transpose_fuse_pass
+    transpose_flatten_concat_fuse_pass remove_redundant_transpose_pass horizontal_fuse_pass"""
+PIR_BFLOAT16_PASSES = """matmul_add_act_fuse_pass fc_onednn_enable_pass onednn_placement_pass
+    cpu_bfloat16_placement_pass cpu_bfloat16_pass cpu_bfloat16_type_placement_pass
+    cpu_special_ops_bf16_pass cpu_bf16_quantize_squash_pass"""
 
 
 def optimize(files, folder, configure):
@@ -26,15 +35,16 @@ def optimize(files, folder, configure):
         config.set_optim_cache_dir(str(folder))
 
     predictor = predictor_of(files, configure_saving)
-    return predictor, [folder / "_optimized.pdmodel", folder / "_optimized.pdiparams"]
+    return predictor, [folder / f"_optimized{file.suffix}" for file in files]
 
 
 def with_passes(configure):
     def save(built, folder):
         plain = export(built, folder)
         predictor, files = optimize(plain, folder / "optimized", configure)
-        # Before 2.4, oneDNN's kernels fail on some CPUs and layouts, so the plain ones answer.
-        return files, predict(predictor, built.feed) if VERSION > "2.4" else run(plain, built.feed)
+        # Before 2.4 and in 3.3, oneDNN's kernels fail on some layouts, so the plain ones answer.
+        is_sound = "2.4" < VERSION < "3"
+        return files, predict(predictor, built.feed) if is_sound else run(plain, built.feed)
 
     return save
 
@@ -65,6 +75,8 @@ def bfloat16(built, folder):
         config.enable_mkldnn_bfloat16()
 
     files = export(built, folder)
+    if IS_PIR:
+        return _by_hand(files, PIR_BFLOAT16_PASSES, built.feed)
     return optimize(files, folder / "optimized", configure)[1], run(files, built.feed)
 
 
@@ -77,4 +89,18 @@ def gpu(built, folder):
         config.pass_builder().set_passes(passes)
 
     files = export(built, folder)
+    if IS_PIR:
+        return _by_hand(files, PIR_GPU_PASSES, built.feed)
     return optimize(files, folder / "optimized", configure)[1], run(files, built.feed)
+
+
+def _by_hand(files, names, feed):
+    """Paddle 3's predictor applies no pass whose ops the machine cannot run."""
+    outputs, passes = run(files, feed), paddle.pir.PassManager(4)
+    prefix, executor = str(files[0].with_suffix("")), paddle.static.Executor(PLACE)
+    program = paddle.static.load_inference_model(prefix, executor)[0]
+    for name in names.split():
+        passes.add_pass(name, {})
+    passes.run(program)
+    paddle.core.serialize_pir_program(program, str(files[0]))
+    return files, outputs

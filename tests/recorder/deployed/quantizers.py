@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 
 from tests.recorder.deployed.optimizers import optimize
-from tests.recorder.deployed.saving import FILES, export, predict, run
+from tests.recorder.deployed.saving import FILES, IS_PIR, export, predict, run
 from tests.recorder.record import PLACE, VERSION, fluid, paddle
 
 slim = importlib.import_module(
@@ -195,9 +195,11 @@ def _eager(save):
         nn, x = paddle.nn, paddle.to_tensor(built.feed["x"].array)
         layers = nn.Conv2D(3, 4, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.Flatten(), nn.Linear(64, 3)
         spec = paddle.static.InputSpec([None, *x.shape[1:]], name="x")
-        save(nn.Sequential(*layers), x, str(folder / "m"), [spec])
-        paddle.enable_static()
+        quantized = save(nn.Sequential(*layers), x, str(folder / "m"), [spec])
         files = [folder / name for name in FILES]
+        if IS_PIR:  # its predictor cannot run these
+            return files, [quantized(x).numpy()]
+        paddle.enable_static()
         return files, run(files, built.feed)
 
     return way
@@ -238,3 +240,26 @@ def eager_converted(layer, x, path, specs):
     layer = tool.quantize(layer)
     layer(x)
     paddle.jit.save(tool.convert(layer), path, specs)
+
+
+@_eager
+def eager_unconverted(layer, x, path, specs):
+    quanter = importlib.import_module("paddle.quantization.quanters").FakeQuanterWithAbsMaxObserver
+    config = paddle.quantization.QuantConfig(quanter(), quanter())
+    layer = paddle.quantization.QAT(config).quantize(layer)
+    layer(x)
+    layer.eval()
+    paddle.jit.save(layer, path, specs)
+    return layer
+
+
+@_eager
+def eager_observed(layer, x, path, specs):
+    observer = importlib.import_module("paddle.quantization.observers").AbsmaxObserver
+    tool = paddle.quantization.PTQ(paddle.quantization.QuantConfig(observer(), observer()))
+    layer.eval()
+    layer = tool.quantize(layer)
+    layer(x)
+    layer = tool.convert(layer)
+    paddle.jit.save(layer, path, [paddle.static.InputSpec(x.shape, name="x")])
+    return layer
