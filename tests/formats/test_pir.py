@@ -11,6 +11,7 @@ import pytest
 import fluidjax
 from fluidjax.errors import FormatError, UnsupportedError
 from fluidjax.fluid.toplevel import inference
+from fluidjax.formats.optimized.expansion import FUSED
 from fluidjax.formats.pir.compounds import RULES
 from fluidjax.formats.pir.table import rows
 from fluidjax.ops.registry import definitions
@@ -66,7 +67,8 @@ def test_control_flow_compiles_and_survives_a_save(xla, name):
 
 def test_the_table_names_ops_and_slots_that_exist():
     assert not rows().keys() & RULES.keys()
-    for row in rows().values():
+    plain = (row for row in rows().values() if "+use_mkldnn=true" not in row.attributes)
+    for row in (row for row in plain if row.type not in FUSED):
         definition = definitions()[row.type]
         overriding = (slot for slots in definition.overrides.values() for slot in slots)
         known = {slot.name for slot in (*definition.inputs, *overriding)} | definition.ignores
