@@ -1,6 +1,6 @@
 """Fluid 1.8's Python API."""
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 from fluidjax.fluid import (
     average,
     backward,
@@ -42,6 +42,7 @@ from fluidjax.fluid.dygraph import (
     load_dygraph,
     save_dygraph,
 )
+from fluidjax.fluid.dygraph.nn import *
 from fluidjax.fluid.executor import Executor
 from fluidjax.fluid.flags import get_flags, memory_optimize, release_memory, set_flags
 from fluidjax.fluid.framework import (
@@ -56,7 +57,7 @@ from fluidjax.fluid.framework import (
     program_guard,
     require_version,
 )
-from fluidjax.fluid.incubate import data_generator
+from fluidjax.fluid.incubate import data_generator, fleet
 from fluidjax.fluid.input import embedding, one_hot
 from fluidjax.fluid.io import load, load_program_state, save, set_program_state
 from fluidjax.fluid.layers import learning_rate_scheduler as learning_rate_decay

@@ -21,6 +21,8 @@ _ADVICE = {
         fluid.transpiler fluid.incubate.fleet.parameter_server fluid.incubate.fleet.utils
         fluid.distribute_lookup_table
         fluid.distributed fluid.contrib.layers.sparse_embedding fluid.contrib.utils
+        fluid.contrib.sparse_embedding fluid.contrib.convert_dist_to_sparse_program
+        fluid.contrib.load_persistables_for_increment fluid.contrib.load_persistables_for_inference
         fluid.trainer_desc fluid.trainer_factory fluid.device_worker fluid.proto.trainer_desc_pb2
         fluid.layers.io.ListenAndServ fluid.layers.io.Send fluid.layers.io.Recv
     """,
@@ -60,6 +62,8 @@ _ADVICE = {
     "it is part of how Fluid works inside, and nothing needs it here": """
         check_import_scipy fluid.multiprocess_utils fluid.dataloader.dataloader_iter
         fluid.dygraph.math_op_patch fluid.dygraph.varbase_patch_methods
+        fluid.data_feeder.DataToLoDTensorConverter fluid.layers.io.monkey_patch_reader_methods
+        fluid.layers.control_flow.BlockGuard fluid.layers.nn.PyFuncRegistry
     """,
     "dygraph.prepare_context and dygraph.DataParallel do all of this": """
         fluid.core.NCCLParallelContext fluid.dygraph.parallel_helper
@@ -92,16 +96,28 @@ _PASSED_ON = {
     "": """
         core framework layers unique_name executor compiler io initializer regularizer clip backward
         Executor CompiledProgram ParamAttr WeightNormParamAttr DataFeeder append_backward
-        global_scope scope_guard set_flags get_flags cuda_pinned_places
+        global_scope scope_guard set_flags get_flags cpu_places cuda_places cuda_pinned_places
+        device_guard InMemoryDataset ParallelExecutor
     """,
     ".framework": """
         Block Operator Parameter Program Variable OpProtoHolder convert_np_dtype_to_dtype_
         default_main_program default_startup_program in_dygraph_mode name_scope program_guard
+        dtype_is_floating
     """,
+    ".core": "VarDesc",
+    ".clip": "GradientClipBase GradientClipByNorm append_gradient_clip_ops error_clip_callback",
+    ".regularizer": "append_regularization_ops",
+    ".dygraph": "BackwardStrategy Layer no_grad to_variable",
+    ".dygraph.layer_object_helper": "LayerObjectHelper",
+    ".dygraph.learning_rate_scheduler": "LearningRateDecay",
+    ".log_helper": "get_logger",
     ".layer_helper": "LayerHelper",
     ".initializer": "Constant Initializer Normal NumpyArrayInitializer Xavier",
     ".argument_checks": "check_dtype check_type check_variable_and_dtype convert_dtype",
-    ".layers": "control_flow nn ops tensor utils",
+    ".layers": "collective control_flow detection nn ops tensor utils",
+    ".layers.utils": """
+        assert_same_structure convert_to_list is_sequence map_structure pack_sequence_as
+    """,
     ".layers.layer_function_generator": "autodoc generate_layer_fn templatedoc",
     ".proto": "framework_pb2",
     ".wrapped_decorator": "signature_safe_contextmanager wrap_decorator",

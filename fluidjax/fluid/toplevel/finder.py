@@ -48,6 +48,10 @@ def _paddle_names(home: str) -> list[str]:
 
 def _explained(module: ModuleType, name: str) -> ModuleType:
     vars(module).setdefault("__getattr__", missing.explainer(module.__name__, name))
+    for alias, home in _HOMES.items():
+        package, _, child = alias.rpartition(".")
+        if (package, home) == (name, module.__name__):  # One module stands for both.
+            vars(module).setdefault(child, module)
     return module
 
 

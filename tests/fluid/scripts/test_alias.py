@@ -121,6 +121,12 @@ def test_a_module_passes_on_what_fluids_own_imports(paddle):
     assert (core, unique_name, Variable) == (fluid.core, fluid.unique_name, fluid.Variable)
     assert (LayerHelper, fill_constant) == (fluid.layers.LayerHelper, fluid.layers.fill_constant)
     assert not hasattr(fluid.optimizer, "fc")
+    assert (fluid.Linear, fluid.Conv2D) == (fluid.dygraph.Linear, fluid.dygraph.Conv2D)
+    assert fluid.optimizer.append_gradient_clip_ops is fluid.clip.append_gradient_clip_ops
+    assert paddle.reader.decorator.shuffle is paddle.reader.shuffle
+    from paddle.fluid.layers.rnn import map_structure
+
+    assert map_structure(abs, [-1, (2,)]) == [1, (2,)]
 
 
 def test_the_log_holds_nothing_of_jax(paddle, xla, caplog):

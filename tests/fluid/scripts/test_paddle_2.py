@@ -52,6 +52,15 @@ def test_random_tensors_follow_the_seed(paddle, monkeypatch):
     np.testing.assert_allclose([x.mean() for x in first], [0.5, 3, 1.5], rtol=0.1)
 
 
+def test_grids_and_certain_draws(paddle):
+    certain = paddle.assign(np.float32([0, 1, 0]))
+    results = paddle.bernoulli(certain), paddle.multinomial(certain, 2, True)
+    grids = paddle.meshgrid([certain, paddle.arange(2.0)])
+    found = paddle.static.Executor().run(fetch_list=[*results, *grids])
+    expected = [0, 1, 0], [1, 1], *np.meshgrid([0, 1, 0], [0, 1], indexing="ij")
+    np.testing.assert_equal(found, list(expected))
+
+
 def test_a_loader_needs_no_variables(paddle):
     class Counting(paddle.io.IterableDataset):
         def __iter__(self):
@@ -79,3 +88,10 @@ def test_what_paddleocr_imports(paddle):
     assert all(map(callable, [Dataset, DistributedBatchSampler]))
     with pytest.raises(Exception, match=r"fluid\.layers has more"):
         Conv3D(1, 1, 1)
+
+
+def test_decorators_fail_no_sooner_than_their_function_is_called(paddle):
+    assert paddle.no_grad()(paddle.jit.not_to_static(abs))(-1) == 1
+    converted = paddle.jit.to_static(input_spec=[])(abs)
+    with pytest.raises(fluidjax.FluidError, match="to_static"):
+        converted(-1)

@@ -37,6 +37,7 @@ class Optimizer(fluid.Optimizer):
         rate, decay = own.pop("learning_rate"), own.pop("weight_decay")
         # Weights are float32 here, so there is no second copy to keep.
         own.pop("multi_precision", None)
+        own.pop("use_multi_tensor", None)
         self._scheduler = rate if isinstance(rate, lr.LRScheduler) else None
         super().__init__(
             learning_rate=rate() if self._scheduler else rate,
@@ -87,8 +88,12 @@ class Momentum(Optimizer, fluid.MomentumOptimizer):
         weight_decay: Any = None,
         grad_clip: Any = None,
         multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
         name: Name = None,
     ) -> None:
+        one_of("rescale_grad", rescale_grad, 1.0)
+        del rescale_grad
         self._configure(locals())
 
 
@@ -104,6 +109,7 @@ class Adam(Optimizer, fluid.AdamOptimizer):
         grad_clip: Any = None,
         lazy_mode: bool = False,
         multi_precision: bool = False,
+        use_multi_tensor: bool = False,
         name: Name = None,
     ) -> None:
         self._configure(locals())

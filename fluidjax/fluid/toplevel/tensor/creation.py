@@ -5,13 +5,15 @@ from typing import Any
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_
+from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.layers import assign, create_parameter
-from fluidjax.fluid.layers.builder import apply
-from fluidjax.fluid.toplevel.paddle2 import get_default_dtype
+from fluidjax.fluid.layers.builder import Layer, apply, frozen
+from fluidjax.fluid.toplevel.paddle2 import get_default_dtype, new_op
 
 __all__ = [
-    "arange", "assign", "create_parameter", "eye", "full", "full_like", "linspace", "normal",
-    "ones", "ones_like", "rand", "randint", "randn", "randperm", "uniform", "zeros", "zeros_like",
+    "arange", "assign", "bernoulli", "create_parameter", "eye", "full", "full_like", "linspace",
+    "meshgrid", "multinomial", "normal", "ones", "ones_like", "rand", "randint", "randn",
+    "randperm", "uniform", "zeros", "zeros_like",
 ]  # fmt: skip
 
 Name = str | None
@@ -61,6 +63,13 @@ def eye(
     return layers.eye(num_rows, num_columns, dtype=dtype or "float32")
 
 
+def meshgrid(*args: Any, name: Name = None) -> list[Variable]:
+    axes, layer = [x for some in args for x in listed(some)], Layer("meshgrid", name)
+    grids = [layer.temporary(x.dtype) for x in axes]
+    layer.append_op("meshgrid", {"X": axes}, {"Out": grids})
+    return grids
+
+
 def uniform(
     shape: Any,
     dtype: Any = None,
@@ -95,3 +104,13 @@ def randint(
 
 def randperm(n: int, dtype: Any = "int64", name: Name = None) -> Variable:
     return layers.randperm(n, dtype=dtype)
+
+
+def bernoulli(x: Variable, name: Name = None) -> Variable:
+    return frozen(new_op("bernoulli", {"X": x}))
+
+
+def multinomial(
+    x: Variable, num_samples: int = 1, replacement: bool = False, name: Name = None
+) -> Variable:
+    return frozen(new_op("multinomial", {"X": x}, num_samples=num_samples, replacement=replacement))
