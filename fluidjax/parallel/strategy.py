@@ -49,15 +49,20 @@ class BuildStrategy:
     is_distribution: bool = False
 
     # XLA decides all the rest for itself.
+    allow_cuda_graph_capture: bool = False
     cache_runtime_context: bool = False
+    enable_addto: bool = False
     enable_auto_fusion: bool = False
     enable_backward_optimizer_op_deps: bool = True
     enable_inplace: bool = True
     enable_sequential_execution: bool = False
+    fix_op_run_order: bool = False
     fuse_all_optimizer_ops: bool | None = False
     fuse_bn_act_ops: bool = False
+    fuse_bn_add_act_ops: bool = True
     fuse_broadcast_ops: bool | None = True
     fuse_elewise_add_act_ops: bool = False
+    fuse_gemm_epilogue: bool = False
     fuse_relu_depthwise_conv: bool = False
     hierarchical_allreduce_inter_nranks: int = 0
     memory_optimize: bool | None = None

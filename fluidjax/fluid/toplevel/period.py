@@ -12,7 +12,9 @@ import functools
 import importlib.machinery
 import importlib.util
 import inspect
+import json
 import math
+import random
 import sys
 import threading
 import time
@@ -116,6 +118,37 @@ def _restore_array_functions() -> None:
 
     makers = {name: _lenient(getattr(np, name)) for name in ("array", "asarray", "copy")}
     vars(np).update(makers, fromstring=fromstring)
+    reshape, linspace = np.reshape, np.linspace
+
+    @functools.wraps(reshape)
+    def old_reshape(a: Any, *args: Any, **options: Any) -> Any:
+        if "newshape" in options:
+            args = (options.pop("newshape"), *args)
+        return reshape(a, *args, **options)
+
+    @functools.wraps(linspace)
+    def old_linspace(start: Any, stop: Any, num: Any = 50, *args: Any, **options: Any) -> Any:
+        num = int(num) if isinstance(num, float | np.floating) else num
+        return linspace(start, stop, num, *args, **options)
+
+    vars(np).update(reshape=old_reshape, linspace=old_linspace)
+
+
+def _restore_arguments() -> None:
+    """Python's own functions took more: `encoding`, which did nothing, and sets to sample."""
+    loads, sample = json.loads, random.sample
+
+    @functools.wraps(loads)
+    def old_loads(s: Any, *, encoding: str | None = None, **options: Any) -> Any:
+        return loads(s, **options)
+
+    @functools.wraps(sample)
+    def old_sample(population: Any, k: int, **options: Any) -> Any:
+        is_set = isinstance(population, collections.abc.Set)
+        return sample(tuple(population) if is_set else population, k, **options)
+
+    vars(json).update(loads=old_loads)
+    vars(random).update(sample=old_sample)
 
 
 def _strtobool(text: str) -> int:
@@ -139,6 +172,21 @@ def _load_pillow(load: _Load, module: types.ModuleType) -> None:
     load(module)
     renamed = {"ANTIALIAS": "LANCZOS", "LINEAR": "BILINEAR", "CUBIC": "BICUBIC"}
     _supply(module, {old: getattr(module, new) for old, new in renamed.items()})
+
+
+def _load_drawing(load: _Load, module: types.ModuleType) -> None:
+    load(module)
+
+    def textsize(self: Any, text: str, *args: Any, **options: Any) -> Any:
+        return self.textbbox((0, 0), text, *args, **options)[2:]
+
+    module.ImageDraw.textsize = vars(module.ImageDraw).get("textsize", textsize)
+
+
+def _load_fonts(load: _Load, module: types.ModuleType) -> None:
+    load(module)
+    for font in module.ImageFont, module.FreeTypeFont:
+        font.getsize = vars(font).get("getsize", lambda self, text: self.getbbox(text)[2:])
 
 
 def _load_yaml(load: _Load, module: types.ModuleType) -> None:
@@ -170,11 +218,19 @@ def _load_messages(load: _Load, module: types.ModuleType) -> None:
     builder.BuildTopDescriptorsAndMessages(file, module.__name__, names)
 
 
+_MENDED = {
+    "PIL.Image": _load_pillow,
+    "PIL.ImageDraw": _load_drawing,
+    "PIL.ImageFont": _load_fonts,
+    "yaml": _load_yaml,
+}
+
+
 class _OnImport:
     """Mends a module if a script comes to import it, which most never do."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        mend = {"PIL.Image": _load_pillow, "yaml": _load_yaml}.get(name)
+        mend = _MENDED.get(name)
         if name.endswith("_pb2") and not name.startswith(("fluidjax.", "google.", "paddle.")):
             mend = _load_messages
         if mend is None:
@@ -191,6 +247,7 @@ def restore() -> None:
     _supply(np.lib, {"pad": np.pad})
     _restore_array_methods()
     _restore_array_functions()
+    _restore_arguments()
     # Scripts write lists of scalars to their logs and their result files.
     np.set_printoptions(legacy="1.25")
     _supply(collections, {name: getattr(collections.abc, name) for name in _ABCS})

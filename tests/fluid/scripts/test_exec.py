@@ -31,7 +31,14 @@ assert np.in1d([[1], [2]], [2]).tolist() == [False, True] and np.asfarray([1]).d
 assert np.copy([[1], []]).dtype == object and np.array([1], copy=False) == 1
 from PIL import Image
 assert Image.ANTIALIAS == 1
-import yaml
+from PIL import ImageDraw, ImageFont
+font, pen = ImageFont.load_default(), ImageDraw.Draw(picture := Image.new("L", (60, 30)))
+pen.text((0, 0), "Hg", 255, font)
+assert pen.textsize("Hg", font) == font.getsize("Hg")
+assert np.abs(np.subtract(font.getsize("Hg"), picture.getbbox()[2:])).max() <= 2  # the margins
+assert np.reshape([1, 2], newshape=[2, 1]).shape == (2, 1) and len(np.linspace(0, 1, 3.0)) == 3
+import json, random, yaml
+assert json.loads("[1]", encoding="utf8") == random.sample({1: 2}.keys(), 1) == [1]
 assert yaml.load("a: !!python/tuple [1]") == {"a": (1,)}
 sys.exit(7)
 """
@@ -69,9 +76,6 @@ def test_arguments_status_and_old_idioms(tmp_path):
     (tmp_path / "job" / "train.py").write_bytes(OLD_SCRIPT.encode("gbk"))
     neighbour = "import collections\nPoint = collections.namedtuple('Point', 'x')"
     (tmp_path / "job" / "neighbour.py").write_text(neighbour)
-    (tmp_path / "PIL").mkdir()
-    (tmp_path / "PIL" / "__init__.py").touch()
-    (tmp_path / "PIL" / "Image.py").write_text("LANCZOS, BILINEAR, BICUBIC = 1, 2, 3")
     argv = ["job/train.py", "--help", "--", "--cuda-on-cpu", "a b"]
     result = execute(tmp_path, "--cuda-on-cpu", *argv)
     assert result.stdout == f"{argv} 2\n3.0 6 array([3.], dtype=float32) float32\n", result.stderr

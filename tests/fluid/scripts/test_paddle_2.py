@@ -61,6 +61,11 @@ def test_grids_and_certain_draws(paddle):
     np.testing.assert_equal(found, list(expected))
 
 
+def test_a_build_strategy_has_the_later_switches(paddle):
+    strategy = paddle.static.BuildStrategy()
+    assert (strategy.fuse_bn_add_act_ops, strategy.enable_addto) == (True, False)
+
+
 def test_a_loader_needs_no_variables(paddle):
     class Counting(paddle.io.IterableDataset):
         def __iter__(self):
