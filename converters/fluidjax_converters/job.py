@@ -165,7 +165,7 @@ class Job:
     def _samples(self, source: Source) -> list[Sample]:
         try:
             # Without their counts, a converted model gives the detections of one image only.
-            batch_size = 1 if source.box_counters and self.to == "jax" else 2
+            batch_size = 1 if source.box_counters and self.to == "jax" else None
             return [run_sample(source, self.inputs, self.shapes, batch_size)]
         except FeedError:
             if self.check or self.inputs or self.shapes:

@@ -1,5 +1,6 @@
 """Inputs on which to compare a model with its conversion."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,8 +29,17 @@ def completed(source: Source, given: Feed, shapes: Shapes, batch_size: int = 2) 
     )
 
 
-def run_sample(source: Source, given: Feed, shapes: Shapes, batch_size: int = 2) -> Sample:
-    """A completed feed, and the source's results for it."""
+def run_sample(
+    source: Source, given: Feed, shapes: Shapes, batch_size: int | None = None
+) -> Sample:
+    """A completed feed, and the source's results for it.
+
+    By default the batch is 2, or else 1: many exports take no more, though they leave it open.
+    """
+    if batch_size is None:
+        with contextlib.suppress(FeedError):
+            return run_sample(source, given, shapes, 2)
+        batch_size = 1
     feed = completed(source, given, shapes, batch_size)
     try:
         return feed, source.run(feed)

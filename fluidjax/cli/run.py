@@ -19,6 +19,7 @@ from fluidjax.cli.reading import with_reading_options
 from fluidjax.errors import FeedError, FluidError
 from fluidjax.formats.atomic import require_free
 from fluidjax.formats.files import reporting
+from fluidjax.runtime import detections
 from fluidjax.samples import sample_feed
 from fluidjax.values import Ragged
 from fluidjax.values.ragged import values_of
@@ -133,7 +134,11 @@ def _completed(
     random: bool,
 ) -> dict[str, Any]:
     if random or shapes:
-        feed = sample_feed(model.program, model.feed_names, given=feed, shapes=shapes, seed=seed)
+        # Many detectors take one image at a time, though they leave the batch open.
+        size = 1 if detections.counters(model.program, model.fetch_names) else 2
+        feed = sample_feed(
+            model.program, model.feed_names, given=feed, shapes=shapes, batch_size=size, seed=seed
+        )
     elif unfed := [name for name in model.feed_names if name not in feed]:
         wanted = " ".join(f"--input {name}=FILE" for name in unfed)
         raise FeedError(

@@ -49,6 +49,14 @@ def test_a_lod_has_a_sequence_for_each_image(fluidjax, counts, size):
     assert np.diff(found["lod"][0]).tolist() == counts and found["shape"] == [sum(counts), 6]
 
 
+def test_a_detector_gets_one_random_image(fluidjax):
+    save_detector("multiclass_nms3", Out="kept", Index="index", NmsRoisNum="counts")
+    [_, counts] = fluidjax(
+        "run", "model", "--random", "--fetch", "found", "--fetch", "counts", "--json"
+    ).json()["outputs"]
+    assert counts["shape"] == [1]
+
+
 def test_a_npy_takes_the_boxes_of_one_image_only(fluidjax):
     save_detector("multiclass_nms", Out="kept")
     save_images(COUNTS)
