@@ -29,6 +29,10 @@ refuse(
     "llm_int8_linear quant_linear weight_dequantize weight_only_linear weight_quantize",
     "its weights are quantised for one kind of GPU; use the model as it was before that",
 )
+refuse(
+    "faster_tokenizer",
+    "it reads text, and programs are fed only numbers; export the model without its tokenizer",
+)
 refuse("run_program", "it runs a program from dygraph; save that program and load it instead")
 refuse(
     "lite_engine tensorrt_engine",
