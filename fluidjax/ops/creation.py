@@ -36,8 +36,8 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 def is_small(shape: Sequence[int]) -> bool:
     """Whether a constant of this shape is worth keeping in NumPy."""
-    size = math.prod(shape)
-    return not jax.export.is_symbolic_dim(size) and size <= LARGEST_KNOWN_CONSTANT
+    is_open = any(map(jax.export.is_symbolic_dim, shape))
+    return not is_open and math.prod(shape) <= LARGEST_KNOWN_CONSTANT
 
 
 def full(shape: Sequence[int], value: Any, dtype: Any) -> Array:
@@ -177,9 +177,12 @@ def _range_shape(op: OpSignature) -> OutputSpecs:
 @op("range", inputs="Start End Step", folds=True, shape=_range_shape)
 def arange(start: Array, end: Array, step: Array) -> Array:
     first, last, stride = start.item(), end.item(), step.item()
-    if jax.export.is_symbolic_dim(last - first):
+    if jax.export.is_symbolic_dim(first) or jax.export.is_symbolic_dim(last):
         count = -((first - last) // stride)
-        return jnp.add(jnp.asarray(first), stride * jnp.arange(count))
+        # An array of open sizes holds objects, so another operand has to give the width.
+        kind = next((x.dtype for x in (start, end, step) if x.dtype != object), int)
+        values = jnp.add(jnp.asarray(first), stride * jnp.arange(count))
+        return values.astype(jax.dtypes.canonicalize_dtype(kind))
     if stride == 0 or (last - first) * stride < 0:
         raise ValueError(f"steps of {stride} do not lead from {first} to {last}")
     if isinstance(first, int):

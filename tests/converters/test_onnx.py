@@ -282,3 +282,21 @@ def test_says_how_to_get_the_extra(tmp_path, monkeypatch):
     program, weights = linear()
     with pytest.raises(FluidError, match=r"pip install 'fluidjax\[onnx\]'"):
         Exported(program, tmp_path, **weights)
+
+
+def test_a_model_that_takes_only_a_batch_of_one_is_checked_on_that(tmp_path):
+    program, _ = model(("reshape2", "X=x", "Out=y", {"shape": [3]}), x=np.ones((1, 3), "f"))
+    exported = Exported(program, tmp_path, check=True)
+    assert [each.passed for each in exported.conversion.differences] == [True]
+    np.testing.assert_array_equal(exported.run({"x": np.float32([[1, 2, 3]])})[0][0], [1, 2, 3])
+
+
+def test_an_empty_constant_may_have_an_open_size(tmp_path):
+    """A decoder's cache starts so."""
+    program, _ = model(
+        ("fill_constant_batch_size_like", "Input=x", "Out=empty", {"shape": [-1, 0]}),
+        ("concat", "X=empty,x", "Out=y", {"axis": 1}),
+        x=np.ones((1, 3), "f"),
+    )
+    x = np.arange(15, dtype="f").reshape(5, 3)
+    np.testing.assert_array_equal(Exported(program, tmp_path).run({"x": x})[0][0], x)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from fluidjax.ops.blocks import SubBlock
 from fluidjax.ops.checks import check, check_index
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_traced
+from fluidjax.values.arrays import is_traced, resize_rows
 from fluidjax.values.ragged import values_of
 from fluidjax.values.tagged import untag
 from fluidjax.values.tensor_array import Irregular, ListArray, StackedArray
@@ -27,6 +27,7 @@ from fluidjax_converters.onnx_model.staging import (
     as_size,
     emitted,
     first_rows,
+    nonzero,
     sizes_made,
     spec,
 )
@@ -164,16 +165,31 @@ def write_to_array(x: Any, index: Any, array: Any = None) -> Any:
     array, position = array or ListArray(), jnp.asarray(untag(index)).reshape(())
     check(position >= 0, "the index {} into a tensor array is negative", position)
     capacity = as_size(jnp.maximum(position + 1, jnp.asarray(array.capacity)))
-    return array.stacked(capacity).write(position, unpacked(packed(x)))
+    array, item = array.stacked(capacity), unpacked(packed(x))
+    is_dense = isinstance(item, Array) and item.ndim and array.stack is not None
+    if is_dense and (isinstance(array.stack, Ragged) or array.stack.shape[1] != item.shape[0]):
+        rows = jnp.asarray(item.shape[0], np.int32)
+        item = Ragged(resize_rows(item, item.shape[0] + 1), (), (), rows)
+    return array.write(position, item)
 
 
 @stand_in("tensor_array_to_tensor")
 def tensor_array_to_tensor(array: Any, *, axis: int, use_stack: bool) -> Any:
-    if not isinstance(array, StackedArray) or not isinstance(array.stack, Array):
+    if not isinstance(array, StackedArray) or array.stack is None:
         return NotImplemented
     check(array.length > 0, "the tensor array is empty")
+    if isinstance(array.stack, Ragged):
+        return NotImplemented if axis or use_stack or array.stack.offsets else _joined_rows(array)
     stack = first_rows(array.stack, as_size(array.length))
     item, place = stack.shape[1:], axis % (stack.ndim - (not use_stack))
     sizes = jnp.full(stack.shape[:1], (*item, 1)[axis % max(len(item), 1)], np.int32)
     stack = jnp.moveaxis(stack, 0, place)
     return stack if use_stack else lax.collapse(stack, place, place + 2), sizes
+
+
+def _joined_rows(array: StackedArray) -> tuple[Array, Array]:
+    """Items that differ in their number of rows, such as each image's boxes, end to end."""
+    length = as_size(array.length)
+    items, counts = first_rows(array.stack.values, length), first_rows(array.stack.count, length)
+    kept = nonzero(jnp.arange(items.shape[1]) < counts[:, None])
+    return jnp.take(lax.collapse(items, 0, 2), kept, 0, mode="clip"), counts

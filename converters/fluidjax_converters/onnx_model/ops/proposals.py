@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.ops.checks import check
 from fluidjax.ops.detection.geometry import area, center, clip, decode, size
 from fluidjax.ops.detection.images import Counted, locate, per_box
 from fluidjax.ops.rows import align
@@ -17,7 +18,7 @@ from fluidjax.values import Ragged
 from fluidjax_converters.onnx_model.ops.detection import by_image, counted, exact, with_images
 from fluidjax_converters.onnx_model.ops.suppression import best_first, suppress
 from fluidjax_converters.onnx_model.ops.table import stand_in
-from fluidjax_converters.onnx_model.staging import as_size, first_rows, operator, spec
+from fluidjax_converters.onnx_model.staging import as_size, assumed, first_rows, operator, spec
 
 
 @stand_in("generate_proposals")
@@ -36,10 +37,13 @@ def generate_proposals(
     pixel_offset: bool,
     paddle_version: int,
 ) -> tuple[Ragged, Ragged, Array, Array]:
-    pixel, info = int(pixel_offset), im_info[:, None]
+    # PaddleDetection slices each input to one image, which gives each a size of its own.
+    check(jnp.asarray(im_info.shape[0]) == scores.shape[0], "each image needs its size")
+    pixel, info = int(pixel_offset), assumed(im_info, (scores.shape[0], 3))[:, None]
     flat = lax.collapse(jnp.moveaxis(scores, 1, 3), 1)
     best, index = best_first(flat, pre_nms_top_n or -1)
-    deltas = jnp.moveaxis(deltas, 1, 3).reshape(*flat.shape, 4)
+    deltas = jnp.moveaxis(deltas, 1, 3)
+    deltas = operator("Reshape", spec((*flat.shape, 4), deltas.dtype), deltas, (*flat.shape, 4))
     anchors, variances = (take(x.reshape(-1, 4), index) for x in (anchors, variances))
     scaled = jnp.take_along_axis(deltas, index[..., None], 1, mode="clip") * variances
     boxes = clip(decode(scaled, anchors, pixel, math.log(1000 / 16)), info, pixel)

@@ -32,7 +32,7 @@ def sequence_mask(lengths: Array, *, maxlen: Any, out_dtype: int) -> Any:
 def viterbi_decode(
     emission: Array, transition: Array, length: Array, *, include_bos_eos_tag: bool
 ) -> Any:
-    check_index(length, jnp.asarray(emission.shape[1]) + 1, "the length")
+    check_index(length, emission.shape[1] + 1, "the length")
     steps, tags = jnp.arange(emission.shape[1])[:, None], jnp.arange(len(transition))
 
     def forward(best: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -46,6 +46,33 @@ def concat(xs: list[Ragged | Array], **attributes: Any) -> Any:
     return definitions()["concat"].function(list(map(alike, arrays)), **attributes)
 
 
+def _product(type: str, x: Array, y: Array, **attributes: Any) -> Any:
+    """The inner sizes may be equal without JAX knowing, as those of a decoder's caches are."""
+    if min(x.ndim, y.ndim) < 2 or attributes.get("head_number", 1) > 1:
+        return NotImplemented
+    flip_x, flip_y = (attributes.get(f"trans_{n}", attributes.get(f"transpose_{n}")) for n in "xy")
+    left, right, column, row = [*x.shape], [*y.shape], -2 if flip_x else -1, -1 if flip_y else -2
+    if left[column] == right[row] or is_static([left[column], right[row]]):
+        return NotImplemented
+    left[column] = right[row] = plainest([left[column], right[row]])
+    return definitions()[type].function(assumed(x, left), assumed(y, right), **attributes)
+
+
+@stand_in("matmul")
+def matmul(x: Array, y: Array, **attributes: Any) -> Any:
+    return _product("matmul", x, y, **attributes)
+
+
+@stand_in("matmul_v2")
+def matmul_v2(x: Array, y: Array, **attributes: Any) -> Any:
+    return _product("matmul_v2", x, y, **attributes)
+
+
+@stand_in("bmm")
+def bmm(x: Array, y: Array) -> Any:
+    return _product("bmm", x, y)
+
+
 def _as_vector(sizes: Sequence[Any]) -> Array:
     return jnp.stack([jnp.asarray(size).astype(np.int64) for size in sizes])
 
