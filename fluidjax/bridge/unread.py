@@ -10,7 +10,7 @@ from fluidjax.ops.registry import OpDef, is_built_in, parameter_name
 INERT = frozenset(
     # They choose a kernel or a place.
     """exhaustive_search force_cpu is_test op_device place_type use_cudnn use_gpudnn use_mkldnn
-    use_onednn workspace_size_MB"""
+    use_onednn workspace_size_MB ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE"""
     # They are notes for Paddle's own tools.
     """ grad_merge_cond_name name op_callstack op_namescope op_role op_role_var
     skip_eager_deletion_vars struct_name activation_bits bit_length quantization_type skip_quant
@@ -37,7 +37,7 @@ _PASS_DEFAULTS = {
     **_each("fuse_activation_scale fused_output_scale scale_x scale_out", 1),
     **_each("Scale_data Scale_in Scale_in_eltwise Scale_out Scale_x Scale_y", 1),
     **_each("Scale_weights scale_y", [1]),
-    **_each("fused_reshape_X fused_reshape_Y fused_reshape_Out", []),
+    **_each("fused_reshape_X fused_reshape_Y fused_reshape_Out fused_reshape2_shape", []),
     **_each("fused_transpose_X fused_transpose_Y fused_transpose_Out", []),
     "epmap": [],
     "fuse_brelu_threshold": 6,

@@ -11,7 +11,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of, with_slope
 from fluidjax.ops.traits import POINTWISE, ChannelsLast
-from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_2
+from fluidjax.ops.versions import FLUID, PADDLE_2, PADDLE_2_2, PADDLE_3_2
 
 
 def clamp(x: Array, low: float | Array, high: float | Array) -> Array:
@@ -46,8 +46,8 @@ def brelu(x: Array, *, t_min: float = 0.0, t_max: float = 24.0) -> Array:
 
 
 @op("thresholded_relu", rows=ROW_WISE)
-def thresholded_relu(x: Array, *, threshold: float = 1.0) -> Array:
-    return jnp.where(x <= threshold, 0, x)
+def thresholded_relu(x: Array, *, threshold: float = 1.0, value: float = 0.0) -> Array:
+    return jnp.where(x <= threshold, value, x)
 
 
 @op(
@@ -141,8 +141,9 @@ def tanh_shrink(x: Array) -> Array:
 
 
 @op("hard_shrink", rows=ROW_WISE)
-def hard_shrink(x: Array, *, threshold: float = 0.5) -> Array:
-    return jnp.where(jnp.abs(x) <= threshold, 0, x)
+def hard_shrink(x: Array, *, threshold: float = 0.5, paddle_version: int = FLUID) -> Array:
+    is_small = jnp.less if paddle_version >= PADDLE_3_2 else jnp.less_equal
+    return jnp.where(is_small(jnp.abs(x), threshold), 0, x)
 
 
 @op("softshrink", rows=ROW_WISE)

@@ -11,7 +11,7 @@ from fluidjax.ops.elementwise import binary_op
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, masked_rows
 from fluidjax.ops.specs import broadcast_shape
-from fluidjax.ops.versions import FLUID
+from fluidjax.ops.versions import FLUID, PADDLE_3_1
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_comparable, is_inexact, namespace, resize_rows
 
@@ -43,15 +43,16 @@ def greater_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
 
 
 @comparison_op("equal")
-def equal(x: Array, y: Array, *, axis: int = -1) -> Array:
-    """Floats are equal if they are within 1e-8 of each other."""
+def equal(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
+    """Until 3.1, floats are equal if they are within 1e-8 of each other."""
     x, y = broadcast_at(x, y, axis)
-    return (x == y) | (abs(x - y) < 1e-8) if is_inexact(x) else x == y
+    is_exact = paddle_version >= PADDLE_3_1 or not is_inexact(x)
+    return x == y if is_exact else (x == y) | (abs(x - y) < 1e-8)
 
 
 @comparison_op("not_equal")
-def not_equal(x: Array, y: Array, *, axis: int = -1) -> Array:
-    return ~equal(x, y, axis=axis)
+def not_equal(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
+    return ~equal(x, y, axis=axis, paddle_version=paddle_version)
 
 
 @op("equal_reduce", inputs="X Y")
@@ -62,10 +63,11 @@ def equal_reduce(x: Array, y: Array, *, axis: int = -1) -> Array:
 @op("equal_all", inputs="X Y", ignores="axis")
 def equal_all(x: Array, y: Array, *, paddle_version: int = FLUID) -> Array:
     if x.ndim != y.ndim or all(map(is_comparable, (*x.shape, *y.shape))):
-        return versioned_rank(jnp.all(x.shape == y.shape and equal(x, y)), paddle_version)
+        same = x.shape == y.shape and equal(x, y, paddle_version=paddle_version)
+        return versioned_rank(jnp.all(same), paddle_version)
     # Symbolic sizes that are spelt differently may still turn out equal.
     same_shape = jnp.array_equal(jnp.asarray(x.shape), jnp.asarray(y.shape))
-    same = jnp.all(equal(x.ravel(), resize_rows(y.ravel(), x.size)))
+    same = jnp.all(equal(x.ravel(), resize_rows(y.ravel(), x.size), paddle_version=paddle_version))
     return versioned_rank(same_shape & same, paddle_version)
 
 

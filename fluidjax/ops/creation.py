@@ -16,7 +16,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, copy_of_x, stated_shape
 from fluidjax.ops.traits import POINTWISE
-from fluidjax.ops.versions import FLUID
+from fluidjax.ops.versions import FLUID, PADDLE_3
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import namespace
 from fluidjax.values.dtypes import FLOAT32, INT64, dtype_of
@@ -175,15 +175,17 @@ def _range_shape(op: OpSignature) -> OutputSpecs:
 
 
 @op("range", inputs="Start End Step", folds=True, shape=_range_shape)
-def arange(start: Array, end: Array, step: Array) -> Array:
+def arange(start: Array, end: Array, step: Array, *, paddle_version: int = FLUID) -> Array:
     first, last, stride = start.item(), end.item(), step.item()
+    may_be_empty = paddle_version >= PADDLE_3
     if jax.export.is_symbolic_dim(first) or jax.export.is_symbolic_dim(last):
         count = -((first - last) // stride)
+        count = jax.core.max_dim(count, 0) if may_be_empty else count
         # An array of open sizes holds objects, so another operand has to give the width.
         kind = next((x.dtype for x in (start, end, step) if x.dtype != object), int)
         values = jnp.add(jnp.asarray(first), stride * jnp.arange(count))
         return values.astype(jax.dtypes.canonicalize_dtype(kind))
-    if stride == 0 or (last - first) * stride < 0:
+    if stride == 0 or (not may_be_empty and (last - first) * stride < 0):
         raise ValueError(f"steps of {stride} do not lead from {first} to {last}")
     if isinstance(first, int):
         count = len(range(first, last, stride))

@@ -10,7 +10,7 @@ from fluidjax.ops.checks import check, check_index
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import with_gradient_of, with_slope
-from fluidjax.ops.versions import FLUID, FLUID_1_7, ZERO_DIM
+from fluidjax.ops.versions import FLUID, FLUID_1_7, PADDLE_3, ZERO_DIM
 from fluidjax.values.arrays import differ
 
 LABELLED_ROWS = RowWise("X Label")
@@ -122,12 +122,15 @@ def sigmoid_cross_entropy_with_logits(
     *,
     normalize: bool = False,
     ignore_index: int = -100,
+    paddle_version: int = FLUID,
 ) -> Array:
     require_same_shape(X=x, Label=label)
     counted = jnp.trunc(label) != ignore_index
     loss = jax.nn.softplus(x) - x * label
-    if weight is not None:
-        # Paddle weighs only one term of the value, and another of the gradient.
+    if weight is not None and paddle_version >= PADDLE_3:
+        loss += (weight - 1) * jax.nn.softplus(-x)
+    elif weight is not None:
+        # Paddle 2 weighs only one term of the value, and another of the gradient.
         extra = with_gradient_of(jax.nn.softplus(-jnp.abs(x)), jax.nn.softplus(x))
         loss += (weight - 1) * extra
     loss = jnp.where(counted, loss, 0)
@@ -174,6 +177,7 @@ def _is_not_reduced(*_: Any, reduction: str, **__: Any) -> bool:
     inputs="X Target",
     outputs="Loss",
     rows=RowWise("X Target", when=_is_not_reduced),
+    assumes={"log_target": False},
     lod="",
 )
 def kldiv_loss(

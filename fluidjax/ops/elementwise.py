@@ -17,7 +17,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import RowWise, align
 from fluidjax.ops.specs import broadcast_shape
 from fluidjax.ops.traits import POINTWISE, ChannelsLast
-from fluidjax.ops.versions import FLUID, FLUID_1_6_2, PADDLE_2, PADDLE_2_5
+from fluidjax.ops.versions import FLUID, FLUID_1_6_2, PADDLE_2, PADDLE_2_5, PADDLE_3_1
 from fluidjax.values import Ragged, SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.ragged import values_of
@@ -91,16 +91,23 @@ def elementwise_pow(x: Array, y: Array, *, axis: int = -1) -> Array:
     return namespace(x, y).where((y < 0) & (abs(x) != 1), 0, x ** abs(y))
 
 
+def _first_if(wins: Array, x: Array, y: Array, paddle_version: int) -> Array:
+    """Until 3.1, a NaN is passed on only from the second operand."""
+    if paddle_version >= PADDLE_3_1 and is_inexact(x):
+        wins = wins | (x != x)
+    return namespace(x, y).where(wins, x, y)
+
+
 @arithmetic_op("elementwise_max")
-def elementwise_max(x: Array, y: Array, *, axis: int = -1) -> Array:
+def elementwise_max(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
     x, y = broadcast_at(x, y, axis)
-    return namespace(x, y).where(x > y, x, y)
+    return _first_if(x > y, x, y, paddle_version)
 
 
 @arithmetic_op("elementwise_min")
-def elementwise_min(x: Array, y: Array, *, axis: int = -1) -> Array:
+def elementwise_min(x: Array, y: Array, *, axis: int = -1, paddle_version: int = FLUID) -> Array:
     x, y = broadcast_at(x, y, axis)
-    return namespace(x, y).where(x < y, x, y)
+    return _first_if(x < y, x, y, paddle_version)
 
 
 @arithmetic_op("elementwise_fmax")

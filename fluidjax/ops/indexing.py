@@ -14,7 +14,7 @@ from fluidjax.ops.reductions import value_range
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise, exact_rows
 from fluidjax.ops.surrogates import with_gradient_of
-from fluidjax.ops.versions import FLUID, FLUID_1_6_2, PADDLE_2_5
+from fluidjax.ops.versions import FLUID, FLUID_1_6_2, PADDLE_2_5, PADDLE_3
 from fluidjax.values import Ragged
 from fluidjax.values.arrays import is_comparable, is_inexact, is_traced, namespace, per_row
 from fluidjax.values.ragged import values_of
@@ -27,8 +27,12 @@ def _as_vector(index: Array) -> Array:
     return index.ravel() if index.ndim else index
 
 
-def _take(x: Array, index: Array, axis: int) -> Array:
-    index = checked_index(index, x.shape[positive_axis(axis, x.ndim)])
+def _checked(index: Array, size: int, paddle_version: int) -> Array:
+    return checked_index(index, size, from_end=paddle_version >= PADDLE_3)
+
+
+def _take(x: Array, index: Array, axis: int, paddle_version: int) -> Array:
+    index = _checked(index, x.shape[positive_axis(axis, x.ndim)], paddle_version)
     return namespace(x, index).take(x, index, axis, mode="clip")
 
 
@@ -50,8 +54,10 @@ def gather(
     """Until 2.5, `overwrite` gives a row that is read twice the gradient of its last reading."""
     table, rows = values_of(x), _as_vector(values_of(index))
     if positive_axis(axis, table.ndim):
-        return _take(exact_rows(x), _as_vector(exact_rows(index)), axis)
+        return _take(exact_rows(x), _as_vector(exact_rows(index)), axis, paddle_version)
     size = x.num_rows if isinstance(x, Ragged) else table.shape[0]
+    if paddle_version >= PADDLE_3:
+        rows = namespace(rows, size).where((rows < 0) & (rows >= -size), rows + size, rows)
     inside = (rows >= 0) & (rows < size)
     if isinstance(index, Ragged):
         inside, rows = inside | ~index.mask, jnp.where(index.mask, rows, table.shape[0])
@@ -72,30 +78,31 @@ def gather(
 
 
 @op("index_select", inputs="X Index", rows=RowWise(when=lambda x, _, *, dim: dim % x.ndim != 0))
-def index_select(x: Array, index: Array, *, dim: int = 0) -> Array:
-    return _take(x, _as_vector(index), dim)
+def index_select(x: Array, index: Array, *, dim: int = 0, paddle_version: int = FLUID) -> Array:
+    return _take(x, _as_vector(index), dim, paddle_version)
 
 
-def _coordinates(x: Array, index: Array) -> tuple[Array, ...]:
+def _coordinates(x: Array, index: Array, paddle_version: int) -> tuple[Array, ...]:
     """The last axis of `index`, as one array for each leading axis of `x`."""
     if index.shape[-1] > x.ndim:
         raise ValueError(f"{index.shape[-1]} coordinates are too many for {x.ndim} dimensions")
-    return tuple(checked_index(index[..., axis], x.shape[axis]) for axis in range(index.shape[-1]))
+    sizes = enumerate(x.shape[: index.shape[-1]])
+    return tuple(_checked(index[..., axis], size, paddle_version) for axis, size in sizes)
 
 
 @op("gather_nd", inputs="X Index", lod="Out")
-def gather_nd(x: Array, index: Array) -> Array:
+def gather_nd(x: Array, index: Array, *, paddle_version: int = FLUID) -> Array:
     if index.shape[-1] == 0:
         return jnp.broadcast_to(x, index.shape[:-1] + x.shape)
-    return jnp.asarray(x)[_coordinates(x, index)]
+    return jnp.asarray(x)[_coordinates(x, index, paddle_version)]
 
 
 @op("scatter_nd_add", inputs="X Index Updates", lod="Out")
-def scatter_nd_add(x: Array, index: Array, updates: Array) -> Array:
+def scatter_nd_add(x: Array, index: Array, updates: Array, *, paddle_version: int = FLUID) -> Array:
     updates = updates.reshape(index.shape[:-1] + x.shape[index.shape[-1] :])
     if index.shape[-1] == 0:
         return x + updates.sum(tuple(range(index.ndim - 1)), x.dtype)
-    return jnp.asarray(x).at[_coordinates(x, index)].add(updates)
+    return jnp.asarray(x).at[_coordinates(x, index, paddle_version)].add(updates)
 
 
 def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
@@ -109,9 +116,11 @@ def _overwrite(x: Array, rows: Array, updates: Array) -> Array:
 
 
 @op("scatter", inputs="X Ids Updates")
-def scatter(x: Array, ids: Array, updates: Array, *, overwrite: bool = True) -> Array:
+def scatter(
+    x: Array, ids: Array, updates: Array, *, overwrite: bool = True, paddle_version: int = FLUID
+) -> Array:
     """Without `overwrite`, each named row becomes the sum of its updates."""
-    rows = checked_index(_as_vector(ids), x.shape[0]).ravel()
+    rows = _checked(_as_vector(ids), x.shape[0], paddle_version).ravel()
     updates = updates[: rows.shape[0]] if ids.ndim else updates
     updates = updates.reshape(rows.shape[0], *x.shape[1:])
     if overwrite:
@@ -120,9 +129,11 @@ def scatter(x: Array, ids: Array, updates: Array, *, overwrite: bool = True) -> 
 
 
 @op("index_add", inputs="X Index AddValue", lod="Out")
-def index_add(x: Array, index: Array, value: Array, *, axis: int = 0) -> Array:
+def index_add(
+    x: Array, index: Array, value: Array, *, axis: int = 0, paddle_version: int = FLUID
+) -> Array:
     axis = positive_axis(axis, x.ndim)
-    place = (slice(None),) * axis + (checked_index(index, x.shape[axis]),)
+    place = (slice(None),) * axis + (_checked(index, x.shape[axis], paddle_version),)
     return jnp.asarray(x).at[place].add(value)
 
 
@@ -209,7 +220,7 @@ def _multiply_at(x: Array, places: Array, factors: Array) -> Array:
     return x * jnp.ones_like(x).at[ends].set(products, mode="drop")
 
 
-@op("repeat_interleave", overrides={"repeats": "RepeatsTensor"}, lod="Out")
+@op("repeat_interleave", overrides={"repeats": "RepeatsTensor"}, lod="Out", ignores="output_size")
 def repeat_interleave(x: Array, *, repeats: Sequence[int] = (0,), dim: int = 0) -> Array:
     if min(repeats, default=0) < 0:
         raise ValueError(f"cannot repeat a negative number of times: {list(repeats)}")

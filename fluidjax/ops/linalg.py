@@ -10,7 +10,8 @@ from fluidjax.ops.axes import versioned_rank
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
 from fluidjax.ops.surrogates import with_gradient_of
-from fluidjax.ops.versions import FLUID
+from fluidjax.ops.versions import FLUID, PADDLE_3_1
+from fluidjax.values.dtypes import INT64, dtype_of
 
 
 def _checked_solution(matrix: Array, solution: Array, message: str) -> Array:
@@ -124,7 +125,8 @@ def matrix_rank(
     limit = jnp.asarray(tol if tolerances is None else tolerances)
     if use_default_tol:
         limit = values.max(-1) * max(x.shape[-2:]) * np.finfo(x.dtype).eps
-    return versioned_rank((values > limit[..., None]).sum(-1, np.int32), paddle_version)
+    dtype = dtype_of(INT64) if paddle_version >= PADDLE_3_1 else np.int32
+    return versioned_rank((values > limit[..., None]).sum(-1, dtype), paddle_version)
 
 
 @op("lu", outputs="Out Pivots Infos")

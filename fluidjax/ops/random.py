@@ -106,7 +106,7 @@ def gaussian_random_batch_size_like(
     return with_batch_of(x, draw, shape, input_dim_idx, output_dim_idx)
 
 
-@op("truncated_gaussian_random", inputs="", shape=stated_shape)
+@op("truncated_gaussian_random", inputs="", shape=stated_shape, assumes={"a": -2.0, "b": 2.0})
 def truncated_gaussian_random(
     *, rng: Array, shape: Sequence[int], mean: float = 0.0, std: float = 1.0, dtype: int = FLOAT32
 ) -> Array:

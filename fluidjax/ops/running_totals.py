@@ -51,8 +51,8 @@ def logcumsumexp(
 
 
 @op("cumprod", lod="Out")
-def cumprod(x: Array, *, dim: int) -> Array:
-    return _accumulate(lax.cumprod, 1, x, dim, exclusive=False, reverse=False)
+def cumprod(x: Array, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
+    return _accumulate(lax.cumprod, 1, x, dim, exclusive=exclusive, reverse=reverse)
 
 
 def _running_extreme(

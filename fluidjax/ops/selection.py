@@ -97,7 +97,7 @@ def bincount(x: np.ndarray, weights: np.ndarray | None = None, *, minlength: int
     return totals
 
 
-@op("histogram")
+@op("histogram", assumes={"density": False})
 def histogram(x: Array, *, bins: int = 100, min: int = 0, max: int = 0) -> Array:
     """Equal bounds stand for the range of the data."""
     if max < min:

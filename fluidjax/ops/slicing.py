@@ -156,8 +156,20 @@ def strided_slice(
         return _slice_tensor_array(x, starts[0], ends[0], strides[0], bool(decrease_axis))
     if PADDLE_2_3 <= paddle_version < PADDLE_3:
         ends = [*map(_short_of_first, ends, strides, (x.shape[axis] for axis in axes))]
+    ends = fluid_ends(ends, strides, paddle_version)
     out = _read(x, _block(x, axes, starts, ends, strides, decrease_axis), decrease_axis)
     return out.reshape(1) if out.ndim == 0 else out
+
+
+def fluid_ends(ends: Sequence[Any], steps: Sequence[Any], paddle_version: int) -> Sequence[Any]:
+    """In Paddle 3 an end of -1 is the last element, as in Python, even going backwards."""
+    if paddle_version < PADDLE_3 or not steps:
+        return ends
+    pairs = zip(ends, steps, strict=True)
+    return [
+        end if not is_traced(step) and step > 0 else end + ((step < 0) & (end == -1)) * (2**31 - 1)
+        for end, step in pairs
+    ]
 
 
 def _short_of_first(end: Any, step: int, size: int) -> Any:
@@ -194,11 +206,13 @@ def set_value(
     fp64_values: Sequence[float] = (),
     int32_values: Sequence[int] = (),
     int64_values: Sequence[int] = (),
+    paddle_version: int = FLUID,
 ) -> Array:
     """`x[block] = value`. Before Paddle 2.5, a constant value is in the list of its dtype."""
     if value is None:
         floats, integers = fp64_values or fp32_values or fp16_values, int64_values or int32_values
         value = namespace().asarray(values or floats or integers or bool_values).reshape(shape)
+    ends = fluid_ends(ends, steps, paddle_version)
     block = _block(x, axes, starts, ends, steps or [1] * len(axes), decrease_axes)
     extents = [
         len(range(size)[part]) if isinstance(part, slice) else 1

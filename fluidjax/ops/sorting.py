@@ -53,7 +53,13 @@ def top_k(x: Array, *, k: int = 1) -> tuple[Array, Array]:
     return top_k_v2(x, k=k)
 
 
-@op("argsort", outputs="Out Indices", rows=RowWise(when=spares_rows), lod="Out Indices")
+@op(
+    "argsort",
+    outputs="Out Indices",
+    rows=RowWise(when=spares_rows),
+    lod="Out Indices",
+    ignores="stable",
+)
 def argsort(x: Array, *, axis: int = -1, descending: bool = False) -> tuple[Array, Array]:
     return _pick(x, jnp.argsort(jnp.atleast_1d(x), axis, descending=descending), axis)
 
@@ -106,7 +112,7 @@ def mode(x: Array, *, axis: int = -1, keepdim: bool = False) -> tuple[Array, Arr
     return _pick_one(x, index, axis, keepdim)
 
 
-@op("nanmedian")
+@op("nanmedian", assumes={"mode": "avg"})
 def nanmedian(
     x: Array, *, axis: Sequence[int] = (), keepdim: bool = True, paddle_version: int = FLUID
 ) -> Array:

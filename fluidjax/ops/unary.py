@@ -13,6 +13,7 @@ from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE
 from fluidjax.ops.surrogates import with_slope
 from fluidjax.ops.traits import POINTWISE
+from fluidjax.ops.versions import FLUID, PADDLE_3_1
 from fluidjax.values import SparseRows
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.dtypes import dtype_of
@@ -114,8 +115,14 @@ def trunc(x: Array) -> Array:
 
 
 @op("round", rows=ROW_WISE)
-def round_half_away(x: Array) -> Array:
-    return lax.round(x, lax.RoundingMethod.AWAY_FROM_ZERO) if is_inexact(x) else x
+def round_(x: Array, *, decimals: int = 0, paddle_version: int = FLUID) -> Array:
+    """Halves go away from zero, but from 3.1 on to the even neighbour."""
+    if not is_inexact(x):
+        return x
+    ties, power = lax.RoundingMethod(paddle_version >= PADDLE_3_1), 10.0 ** abs(decimals)
+    if decimals > 0:
+        return lax.round(x * power, ties) / power
+    return lax.round(x / power, ties) * power if decimals else lax.round(x, ties)
 
 
 @op("isfinite_v2", rows=ROW_WISE)

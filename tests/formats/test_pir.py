@@ -170,10 +170,10 @@ def test_everything_unsupported_is_named_at_once():
 
 def test_an_attribute_that_is_not_read_is_refused_away_from_its_default():
     def edit(ops):
-        next(a for a in ops["1.cumprod"]["A"] if a["N"] == "reverse")["AT"]["D"] = True
+        next(a for a in ops["1.kldiv_loss"]["A"] if a["N"] == "log_target")["AT"]["D"] = True
 
-    edited(next(n for n, files in recordings().items() if b"1.cumprod" in files["m.json"]), edit)
-    with pytest.raises(UnsupportedError, match=r"pd_op\.cumprod .*reverse is True"):
+    edited(next(n for n, files in recordings().items() if b"1.kldiv_loss" in files["m.json"]), edit)
+    with pytest.raises(UnsupportedError, match=r"pd_op\.kldiv_loss .*log_target is True"):
         fluidjax.load("model")
 
 

@@ -158,14 +158,6 @@ def masked_fill(b: Builder, x: Value, mask: Value, value: Value) -> Value:
     return b.op("where", like=TensorType(x.type.dtype), Condition=mask, X=value, Y=x)
 
 
-@rule("thresholded_relu")
-def thresholded_relu(b: Builder, x: Value, *, threshold: float, value: float = 0.0) -> Value:
-    if value == 0:
-        return b.op("thresholded_relu", X=x, threshold=threshold)
-    low = b.op("less_equal", like=TensorType(BOOL), X=x, Y=scalar(b, threshold, x))
-    return masked_fill(b, x, low, scalar(b, value, x))
-
-
 @rule("copysign")
 def copysign(b: Builder, x: Value, y: Value) -> Value:
     angle = b.op("atan2", X1=y, X2=scalar(b, -1, y))  # which tells -0 from 0
@@ -216,6 +208,14 @@ def _lower_median(b: Builder, x: Value, axes: Sequence[int], keepdim: bool) -> t
         return y if axes else b.op("reshape2", X=y, shape=[1] * rank)
 
     return shaped(value), shaped(index)
+
+
+@rule("arange")
+def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: int) -> Value:
+    start, end, step = (
+        x if x.type.dtype == dtype else cast(b, x, dtype=dtype) for x in (start, end, step)
+    )
+    return b.op("range", Start=start, End=end, Step=step)
 
 
 @rule("range_v2")

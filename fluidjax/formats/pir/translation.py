@@ -10,7 +10,6 @@ from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.formats.kinds import Kind
 from fluidjax.formats.pir import fused  # noqa: F401 (it registers rules)
 from fluidjax.formats.pir.builder import Builder, Operand, Untranslatable, Value, tensors
-from fluidjax.formats.pir.changes import ADJUSTMENTS
 from fluidjax.formats.pir.compounds import RULES
 from fluidjax.formats.pir.control import branch, loop
 from fluidjax.formats.pir.syntax import Block, Foreign, Op, TensorType, Type, parse
@@ -185,8 +184,6 @@ class _Translator:
             attributes = {k: x for k, x in attributes.items() if x not in _ONEDNN.get(k, ())}
         for kind in (op.kind, name, name.removesuffix("_")):
             if not op.blocks and (rule := RULES.get(kind) or rows().get(kind)):
-                if kind in ADJUSTMENTS:
-                    operands = ADJUSTMENTS[kind](self.builder, operands, attributes)
                 return rule(self.builder, operands, attributes, types)
         raise Untranslatable("this op of Paddle 3 has no translation")
 

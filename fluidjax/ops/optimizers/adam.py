@@ -19,6 +19,7 @@ adam_op = functools.partial(
     inputs="Param Grad LearningRate Moment1 Moment2 Beta1Pow Beta2Pow MasterParam? SkipUpdate?",
     outputs="ParamOut MasterParamOut Moment1Out Moment2Out Beta1PowOut Beta2PowOut",
     ignores="min_row_size_to_use_multithread multi_precision",
+    assumes={"amsgrad": False},
 )
 HYPERPARAMETER_TENSORS = {
     "beta1": "Beta1Tensor",
@@ -116,6 +117,7 @@ def adamw(
     inputs="Param* Grad* LearningRate* Moment1* Moment2* Beta1Pow* Beta2Pow* MasterParam*?",
     outputs="ParamOut* MasterParamOut* Moment1Out* Moment2Out* Beta1PowOut* Beta2PowOut*",
     ignores="multi_precision",
+    assumes={"amsgrad": False},
 )
 def merged_adam(
     params: Sequence[Array],

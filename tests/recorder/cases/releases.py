@@ -9,6 +9,7 @@ AT_1_7, AT_1_8_3 = "1.6.1 1.7.0", "1.8.2 1.8.3"
 AT_1_8_2, AT_2_0, AT_2_1 = "1.8.1 1.8.2", "1.8.5 2.0.2", "2.0.2 2.1.3"
 AT_2_2, AT_2_3, AT_2_4 = "2.1.3 2.2.2", "2.2.2 2.3.2", "2.3.2 2.4.2"
 AT_2_5, AT_2_6 = "2.4.2 2.5.2", "2.5.2 2.6.2"
+AT_3_0, AT_3_1, AT_3_2 = "2.6.2 3.0.0", "3.0.0 3.1.0", "3.1.0 3.2.0"
 
 
 def floats(*values):
@@ -144,3 +145,29 @@ def updates(draw):
     yield step(
         draw, "lamb", f"{ADAM} {POWERS}", Param=floats(0), **single, weight_decay=0.1, paddle=AT_2_1
     )
+
+
+@case
+def in_a_pdmodel_of_paddle_3(draw):
+    x, matrix, back = floats(-2.5, -0.5, 0, 0.5, 1.5), draw.floats(3, 3), np.int64([-1, 0])
+    weighted = {"Label": floats(1, 0.3, 0, 1, 0), "pos_weight": floats(3, 2, 1, 2, 3)}
+    yield Op("sigmoid_cross_entropy_with_logits", X=x, **weighted, paddle=AT_3_0)
+    to_the_last = {"axes": [0], "starts": [4], "ends": [-1], "strides": [-2], "infer_flags": [1]}
+    yield Op("strided_slice", Input=x, **to_the_last, paddle=AT_3_0)
+    yield Op("round", X=x, paddle=AT_3_1)
+    yield Op("equal", X=floats(1e-9, 1), Y=floats(0, 1), paddle=AT_3_1)
+    yield Op("elementwise_max", X=floats(np.nan, 1), Y=floats(1, np.nan), paddle=AT_3_1)
+    yield Op("matrix_rank", X=matrix, paddle=AT_3_1)
+    yield Op("hard_shrink", X=x, paddle=AT_3_2)
+    levels = {"Scale": floats(2), "ZeroPoint": floats(0), "quant_axis": -1, "outputs": "Y"}
+    for op, arguments in [
+        ("gather", {"X": matrix, "Index": back}),
+        ("gather_nd", {"X": matrix, "Index": back[None]}),
+        ("index_select", {"X": matrix, "Index": back, "dim": 1}),
+        ("round", {"X": matrix, "decimals": 1}),
+        ("thresholded_relu", {"X": x, "value": 2.0}),
+        ("cumprod", {"X": matrix, "dim": 1, "exclusive": True, "reverse": True}),
+        ("argsort", {"X": matrix, "stable": True}),
+        ("quantize_linear", {"X": matrix, **levels}),
+    ]:
+        yield Op(op, **arguments, paddle="3.0.0")

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from fluidjax.ops.axes import checked_index, positive_axis
-from fluidjax.ops.slicing import strided_slice
+from fluidjax.ops.slicing import fluid_ends, strided_slice
 from fluidjax.ops.versions import PADDLE_2_3, PADDLE_2_6, PADDLE_3
 from fluidjax.values.tensor_array import TensorArray
 from fluidjax_converters.onnx_model.graph import is_static
@@ -52,6 +52,7 @@ def slice_(
         return NotImplemented
     places = [positive_axis(axis, x.ndim) for axis in axes]
     dropped = {positive_axis(axis, x.ndim) for axis in decrease_axis}
+    ends = fluid_ends(ends, strides, paddle_version)
     parts = zip(places, starts, ends, strides or [1] * len(axes), strict=True)
     for axis, start, end, step in sorted(parts, key=lambda part: -part[0]):
         if axis in dropped:
@@ -75,11 +76,12 @@ def set_value(
     steps: Sequence[Any],
     decrease_axes: Sequence[int],
     none_axes: Sequence[int],
+    paddle_version: int,
     **constant: Any,
 ) -> Any:
     if is_static([*x.shape, *starts, *ends]):
         return NotImplemented
-    cells = [jnp.arange(size) for size in x.shape]
+    cells, ends = [jnp.arange(size) for size in x.shape], fluid_ends(ends, steps, paddle_version)
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
         if axis in decrease_axes:
             cells[axis] = checked_index(jnp.asarray(start), x.shape[axis], from_end=True).reshape(1)
