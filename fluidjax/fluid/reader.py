@@ -217,7 +217,11 @@ class PyReader(GeneratorLoader):
     ) -> Any:
         return DygraphGeneratorLoader(capacity) if mode.tracer else super().__new__(cls)
 
-    decorate_sample_generator = GeneratorLoader.set_sample_generator
+    def decorate_sample_generator(
+        self, sample_generator: Reader, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> Self:
+        return self.set_sample_generator(sample_generator, batch_size, drop_last, places)
+
     decorate_sample_list_generator = GeneratorLoader.set_sample_list_generator
     decorate_batch_generator = GeneratorLoader.set_batch_generator
 

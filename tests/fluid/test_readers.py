@@ -270,3 +270,17 @@ def test_a_loader_indexes_a_dataset(workers, expected):
     assert len(loader) == len(batches) == 3 and np.concatenate(batches).ravel().tolist() == expected
     sampler = fluid.io.BatchSampler(squares, shuffle=True, batch_size=2, drop_last=True)
     assert len(sampler) == 2 and len({index for batch in sampler for index in batch}) == 4
+
+
+def test_a_py_reader_takes_fluids_keyword_in_both_modes(fresh):
+    def first(loader):
+        samples = [[np.float32([n])] for n in range(2)]
+        loader.decorate_sample_generator(
+            sample_generator=lambda: samples, batch_size=2, places=fluid.CPUPlace()
+        )
+        return next(iter(loader))[0]
+
+    step = first(fluid.io.PyReader([fluid.data("x", [None, 1])], 2))
+    assert np.array(step["x"]).tolist() == [[0], [1]]
+    with fluid.dygraph.guard():
+        assert first(fluid.io.PyReader(capacity=2)).numpy().tolist() == [[0], [1]]

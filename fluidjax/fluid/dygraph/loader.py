@@ -43,7 +43,11 @@ class DygraphGeneratorLoader:
         return self
 
     # PyReader's names
-    decorate_sample_generator = set_sample_generator
+    def decorate_sample_generator(
+        self, sample_generator: Reader, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> Self:
+        return self.set_sample_generator(sample_generator, batch_size, drop_last, places)
+
     decorate_sample_list_generator = set_sample_list_generator
     decorate_batch_generator = set_batch_generator
 
