@@ -135,7 +135,12 @@ class NumpyOp:
             list(map(np.uint32, (keys.seed, self._op.index, *keys.path))) if self._draws else None
         )
         argument = given, list(self._sizes.values()), seeds
-        result = self._kernels.run(functools.partial(self._trace, context), argument, self._recent)
+        try:
+            trace = functools.partial(self._trace, context)
+            result = self._kernels.run(trace, argument, self._recent)
+        except ValueError:  # JAX leaves it to NumPy to find that open sizes do not fit a reshape.
+            with blame(self._op, dict(zip(self.positions, values, strict=True))):
+                raise
         if isinstance(result, Exception):
             if isinstance(result, Cut) and self._op.block is not None:
                 # A loop can be counted once its counters are known, as literals are to XLA.

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fluidjax.errors import FeedError, FluidError
+from fluidjax.errors import FeedError
 from fluidjax.ir.program import dtype_code
 from fluidjax.runtime.places import CPUPlace, CUDAPlace, gpu_numbers, gpus
 from fluidjax.values import Ragged, SparseRows
@@ -110,8 +110,8 @@ class LoDTensor:
     _get_double_element = _get_float_element
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self.data is None:
-            raise FluidError("the tensor holds no data yet")
+        if self.data is None:  # As in Fluid. PaddleSlim copies every variable, set or not.
+            return np.zeros(0, dtype)
         # Always a copy: a live view would stop the next step from updating the buffer in place.
         with self.lock():
             return np.array(self.data, dtype)

@@ -192,3 +192,8 @@ def test_a_saved_program_holds_no_traceback(tmp_path):
     io.save_inference_model(tmp_path / "alone", "x", out, executor, program_only=True)
     for name in "state.pdmodel", "model/__model__", "alone/__model__":
         assert b"someone" not in (tmp_path / name).read_bytes()
+
+
+def test_a_tensor_that_was_never_set_reads_as_empty():
+    unset = np.array(fluid.global_scope().var("x").get_tensor())
+    np.testing.assert_array_equal(unset, np.float64([]), strict=True)

@@ -193,6 +193,15 @@ def test_ops_keep_their_kernels_however_many_others_are_needed(fresh, monkeypatc
     np.testing.assert_allclose(found[1], once.sum(0), rtol=1e-5)
 
 
+def test_sizes_that_only_numpy_refuses_are_blamed_on_their_op(fresh):
+    x, labels = fluid.data("x", [None, 3]), fluid.data("labels", [None, 1], "int32")
+    loss = layers.sigmoid_focal_loss(x, labels, layers.ones([1], "int32"))
+    with pytest.raises(
+        fluidjax.FluidError, match=r"(?s)sigmoid_focal_loss.*labels: int32\[12, 1\]"
+    ):
+        Executor().run(fresh, {"x": normal(10, 3), "labels": np.ones((12, 1), "int32")}, [loss])
+
+
 def test_a_server_that_meets_many_sizes_stops_compiling():
     history, decided = tiers.History(), []
     for call in range(64 * 3000):

@@ -65,9 +65,7 @@ class PaddlePredictor:
 
     def zero_copy_run(self) -> bool:
         """Run on what the input handles hold, and fill the output handles."""
-        feed = {name: handle._filled() for name, handle in self._inputs.items()}
-        for name, result in self._results(feed):
-            self._outputs[name]._tensor = result
+        self._results({name: handle._filled() for name, handle in self._inputs.items()})
         return True
 
     def run(self, inputs: Sequence[PaddleTensor]) -> list[PaddleTensor]:
@@ -94,8 +92,12 @@ class PaddlePredictor:
         return names
 
     def _results(self, feed: dict[str, Any]) -> list[tuple[str, LoDTensor]]:
+        """Fills the output handles too: PaddleOCR reads them after either kind of run."""
         results = self._model.run(feed, return_numpy=False)
-        return list(zip(self._model.fetch_names, results, strict=True))
+        named = list(zip(self._model.fetch_names, results, strict=True))
+        for name, result in named:
+            self._outputs[name]._tensor = result
+        return named
 
 
 def _handle(what: str, handles: dict[str, ZeroCopyTensor], name: str) -> ZeroCopyTensor:

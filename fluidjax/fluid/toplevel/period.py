@@ -180,7 +180,13 @@ def _load_drawing(load: _Load, module: types.ModuleType) -> None:
     def textsize(self: Any, text: str, *args: Any, **options: Any) -> Any:
         return self.textbbox((0, 0), text, *args, **options)[2:]
 
-    module.ImageDraw.textsize = vars(module.ImageDraw).get("textsize", textsize)
+    def getink(self: Any, *colours: Any, **options: Any) -> Any:
+        """Before 3.10, Python let Pillow round off a colour made of NumPy's floats."""
+        whole = (tuple(map(int, x)) if isinstance(x, tuple) else x for x in colours)
+        return strict(self, *whole, **options)
+
+    pen = module.ImageDraw
+    strict, pen._getink, pen.textsize = pen._getink, getink, vars(pen).get("textsize", textsize)
 
 
 def _load_fonts(load: _Load, module: types.ModuleType) -> None:

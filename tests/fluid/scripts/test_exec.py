@@ -33,7 +33,7 @@ from PIL import Image
 assert Image.ANTIALIAS == 1
 from PIL import ImageDraw, ImageFont
 font, pen = ImageFont.load_default(), ImageDraw.Draw(picture := Image.new("L", (60, 30)))
-pen.text((0, 0), "Hg", 255, font)
+pen.text((0, 0), "Hg", (np.float32(255),), font)
 assert pen.textsize("Hg", font) == font.getsize("Hg")
 assert np.abs(np.subtract(font.getsize("Hg"), picture.getbbox()[2:])).max() <= 2  # the margins
 assert np.reshape([1, 2], newshape=[2, 1]).shape == (2, 1) and len(np.linspace(0, 1, 3.0)) == 3

@@ -39,6 +39,7 @@ def test_tensors_by_position_and_by_name(folder):
     assert sums.as_ndarray().tolist() == SUMS and sums.data.float_data() == [10, 20, 80, 100]
     assert (following.dtype, following.lod) == (PaddleDType.INT64, [[0, 2, 3]])
     assert following.data.int64_data() == [8, 9, 10] and following.shape == [3, 1]
+    assert predictor.get_output_tensor(sums.name).copy_to_cpu().tolist() == SUMS
 
     config.switch_specify_input_names(True)
     by_name = fluid.core.create_paddle_predictor(AnalysisConfig(config))
