@@ -272,10 +272,10 @@ def _attributes(
             for position, node in positions(op.inputs)
             if node in nodes
         }
-        if context.sizes:
-            takes_arrays = jax.Array in definition.attribute_types[name]
-            read = context.sizes.exact if takes_arrays else context.sizes.as_numbers
-            given = {node: read(value) for node, value in given.items()}
+        if context.sizes and jax.Array in definition.attribute_types[name]:
+            given = {node: context.sizes.exact(x) for node, x in given.items()}
+        elif context.sizes:
+            given = {node: context.sizes.as_numbers(x, len(nodes) > 1) for node, x in given.items()}
         traced = [node for node in nodes if is_traced(given[node])]
         cut = functools.partial(Cut, op, f"its {name} is only known at run time", traced)
         attributes[name] = override_value(definition, name, [given[node] for node in nodes], cut)

@@ -57,8 +57,8 @@ class Sizes:
         """The dimensions in `value` if they are known, or else `value`."""
         return self._known.get(id(value), (value, value))[1]
 
-    def as_numbers(self, value: Any) -> Any:
-        """`exact`, for an op that cannot do with a traced value."""
+    def as_numbers(self, value: Any, is_item: bool) -> Any:
+        """`exact`, for an op that cannot do with a traced value. A list's item is one number."""
         return self.exact(value)
 
     def stands_in(self, type: str) -> bool:

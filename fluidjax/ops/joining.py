@@ -1,9 +1,11 @@
 """Joining tensors along an axis, and cutting them apart."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -65,7 +67,8 @@ def _pack(arrays: Sequence[Array], counts: Sequence[Array]) -> Array:
     """The first `counts` rows of each array, end to end, and then the last array's padding."""
     if differ(array.shape[1:] for array in arrays):
         raise ValueError("the rows of all inputs must have one shape")
-    packed = jnp.zeros((sum(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
+    rows = sum(array.shape[0] for array in arrays)
+    packed = jnp.zeros((rows, *arrays[0].shape[1:]), arrays[0].dtype)
     start: int | Array = 0
     for array, count in zip(arrays, counts, strict=True):
         packed = lax.dynamic_update_slice_in_dim(packed, array, start, 0)
@@ -86,7 +89,8 @@ def _append_rows(xs: Sequence[Ragged]) -> Ragged:
         lengths = _pack([jnp.diff(level) for level in levels], counts)
         offsets.append(jnp.cumulative_sum(lengths, dtype=np.int32, include_initial=True))
         counts = [level[-1] for level in levels]
-    bounds = tuple(map(max, zip(*(x.bounds for x in xs), strict=True)))
+    by_level = zip(*(x.bounds for x in xs), strict=True)
+    bounds = tuple(functools.reduce(jax.core.max_dim, level) for level in by_level)
     return Ragged(_pack([x.values for x in xs], counts), tuple(offsets), bounds, count)
 
 

@@ -22,7 +22,7 @@ from fluidjax.ops.specs import (
     unknown_shape,
 )
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_comparable, namespace, resize_rows
+from fluidjax.values.arrays import is_comparable, is_traced, namespace, resize_rows
 from fluidjax.values.ragged import rows_like, values_of
 
 
@@ -212,11 +212,13 @@ def expand_as(x: Array, target: Array) -> Array:
     return jnp.tile(x, tuple(map(operator.floordiv, target.shape, x.shape)))
 
 
+def _keeps_rows(x: Array, *, shape: Sequence[Any]) -> bool:
+    return len(shape) == x.ndim and not is_traced(shape[:1]) and -1 in shape[:1]
+
+
 @op(
     "expand_v2",
-    rows=RowWise(
-        when=lambda x, *, shape: len(shape) == x.ndim and -1 in shape[:1], lod_otherwise=False
-    ),
+    rows=RowWise(when=_keeps_rows, lod_otherwise=False),
     overrides={"shape": "Shape expand_shapes_tensor*"},
     folds=True,
 )

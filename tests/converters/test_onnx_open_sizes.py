@@ -55,6 +55,64 @@ def test_inner_sizes_may_be_found_apart(tmp_path, product):
     assert got.tolist() == [[[(X[X > 0] ** 2).sum()]]]
 
 
+def test_sizes_that_are_found_apart_may_be_stacked_and_broadcast(tmp_path):
+    program, _ = model(
+        ("masked_select", "X=x Mask=m", "Y=a"),
+        ("masked_select", "X=x Mask=m", "Y=b"),
+        ("masked_select", "X=x Mask=one", "Y=c"),
+        ("broadcast_tensors", "X=c,a", "Out=wide,same"),
+        ("less_than", "X=a Y=wide", "Out=less"),
+        ("where", "Condition=less X=c Y=b", "Out=larger"),
+        ("stack", "X=same,b,wide,larger", "Y=y"),
+        feeds="x m one",
+        x=X,
+        m=X > 0,
+        one=X > 0,
+    )
+    feed, a = {"x": X, "m": X > 0, "one": X == 3}, X[X > 0]
+    [[got]] = Exported(program, tmp_path, inputs=feed).run(feed)
+    np.testing.assert_array_equal(got, [a, a, np.full_like(a, 3), np.maximum(a, 3)])
+
+
+def test_an_item_of_a_shape_may_be_a_slice_of_open_size(tmp_path):
+    program, _ = model(
+        ("slice", "Input=counts", "Out=count", {"axes": [0], "starts": [1], "ends": [2]}),
+        ("fill_constant", "", "Out=three", {"shape": [1], "value": 3.0, "dtype": 2}),
+        ("expand_v2", "X=x expand_shapes_tensor=count,three", "Out=y"),
+        feeds="x counts",
+        x=X,
+        counts=np.int32([0]),
+    )
+    result = Exported(program, tmp_path)
+    [[got]] = result.run({"x": X[2:3], "counts": np.int32([0, 4, 1])})
+    np.testing.assert_array_equal(got, X[[2, 2, 2, 2]])
+
+
+def test_boxes_may_be_counted_for_a_number_of_images_that_is_found(tmp_path):
+    """The features of two levels are then joined, as in a feature pyramid."""
+    size = {"pooled_height": 1, "pooled_width": 1, "sampling_ratio": 1}
+    levels = {"min_level": 2, "max_level": 3, "refer_level": 2, "refer_scale": 2}
+    images = np.float32([5, 7]).reshape(2, 1, 1, 1) * np.ones((8, 8), "f")
+    feed = {"x": images, "boxes": np.float32([[0, 0, 6, 6], [0, 0, 1, 1], [1, 1, 2, 2]])}
+    feed["counts"] = np.int32([1, 2, 0])
+    program, _ = model(
+        ("slice", "Input=counts", "Out=own", {"axes": [0], "starts": [0], "ends": [-1]}),
+        (
+            "distribute_fpn_proposals",
+            "FpnRois=boxes RoisNum=own",
+            "MultiFpnRois=small,large MultiLevelRoIsNum=m,n RestoreIndex=order",
+            levels,
+        ),
+        ("roi_align", "X=x ROIs=small RoisNum=m", "Out=a", size),
+        ("roi_align", "X=x ROIs=large RoisNum=n", "Out=b", size),
+        ("concat", "X=a,b", "Out=y"),
+        feeds="x boxes counts",
+        **feed,
+    )
+    [[got]] = Exported(program, tmp_path, inputs=feed).run(feed)
+    np.testing.assert_allclose(got.ravel(), [7, 7, 5], 1e-6)
+
+
 def test_the_inputs_of_proposals_may_count_their_images_apart(tmp_path):
     cases = recordings("detection-2.6.2")
     recording = next(each for name, each in cases.items() if "generate_proposals_v2" in name)

@@ -1,5 +1,7 @@
 """Open sizes that meet in an elementwise op, where either may turn out to be 1."""
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +10,29 @@ from jax import Array
 
 from fluidjax.values import Ragged
 from fluidjax_converters.onnx_model.graph import is_static
-from fluidjax_converters.onnx_model.staging import age, as_size, assumed, require
+from fluidjax_converters.onnx_model.staging import age, as_size, assumed, operator, require, spec
 
 
 def plainest(sizes: Sequence[Any]) -> Any:
     """Of sizes that have to be equal, the one that later ops are likeliest to know."""
     return min(sizes, key=lambda size: (not is_static([size]), age(size), len(str(size))))
+
+
+def expanded(xs: Sequence[Array]) -> list[Array]:
+    """Any number of arrays, broadcast as ONNX runs if JAX cannot tell how they fit together."""
+    axes = itertools.zip_longest(*(x.shape[::-1] for x in xs), fillvalue=1)
+    choices = [list(dict.fromkeys(n for n in sizes if n != 1)) or [1] for sizes in axes][::-1]
+    if all(len(sizes) == 1 or is_static(sizes) for sizes in choices):
+        return list(xs)
+
+    def widest(sizes: Sequence[Any]) -> Any:
+        if len(sizes) == 1 or is_static([plainest(sizes)]):
+            return plainest(sizes)
+        values = map(jnp.asarray, sizes)
+        return as_size(functools.reduce(lambda m, n: jnp.where(m == 1, n, m), values))
+
+    shape = tuple(map(widest, choices))
+    return [operator("Expand", spec(shape, x.dtype), x, shape) for x in xs]
 
 
 def _for_rows_of(x: Ragged | Array, other: Any, axis: int) -> Ragged | Array:

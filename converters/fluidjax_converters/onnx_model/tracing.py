@@ -20,7 +20,15 @@ from fluidjax_converters.onnx_model.broadcasting import Broadcasts
 from fluidjax_converters.onnx_model.graph import is_static
 from fluidjax_converters.onnx_model.ops.shapes import OPEN_RANK, TAKE_COMPUTED_SHAPES, Squeezed
 from fluidjax_converters.onnx_model.ops.table import STAND_INS
-from fluidjax_converters.onnx_model.staging import as_size, first_rows, new_size, renamed, require
+from fluidjax_converters.onnx_model.staging import (
+    as_size,
+    first_rows,
+    new_size,
+    operator,
+    renamed,
+    require,
+    spec,
+)
 
 # Fluid's softmax never gives 0, and ONNX's does. Only a logarithm can tell.
 _LOGARITHMS = frozenset("log log2 log10 cross_entropy cross_entropy2 beam_search".split())
@@ -40,9 +48,11 @@ class OnnxSizes(Sizes):
     def stands_in(self, type: str) -> bool:
         return type in self._stand_ins
 
-    def as_numbers(self, value: Any) -> Any:
+    def as_numbers(self, value: Any, is_item: bool) -> Any:
         value = self.exact(value)
         is_integers = isinstance(value, Array) and value.dtype.kind in "iu"
+        if is_integers and is_item and not is_static(value.shape):
+            value = operator("Reshape", spec((1,), value.dtype), value, (1,))
         if not (is_integers and is_traced(value) and is_static(value.shape)):
             return value
         sizes = {as_size(number): number for number in value.ravel()}

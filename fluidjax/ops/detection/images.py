@@ -13,6 +13,7 @@ from fluidjax.ops.checks import check
 from fluidjax.ops.rows import as_ragged
 from fluidjax.ops.versions import PADDLE_2_4
 from fluidjax.values import Ragged
+from fluidjax.values.arrays import is_comparable
 from fluidjax.values.ragged import values_of
 
 Host: TypeAlias = NDArray[Any]
@@ -22,7 +23,12 @@ Counted: TypeAlias = tuple[Ragged | Array, Ragged | Array, Array]
 def check_images(boxes: Ragged, images: int) -> None:
     """Fail unless `boxes` has one sequence for each image."""
     real = boxes.offsets[-2][-1] if len(boxes.offsets) > 1 else boxes.count
-    count = boxes.num_sequences if real is None else real
+    _check_count(boxes.num_sequences if real is None else real, images)
+
+
+def _check_count(count: Any, images: int) -> None:
+    if not (is_comparable(count) and is_comparable(images)):
+        count = jnp.asarray(count)  # open sizes that are spelt differently may still be equal
     check(count == images, f"the boxes belong to {{}} images, but the batch has {images}", count)
 
 
@@ -32,10 +38,7 @@ def locate(
     """The boxes with zeros for padding, the image of each, and whether each is real."""
     rows = as_ragged(boxes)
     if counts is not None:
-        if counts.size != images:
-            raise ValueError(
-                f"the boxes belong to {counts.size} images, but the batch has {images}"
-            )
+        _check_count(counts.size, images)
         check(counts >= 0, "an image cannot have {} boxes", counts)
         total = counts.sum()
         check(total == rows.num_rows, "{} boxes are counted, but {} given", total, rows.num_rows)

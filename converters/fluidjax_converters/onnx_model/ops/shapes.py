@@ -16,10 +16,10 @@ from fluidjax.ops.registry import OpDef, definitions
 from fluidjax.ops.sorting import top_k_v2
 from fluidjax.ops.traits import POINTWISE
 from fluidjax.values import Ragged
-from fluidjax.values.arrays import is_inexact, is_traced
+from fluidjax.values.arrays import differ, is_inexact, is_traced
 from fluidjax.values.dtypes import dtype_of
 from fluidjax.values.tagged import Tagged
-from fluidjax_converters.onnx_model.broadcasting import plainest
+from fluidjax_converters.onnx_model.broadcasting import expanded, plainest
 from fluidjax_converters.onnx_model.graph import is_static
 from fluidjax_converters.onnx_model.ops.table import stand_in
 from fluidjax_converters.onnx_model.staging import assumed, new_size, operator, spec
@@ -44,6 +44,30 @@ def concat(xs: list[Ragged | Array], **attributes: Any) -> Any:
         )
 
     return definitions()["concat"].function(list(map(alike, arrays)), **attributes)
+
+
+@stand_in("stack")
+def stack(xs: list[Array], **attributes: Any) -> Any:
+    if len({x.ndim for x in xs}) > 1 or not differ(x.shape for x in xs):
+        return NotImplemented
+    common = [plainest(sizes) for sizes in zip(*(x.shape for x in xs), strict=True)]
+
+    def alike(x: Array) -> Array:
+        pairs = zip(x.shape, common, strict=True)
+        return assumed(x, [own if is_static([own]) else shared for own, shared in pairs])
+
+    return definitions()["stack"].function(list(map(alike, xs)), **attributes)
+
+
+@stand_in("where")
+def where(condition: Array, x: Array, y: Array) -> Array:
+    condition, x, y = expanded([condition, x, y])
+    return jnp.where(condition, x, y)
+
+
+@stand_in("broadcast_tensors")
+def broadcast_tensors(xs: list[Array]) -> list[Array]:
+    return list(jnp.broadcast_arrays(*expanded(xs)))
 
 
 def _product(type: str, x: Array, y: Array, **attributes: Any) -> Any:
@@ -164,7 +188,7 @@ def top_k(x: Array, *, k: Any, axis: int = -1, largest: bool = True) -> Any:
 
 
 @stand_in("range")
-def arange(start: Array, end: Array, step: Array) -> Any:
+def arange(start: Array, end: Array, step: Array, **_: Any) -> Any:
     if not is_traced([start, end, step]):
         return NotImplemented
     dtype = np.int64 if not is_inexact(start) else start.dtype
