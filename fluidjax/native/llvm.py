@@ -103,7 +103,8 @@ class Value:
     __truediv__, __rtruediv__ = _binary("", "fdiv"), _binary("", "fdiv", True)
     # Only what is not negative is divided.
     __floordiv__, __mod__ = _binary("udiv"), _binary("urem")
-    __and__, __or__, __lshift__ = _binary("and"), _binary("or"), _binary("shl")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("lshr")
     __lt__, __le__ = _binary("icmp slt", "fcmp olt"), _binary("icmp sle", "fcmp ole")
     __gt__, __ge__ = _binary("icmp sgt", "fcmp ogt"), _binary("icmp sge", "fcmp oge")
     __eq__: Callable[..., Any] = _binary("icmp eq", "fcmp oeq")
@@ -160,10 +161,13 @@ def shuffle(x: Value, y: Value, order: Sequence[int]) -> Value:
     return emit(x.kind, f"shufflevector {x}, {y}, {vector_of('i32')} <{listed}>")
 
 
+def lane_numbers() -> Value:
+    return Value(vector_of("i32"), f"<{', '.join(f'i32 {n}' for n in range(lanes()))}>")
+
+
 def first_lanes(count: Value) -> Value:
     """A mask. `count` may be more than a vector has, or negative."""
-    numbers = Value(vector_of("i32"), f"<{', '.join(f'i32 {n}' for n in range(lanes()))}>")
-    mask: Value = numbers < minimum(count, lanes()).cast("trunc", "i32")
+    mask: Value = lane_numbers() < minimum(count, lanes()).cast("trunc", "i32")
     return mask
 
 

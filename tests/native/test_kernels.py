@@ -20,6 +20,7 @@ from fluidjax.native.contraction import Window
 from fluidjax.native.epilogue import Epilogue
 from fluidjax.native.rewriting import with_kernels
 from fluidjax.native.substitutes import Convolution, MaxPool, Product
+from fluidjax.numpy_tier.rules.random import random_bits, random_wrap
 
 examples = settings(
     max_examples=int(os.environ.get("KERNEL_EXAMPLES", 20)), deadline=None, derandomize=True
@@ -251,3 +252,12 @@ def test_what_the_threads_share_outlives_its_module():
     del threads._shared
     threads._shared = shared()
     assert threads._shared is not None
+
+
+@pytest.mark.parametrize("size", [5, 1003, 1 << 19])
+def test_random_words_are_jaxs(monkeypatch, size):
+    monkeypatch.setattr("fluidjax.numpy_tier.rules.random._WORTH_A_KERNEL", 1)
+    key = np.uint32([0xDEADBEEF, 0xFFFFFFF0])
+    drawn = random_bits(random_wrap(key), bit_width=32, shape=(size,))
+    expected = jax.random.bits(jax.random.wrap_key_data(key), (size,), np.uint32)
+    np.testing.assert_array_equal(drawn, expected, strict=True)

@@ -6,21 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from fluidjax.native import machine
+from fluidjax.native.threefry import ROTATIONS, random_words
 from fluidjax.numpy_tier.rules.special import PIECE
 from fluidjax.numpy_tier.rules.table import Array, rule
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY, _WORD = 0x1BD11BDA, 0xFFFFFFFF
+# NumPy draws fewer words than this sooner than the kernel is compiled.
+_WORTH_A_KERNEL = 1 << 19
+
+
+def _schedule(key: int) -> tuple[int, int, int]:
+    return key >> 32, key & _WORD, (key >> 32) ^ (key & _WORD) ^ _PARITY
 
 
 def _threefry(key: int, high: Any, low: Any) -> tuple[Any, Any]:
     """The counter's words are uint32 arrays, which it overwrites, or ints, which need masking."""
-    words = key >> 32, key & _WORD, (key >> 32) ^ (key & _WORD) ^ _PARITY
-    wraps = not isinstance(low, int)
+    words, wraps = _schedule(key), not isinstance(low, int)
     for block in range(6):
         high += words[block % 3]
         low += (words[(block + 1) % 3] + block) & _WORD
-        for rotation in _ROTATIONS[block % 2] if block < 5 else ():
+        for rotation in ROTATIONS[block % 2] if block < 5 else ():
             low = low if wraps else low & _WORD
             high += low
             carried = low >> (32 - rotation)
@@ -32,6 +38,8 @@ def _threefry(key: int, high: Any, low: Any) -> tuple[Any, Any]:
 
 def _draw(keys: Array, shape: Sequence[int], dtype: Any) -> Array:
     size = math.prod(shape)
+    if keys.size == 1 and dtype == "u4" and _WORTH_A_KERNEL <= size <= _WORD and machine.vectors():
+        return random_words(_schedule(keys.item()), size).reshape((*keys.shape, *shape))
     drawn = np.empty((keys.size, size), dtype)
     for row, key in zip(drawn, keys.ravel().tolist(), strict=True):
         if size <= 4:
