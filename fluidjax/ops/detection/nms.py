@@ -21,6 +21,7 @@ from fluidjax.ops.versions import FLUID
 from fluidjax.values import Ragged
 
 VARYING = "the number of detections depends on the scores"
+_PAIRS_AT_ONCE = 1 << 17
 
 
 def _detections(labels: Host, scores: Host, boxes: Host) -> Host:
@@ -128,14 +129,21 @@ def multiclass_nms(boxes: Ragged | Host, scores: Host, **attributes: Any) -> Rag
 
 def _decay(boxes: Host, pixel: int, sigma: float | None) -> Host:
     """How much of its score each box keeps, given the better ones before it."""
-    overlap = np.tril(overlaps(boxes, boxes, pixel), -1)
-    suppressed = np.fmax.reduce(overlap, axis=1, initial=0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if sigma is None:
-            decay = (1 - overlap) / (1 - suppressed)
-        else:
-            decay = np.exp((suppressed**2 - overlap**2) * sigma)
-    return np.asarray(np.fmin.reduce(decay, axis=1, initial=1))
+    suppressed, kept = np.zeros((2, len(boxes)), boxes.dtype)
+    # PP-YOLO puts no limit on its candidates, so all their pairs could take gigabytes.
+    rows = max(_PAIRS_AT_ONCE // len(boxes), 1)
+    for start in range(0, len(boxes), rows):
+        own, end = slice(start, start + rows), start + rows
+        overlap = overlaps(boxes[own], boxes[:end], pixel)
+        overlap[:, start:] = np.tril(overlap[:, start:], -1)
+        suppressed[own] = np.fmax.reduce(overlap, axis=1, initial=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if sigma is None:
+                decay = (1 - overlap) / (1 - suppressed[:end])
+            else:
+                decay = np.exp((suppressed[:end] ** 2 - overlap**2) * sigma)
+        kept[own] = np.fmin.reduce(decay, axis=1, initial=1)
+    return np.asarray(kept)
 
 
 @op(

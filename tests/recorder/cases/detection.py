@@ -438,3 +438,21 @@ def running_mean_precision(draw):
         return {name: draw.ragged(array, [3, 1]) for name, array in arrays.items()}
 
     yield Steps(build, [feed() for _ in range(3)])
+
+
+@case
+def crowd(draw):
+    """More candidates than are compared at once."""
+    corners = unit(draw, 1, 400, 2)
+    yield Op(
+        "matrix_nms",
+        BBoxes=np.concatenate([corners, corners + 0.25], 2),
+        Scores=np.linspace(0.9, 0.5, 400, dtype="float32").reshape(1, 1, 400),
+        score_threshold=0.2,
+        post_threshold=0.2,
+        nms_top_k=-1,
+        keep_top_k=-1,
+        background_label=-1,
+        outputs="Out Index RoisNum",
+        paddle=PADDLE_2,
+    )
