@@ -63,7 +63,8 @@ def test_sizes_that_are_found_apart_may_be_stacked_and_broadcast(tmp_path):
         ("broadcast_tensors", "X=c,a", "Out=wide,same"),
         ("less_than", "X=a Y=wide", "Out=less"),
         ("where", "Condition=less X=c Y=b", "Out=larger"),
-        ("stack", "X=same,b,wide,larger", "Y=y"),
+        ("sum", "X=a,b", "Out=twice"),
+        ("stack", "X=same,twice,wide,larger", "Y=y"),
         feeds="x m one",
         x=X,
         m=X > 0,
@@ -71,7 +72,7 @@ def test_sizes_that_are_found_apart_may_be_stacked_and_broadcast(tmp_path):
     )
     feed, a = {"x": X, "m": X > 0, "one": X == 3}, X[X > 0]
     [[got]] = Exported(program, tmp_path, inputs=feed).run(feed)
-    np.testing.assert_array_equal(got, [a, a, np.full_like(a, 3), np.maximum(a, 3)])
+    np.testing.assert_array_equal(got, [a, 2 * a, np.full_like(a, 3), np.maximum(a, 3)])
 
 
 def test_an_item_of_a_shape_may_be_a_slice_of_open_size(tmp_path):
@@ -86,6 +87,16 @@ def test_an_item_of_a_shape_may_be_a_slice_of_open_size(tmp_path):
     result = Exported(program, tmp_path)
     [[got]] = result.run({"x": X[2:3], "counts": np.int32([0, 4, 1])})
     np.testing.assert_array_equal(got, X[[2, 2, 2, 2]])
+
+
+def test_the_sections_of_a_split_may_be_computed(tmp_path):
+    feed = {"x": X, "m": np.int32([1]), "n": np.int32([3])}
+    split = ("split", "X=x SectionsTensorList=m,n", "Out=a,b")
+    program, _ = model(split, feeds="x m n", fetches="a b", **feed)
+    for name in "mn":
+        program.global_block().vars[name].describe(shape=(1,))
+    [[a, b]] = Exported(program, tmp_path).run(feed)
+    assert (a.tolist(), b.tolist()) == (X[:1].tolist(), X[1:].tolist())
 
 
 def test_boxes_may_be_counted_for_a_number_of_images_that_is_found(tmp_path):

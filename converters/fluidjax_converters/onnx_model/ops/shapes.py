@@ -46,17 +46,37 @@ def concat(xs: list[Ragged | Array], **attributes: Any) -> Any:
     return definitions()["concat"].function(list(map(alike, arrays)), **attributes)
 
 
+def _of_one_shape(type: str, xs: list[Any], **attributes: Any) -> Any:
+    is_dense = all(isinstance(x, Array | np.ndarray) for x in xs)
+    if not is_dense or len({x.ndim for x in xs}) > 1 or not differ(x.shape for x in xs):
+        return NotImplemented
+    columns = list(zip(*(x.shape for x in xs), strict=True))
+    if any(differ(size for size in sizes if is_static([size])) for sizes in columns):
+        return NotImplemented
+    common = list(map(plainest, columns))
+    for x in xs:
+        check(_as_vector(x.shape) == _as_vector(common), "the inputs must have the same shape")
+    return definitions()[type].function([assumed(x, common) for x in xs], **attributes)
+
+
 @stand_in("stack")
 def stack(xs: list[Array], **attributes: Any) -> Any:
-    if len({x.ndim for x in xs}) > 1 or not differ(x.shape for x in xs):
+    return _of_one_shape("stack", xs, **attributes)
+
+
+@stand_in("sum")
+def add_all(xs: list[Any]) -> Any:
+    return _of_one_shape("sum", xs)
+
+
+@stand_in("split")
+def split(x: Array, *, sections: Sequence[Any], axis: int, **_: Any) -> Any:
+    """ONNX's operator fails unless the sections add up."""
+    axis = positive_axis(axis, x.ndim)
+    if not sections or -1 in sections or is_static([x.shape[axis], *sections]):
         return NotImplemented
-    common = [plainest(sizes) for sizes in zip(*(x.shape for x in xs), strict=True)]
-
-    def alike(x: Array) -> Array:
-        pairs = zip(x.shape, common, strict=True)
-        return assumed(x, [own if is_static([own]) else shared for own, shared in pairs])
-
-    return definitions()["stack"].function(list(map(alike, xs)), **attributes)
+    parts = [spec((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in sections]
+    return operator("Split", parts, x, tuple(sections), axis=axis)
 
 
 @stand_in("where")
