@@ -45,6 +45,7 @@ class Source:
 
     Args:
         target: What `optimize` rewrites the program for.
+        tier: By default XLA, since only it finds where a program has to be cut.
 
     Attributes:
         computation: Its ops, so rewritten.
@@ -64,12 +65,12 @@ class Source:
         fetches: Sequence[str] | None = None,
         startup: Program | None = None,
         target: str = "cpu",
+        tier: str = "xla",
     ) -> None:
         self.program, self.params, self.startup = program, dict(params), startup
         self.trains, self.initialised = is_training(program), set[str]()
         self.box_counters: Mapping[str, Sequence[str]] = {}
-        # Only XLA finds where a program has to be cut.
-        options = Options.resolve("float32", tier="xla", check_nan_inf=False)
+        options = Options.resolve("float32", tier=tier, check_nan_inf=False)
         self.optimized, self.has_run, self._target = options.optimize, False, target
         if self.trains:
             self._prepare_training(feeds, fetches, options)

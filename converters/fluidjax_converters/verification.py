@@ -14,6 +14,7 @@ from fluidjax.formats.kinds import Kind
 from fluidjax.ir import Program, VarNode
 from fluidjax.ir.passes.prune import prune_program
 from fluidjax.ir.training import is_training
+from fluidjax.runtime.options import Options
 from fluidjax_converters.comparison import TOLERANCE, Difference, compare
 from fluidjax_converters.op_by_op import Divergence, as_operand, op_by_op
 from fluidjax_converters.paddle_process import original_json, run_in_paddle
@@ -29,6 +30,7 @@ class Verification:
 
     Attributes:
         divergence: The first op that differs.
+        saved_version: The release whose meaning of the ops fluidjax followed, as 1008005 for 1.8.5.
     """
 
     paddle_version: str
@@ -36,6 +38,7 @@ class Verification:
     fetches: Sequence[Difference]
     divergence: Divergence | None
     drawn: Sequence[str]
+    saved_version: int
 
     @property
     def passed(self) -> bool:
@@ -57,7 +60,7 @@ def verify(
         raise FluidError(
             f"{path} is a training program. Make a model of it with convert --to fluid"
         )
-    source = Source(program, params, None, fetches)
+    source = Source(program, params, None, fetches, tier=Options.resolve().tier)
     feed, results = run_sample(source, inputs or {}, input_shapes or {})
     if (original := original_json(Path(path).expanduser())) is None:
         bare = _bare(prune_program(program, list(feed), source.fetch_names))
@@ -77,7 +80,7 @@ def verify(
     if not all(each.passed for each in finals):
         finals = with_noise(source, [(feed, results)], finals)
     if not watches:
-        return Verification(version, 0, finals, None, ())
+        return Verification(version, 0, finals, None, (), program.paddle_version)
 
     def recorded(node: VarNode) -> Any:
         name = node.producer and watches.get((node.producer.index, node.name))
@@ -88,7 +91,8 @@ def verify(
     env |= {node: feed[name] for name, node in computation.feeds.items()}
     with jax.enable_x64(True):
         ops = op_by_op(computation, env, recorded, tolerance)
-    return Verification(version, ops.compared, finals, next(iter(ops.divergences), None), ops.drawn)
+    first = next(iter(ops.divergences), None)
+    return Verification(version, ops.compared, finals, first, ops.drawn, program.paddle_version)
 
 
 def _bare(program: Program) -> Program:

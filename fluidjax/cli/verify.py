@@ -46,5 +46,11 @@ def verify(
             differences.print_divergence(result.divergence)
         else:
             differences.print_agreement(result.compared, result.fetches)
+        release = "{}.{}".format(*divmod(result.saved_version // 1000, 1000))
+        if not (result.passed or result.paddle_version.startswith(f"{release}.")):
+            output.say(
+                f"fluidjax follows Paddle {release}, which saved the model. Some ops changed "
+                "between releases, so compare with that one"
+            )
     if not result.passed:
         raise typer.Exit(1)

@@ -63,6 +63,15 @@ def test_rounding_that_a_later_op_magnifies_blames_no_op(tmp_path, fluidjax):
     assert "all 2 ops give its results" in said and "Rounding accounts for 'y'" in said
 
 
+def test_another_release_than_the_models_is_pointed_out(saved, tmp_path, fluidjax):
+    python = stand_in(tmp_path, THREE_OPS.format(fault=1))
+    assert "follows" not in fluidjax("verify", saved, "--paddle-python", python, status=1).out
+    python.write_text(python.read_text().replace("1.8.5", "2.6.2"))
+    assert (
+        "follows Paddle 1.8" in fluidjax("verify", saved, "--paddle-python", python, status=1).out
+    )
+
+
 def test_a_missing_interpreter_is_named(saved, tmp_path):
     with pytest.raises(FluidError, match=r"cannot run .*nowhere"):
         verify(saved, tmp_path / "nowhere")
