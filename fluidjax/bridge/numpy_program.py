@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,17 +14,18 @@ import numpy as np
 
 from fluidjax.bridge.gradients import Position
 from fluidjax.bridge.interpreter import Context, Environment, positions
-from fluidjax.bridge.op_kernels import Backward, NumpyOp
+from fluidjax.bridge.op_kernels import Backward, NumpyOp, read_only
 from fluidjax.ir import OpNode, VarNode
 from fluidjax.ir.program import GRAD
 from fluidjax.numpy_tier.eager import to_numpy
 from fluidjax.numpy_tier.rules.indexing import lender
 from fluidjax.numpy_tier.rules.table import frozen
 from fluidjax.ops.registry import traits_of
-from fluidjax.values import Ragged
 
 # Given a variable and the flat positions about to change, its array for writing, if it may be.
 Lend: TypeAlias = Callable[[VarNode, np.ndarray], np.ndarray | None]
+
+_UNPROFILED = contextlib.nullcontext()
 
 
 class Work(NamedTuple):
@@ -51,9 +53,9 @@ class _Step:
     def is_product(self) -> bool:
         return traits_of(self.op.type).product is not None
 
-    @property
-    def name(self) -> str:
-        return self.op.type if self.forward else f"{self.op.type}_grad"
+    def annotation(self) -> contextlib.AbstractContextManager[Any]:
+        name = self.op.type if self.forward else f"{self.op.type}_grad"
+        return jax.profiler.TraceAnnotation(name, fluid_op=self.op.index)
 
 
 class NumpyProgram:
@@ -94,10 +96,11 @@ class NumpyProgram:
         local = {node: _borrowed(env.get(node)) for node in self._inputs}
         pullbacks: dict[OpNode, Backward] = {}
         made, shared = [0, 0], self._shared
+        is_profiled = jax.profiler.TraceAnnotation.is_enabled()
         with np.errstate(all="ignore"):
             for step in self._steps:
                 values = list(map(local.get, step.reads))
-                with jax.profiler.TraceAnnotation(step.name, fluid_op=step.op.index):
+                with step.annotation() if is_profiled else _UNPROFILED:
                     if step.forward is None:
                         take = pullbacks.pop if step.is_last_pullback else pullbacks.__getitem__
                         cotangents = dict(zip(step.cotangents, values, strict=True))
@@ -119,7 +122,7 @@ class NumpyProgram:
                         local[node] = frozen(value) if node in shared else value
                     elif value is not None:
                         made[step.is_product] += getattr(getattr(value, "values", None), "size", 0)
-                        local[node] = _read_only(value)
+                        local[node] = read_only(value)
         env.update((node, local.get(node)) for node in self._outputs)
         return Work(len(self._steps), *made)
 
@@ -137,20 +140,9 @@ def _is_among(result: np.ndarray, inputs: Sequence[Any]) -> bool:
     return any(type(x) is np.ndarray and np.may_share_memory(x, result) for x in inputs)
 
 
-def _read_only(value: Any) -> Any:
-    """`to_numpy`, made quick for the usual ragged value."""
-    if type(value) is Ragged and value.count is None:
-        arrays: list[Any] = [value.values, *value.offsets]
-        if all(type(x) is np.ndarray for x in arrays):
-            return Ragged(frozen(arrays[0]), tuple(map(frozen, arrays[1:])), value.bounds)
-    return to_numpy(value)
-
-
 def _borrowed(value: Any) -> Any:
-    if type(value) is np.ndarray:
-        return frozen(value)
     is_on_device = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
-    return value if is_on_device else to_numpy(value)
+    return value if is_on_device else read_only(value)
 
 
 def _lending(step: _Step, values: list[Any], context: Context, lend: Lend, env: Environment) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -32,6 +33,7 @@ from fluidjax.ir import OpNode
 from fluidjax.ir.graph import overriding_inputs
 from fluidjax.numpy_tier.eager import eagerly, to_numpy
 from fluidjax.numpy_tier.kernels import Kernels, Known, OpenIntegers, Pullback, Recent
+from fluidjax.numpy_tier.rules.table import frozen
 from fluidjax.ops import checks
 from fluidjax.ops.calling import ignores_lod, inherit
 from fluidjax.ops.registry import is_built_in, parameter_name
@@ -48,6 +50,7 @@ _KINDS_KEPT = 2048
 _LONGEST_ATTRIBUTE = 1024
 # Beyond so many inputs, the masks and checks of rows that might be padded make a slow trace.
 _MANY_INPUTS = 16
+_FEW_NUMBERS = 8
 
 _kernels: Cache[Kernels] = Cache(_KINDS_KEPT)
 _fitting = Kernels()
@@ -87,6 +90,7 @@ class NumpyOp:
         }
         self._kernels, self._recent = self._find_kernels(context), Recent()
         self._ignores_lod = ignores_lod(definition) and not gradients
+        self._last_folded: tuple[Any, Values] | None = None
 
     def _find_kernels(self, context: Context) -> Kernels | None:
         op, definition, traits = self._op, self._definition, self._definition.traits
@@ -125,8 +129,12 @@ class NumpyOp:
         if len(values) > _MANY_INPUTS and self._op.block is None:
             values = [x.values if _is_plain(x) else x for x in values]
         # An array that grows would need a trace for each length, unless a loop does the growing.
-        if self._kernels is None or (self._op.block is None and ListArray in map(type, values)):
-            return self._eagerly(values, context)
+        if self._op.block is None and ListArray in map(type, values):
+            return self._on_arrays(values, context)
+        if self._last_folded and self._last_folded[0] == _contents(values):
+            return self._last_folded[1], None
+        if self._kernels is None:
+            return self._folded(values, context)
         if type(None) in map(type, values):
             require_inputs(self._op, dict(zip(self.positions, values, strict=True)))
         given = [self._as_known(x) if i in self._known else x for i, x in enumerate(values)]
@@ -151,7 +159,7 @@ class NumpyOp:
                 if not wanted <= self._known:
                     self._known |= wanted
                     return self(values, context)
-            answer = self._eagerly(values, context)
+            answer = self._folded(values, context)
             self._kernels.give_up(argument)
             return answer
         (outputs, primals, outcome), pullback = result
@@ -160,6 +168,34 @@ class NumpyOp:
         except OpError as error:
             raise OpError(f"{self._op if self._op.block is None else ''}{error}") from None
         return outputs, pullback and (lambda given: pullback(*_fitted(given, primals)))
+
+    def _folded(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
+        """`_eagerly`, keeping what was made of a few numbers: a loop asks for it at each turn."""
+        answer = self._eagerly(values, context)
+        if self._definition.folds and not self._gradients:
+            contents = _contents(values)
+            self._last_folded = None if contents is None else (contents, answer[0])
+        return answer
+
+    @functools.cached_property
+    def _argument_order(self) -> list[int] | None:
+        """Where in `values` each argument is, if the function takes them as they are."""
+        definition = self._definition
+        slots, is_open = definition.inputs, all(Any in types for types in definition.input_types)
+        is_plain = len(definition.outputs) == 1 and not any(slot.many for slot in slots)
+        if not (is_open and is_plain) or definition.attributes or self._gradients:
+            return None
+        places = {slot: index for index, (slot, _) in enumerate(self.positions)}
+        return [places.get(slot.name, -1) for slot in slots]
+
+    def _on_arrays(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
+        """Reading or writing an item costs far less than the steps around an op would."""
+        if self._argument_order:
+            given = [*(None if x is None else read_only(x) for x in values), None]
+            with contextlib.suppress(Exception), eagerly():  # `_eagerly` says what went wrong
+                result = self._definition.function(*map(given.__getitem__, self._argument_order))
+                return dict.fromkeys(self._wanted, read_only(result)), None
+        return self._eagerly(values, context)
 
     def _without_lod(self, values: list[Any], context: Context) -> Values:
         """Rows with no padding need none of the masks that a trace of ragged ones has."""
@@ -213,20 +249,40 @@ class NumpyOp:
     def _eagerly(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
         op, context = self._op, dataclasses.replace(context, on_host=True, for_xla=False)
         if op.block is None or self._gradients:
-            values = to_numpy(values)
+            values = list(map(read_only, values))
         else:  # The ops inside take what they need, from whichever device it is on.
-            values = [x if isinstance(x, Array) else to_numpy(x) for x in values]
+            values = [x if isinstance(x, Array) else read_only(x) for x in values]
         # A reader or a user's function may use JAX for itself.
         calls_out = self._definition.host and self._definition.effects
         with jax.core.eval_context() if calls_out else eagerly():
             (outputs, pullback), outcome = self._step(op, values, context)
-        to_numpy(outcome).throw()
+        if outcome.status is not None:
+            to_numpy(outcome).throw()
 
         def backward(cotangents: Values) -> Values:
             with eagerly():
                 return to_numpy(pullback(to_numpy(cotangents)))  # type: ignore[no-any-return]
 
-        return to_numpy(outputs), pullback and backward
+        return {p: read_only(y) for p, y in outputs.items()}, pullback and backward
+
+
+def read_only(value: Any) -> Any:
+    """`to_numpy`, made quick for the usual values."""
+    if type(value) is np.ndarray:
+        return frozen(value)
+    if type(value) is ListArray:
+        return value.settled(to_numpy)
+    if type(value) is Ragged and value.count is None:
+        arrays: list[Any] = [value.values, *value.offsets]
+        if all(type(x) is np.ndarray for x in arrays):
+            return Ragged(frozen(arrays[0]), tuple(map(frozen, arrays[1:])), value.bounds)
+    return to_numpy(value)
+
+
+def _contents(values: Sequence[Any]) -> list[Any] | None:
+    if all(type(x) is np.ndarray and x.size <= _FEW_NUMBERS for x in values):
+        return [(x.dtype, x.shape, x.tobytes()) for x in values]
+    return None
 
 
 def _is_exact(x: Any) -> bool:

@@ -97,10 +97,9 @@ def _trimmed(value: Any) -> Any:
 def _call_function(
     definition: OpDef, arguments: Sequence[Any], attributes: Mapping[str, Any]
 ) -> list[Any]:
-    leaves = jax.tree.leaves(arguments)
     if definition.host:
         arguments = jax.tree.map(_on_host, arguments)
-    elif not (definition.folds and all(isinstance(leaf, np.ndarray) for leaf in leaves)):
+    elif not (definition.folds and _is_numpy(arguments)):
         arguments = [
             argument if Any in types else jax.tree.map(_on_device, argument, is_leaf=_is_ragged)
             for argument, types in zip(arguments, definition.input_types, strict=True)
@@ -113,6 +112,10 @@ def _call_function(
         _each(list(y) if slot.many and isinstance(y, tuple) else y, _as_array)
         for y, slot in zip(results, definition.outputs, strict=True)
     ]
+
+
+def _is_numpy(values: Any) -> bool:
+    return all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(values))
 
 
 def _is_array(value: Any) -> bool:

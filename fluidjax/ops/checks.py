@@ -119,6 +119,8 @@ def check(ok: Any, message: str, *values: Any) -> None:
     collector = _collector.get()
     if collector is not None and collector.shape_only:
         return
+    if ok is np.True_:
+        return
     if not is_traced(ok):
         if not np.all(ok):
             quoted = [np.broadcast_to(value, np.shape(ok))[~np.asarray(ok)][0] for value in values]

@@ -30,6 +30,15 @@ class ListArray:
     """Items of any shapes. None marks one that was never written."""
 
     items: tuple[Any, ...] = ()
+    # How many of the first items `settled` has seen. It is no field, so JAX's copies start anew.
+    _settled = 0
+
+    def settled(self, convert: Callable[[Any], Any]) -> ListArray:
+        """With its items converted, each only once however often a loop comes by."""
+        done = self._settled
+        if done == len(self.items):
+            return self
+        return _settled(self.items[:done] + convert(self.items[done:]), len(self.items))
 
     @property
     def length(self) -> Any:
@@ -47,7 +56,7 @@ class ListArray:
     def write(self, index: Any, item: Any) -> ListArray:
         items = [*self.items, *[None] * (int(index) + 1 - len(self.items))]
         items[int(index)] = item
-        return ListArray(tuple(items))
+        return _settled(tuple(items), min(self._settled, int(index)))
 
     def stacked(self, capacity: int) -> StackedArray:
         written = [item for item in self.items if item is not None]
@@ -137,6 +146,12 @@ class StackedArray:
 
 
 TensorArray = ListArray | StackedArray
+
+
+def _settled(items: tuple[Any, ...], count: int) -> ListArray:
+    array = ListArray(items)
+    vars(array)["_settled"] = count
+    return array
 
 
 def _widened(item: Any, other: Any) -> Any:

@@ -254,6 +254,20 @@ def test_a_loop_that_appends_keeps_every_item(fresh, tier, how):
     assert (joined.tolist(), counted.item()) == ([0, 0, 1, 1, 2, 2], 3)
 
 
+def test_a_host_loop_keeps_nothing_stale_from_its_last_turn(fresh):
+    items = layers.create_array("int64")
+    i, n, first = (layers.fill_constant([1], "int64", value) for value in (0, 4, 0))
+    going = layers.less_than(i, n)
+    with layers.While(going).block():
+        counted = layers.range(0, i // 2 + 1, 1, "int64")
+        layers.array_write(counted, i, items)
+        layers.array_write(counted + 10 * i, first, items)
+        layers.less_than(layers.increment(i), n, cond=going)
+    joined = layers.tensor_array_to_tensor(items, axis=0)[0]
+    for _ in range(2):
+        assert Executor().run(fresh, {}, [joined])[0].tolist() == [30, 31, 0, 0, 1, 0, 1]
+
+
 def in_a_process(code):
     result = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=120

@@ -64,6 +64,13 @@ def gather(
                 y = np.asarray(y)
                 y[(slice(None),) * axis + (outside,)] = fill_value
             return y
+    depth, rank = len(indexed), indices.ndim - 1
+    if mode is not DROP and indexed == collapsed == tuple(range(depth)) and x.size and rank:
+        is_whole = slice_sizes[depth:] == x.shape[depth:] and depth and not batched[0]
+        if is_whole and offset_axes == tuple(range(rank, rank + x.ndim - depth)):
+            columns = [indices[..., axis] for axis in indexed]
+            rows = np.ravel_multi_index(columns, x.shape[:depth], mode="clip")
+            return x.reshape(-1, *x.shape[depth:]).take(rows, 0)
     starts, inside, cells = _positions(x.shape, indices, slice_sizes, indexed, tuple(batched))
     flat = starts[..., None] + cells
     y = np.ravel(x).take(flat) if x.size else np.zeros(flat.shape, x.dtype)

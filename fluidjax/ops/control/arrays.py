@@ -79,6 +79,7 @@ def tensor_array_to_tensor(
         shapes = [stack.shape[1:]] * stack.shape[0]
     else:
         items = [exact_rows(x) for x in array.unstacked()]
-        joined = jnp.stack(items, axis) if use_stack else jnp.concatenate(items, axis)
+        xp = namespace(*items)
+        joined = xp.stack(items, axis) if use_stack else xp.concatenate(items, axis)
         shapes = [item.shape for item in items]
     return joined, np.array([(*shape, 1)[axis % max(len(shape), 1)] for shape in shapes], np.int32)
