@@ -20,6 +20,7 @@ from fluidjax.formats.variables import needed_names, saved_variables
 from tests.formats.pir_recordings import recordings
 from tests.formats.support import FIXTURES, files_of, tar_of, zip_of
 from tests.fuzz.feed_targets import saved
+from tests.recorder import fixture
 
 
 def tensor(data):
@@ -80,6 +81,11 @@ def _seeds(*patterns):
 _PIR = [
     recordings()[name]["m.json"]
     for name in "Classifier list_pops list_of_some loop_sets_items branches shapes_7".split()
+]
+_PIR += [
+    model["program"]
+    for model in fixture.load(FIXTURES.parent / "deployed" / "3.3.1.npz")
+    if model["name"] in ("onednn-pointwise", "gpu-encoder", "bfloat16-stacked")
 ]
 _ODD = [None, True, -1, 0, 1, 2, 7, 2**31, 2**64, 1e308, float("nan"), "", "\ud800", "1.if", (), {}]
 _MODEL = files_of(FIXTURES / "separate")
