@@ -6,6 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
@@ -50,7 +51,8 @@ _KINDS_KEPT = 2048
 _LONGEST_ATTRIBUTE = 1024
 # Beyond so many inputs, the masks and checks of rows that might be padded make a slow trace.
 _MANY_INPUTS = 16
-_FEW_NUMBERS = 8
+# An op keeps its last result if it has so few elements in each input, and so many in each output.
+_FEW_NUMBERS, _MOST_KEPT = 8, 1 << 16
 
 _kernels: Cache[Kernels] = Cache(_KINDS_KEPT)
 _fitting = Kernels()
@@ -172,7 +174,8 @@ class NumpyOp:
     def _folded(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
         """`_eagerly`, keeping what was made of a few numbers: a loop asks for it at each turn."""
         answer = self._eagerly(values, context)
-        if self._definition.folds and not self._gradients:
+        is_small = all(getattr(y, "size", math.inf) <= _MOST_KEPT for y in answer[0].values())
+        if self._definition.folds and is_small and not self._gradients:
             contents = _contents(values)
             self._last_folded = None if contents is None else (contents, answer[0])
         return answer

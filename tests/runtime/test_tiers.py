@@ -268,6 +268,18 @@ def test_a_host_loop_keeps_nothing_stale_from_its_last_turn(fresh):
         assert Executor().run(fresh, {}, [joined])[0].tolist() == [30, 31, 0, 0, 1, 0, 1]
 
 
+def test_training_leaves_the_table_of_an_initializer_as_it_was(fresh, tier):
+    table = np.arange(2000, dtype="float32")
+    start = fluid.initializer.NumpyArrayInitializer(table)
+    loss = layers.reduce_sum(layers.create_parameter([2000], "float32", "w", None, False, start))
+    fluid.optimizer.SGD(1.0).minimize(loss)
+    executor = Executor()
+    for _ in range(2):
+        executor.run(fluid.default_startup_program())
+        losses = [executor.run(fresh, {}, [loss])[0].item() for _ in range(2)]
+        assert losses == [table.sum(), table.sum() - 2000]
+
+
 def in_a_process(code):
     result = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=120
