@@ -8,7 +8,7 @@ import pytest
 
 from fluidjax import fluid
 from fluidjax.bridge import op_kernels
-from fluidjax.cache import Cache
+from fluidjax.cache import Cache, freeze_objects
 from fluidjax.native import machine
 from fluidjax.ops.registry import definitions
 
@@ -29,6 +29,13 @@ def pytest_configure():
     gc.set_threshold(200_000)
     jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_traceback_filtering", "off")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """A full collection would otherwise walk all that earlier modules have left in JAX's caches."""
+    gc.collect()
+    freeze_objects()
 
 
 @pytest.fixture
