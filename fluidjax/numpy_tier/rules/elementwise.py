@@ -32,8 +32,8 @@ _UFUNCS = {
     "shift_left": np.left_shift,
     **{
         name: getattr(np, name)
-        for name in """abs sign floor ceil exp exp2 expm1 log log1p sqrt cbrt square nextafter conj
-        sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh""".split()
+        for name in """abs sign floor ceil exp exp2 expm1 log log1p log2 sqrt cbrt square nextafter
+        conj sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh""".split()
     },
 }
 for _names, _ufunc in _UFUNCS.items():

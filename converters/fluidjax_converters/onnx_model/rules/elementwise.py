@@ -179,6 +179,11 @@ def exp2(result: Any, x: Array, **_: Any) -> Array:
     return lax.pow(jnp.full_like(x, 2), x)
 
 
+@rewrite("log2")
+def log2(result: Any, x: Array, **_: Any) -> Array:
+    return jnp.log(x) / jnp.log(jnp.full_like(x, 2))
+
+
 @rewrite("expm1")
 def expm1(result: Any, x: Array, **_: Any) -> Array:
     return jnp.tanh(x / 2) * (jnp.exp(x) + 1)
