@@ -6,7 +6,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
@@ -174,7 +173,7 @@ class NumpyOp:
     def _folded(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
         """`_eagerly`, keeping what was made of a few numbers: a loop asks for it at each turn."""
         answer = self._eagerly(values, context)
-        is_small = all(getattr(y, "size", math.inf) <= _MOST_KEPT for y in answer[0].values())
+        is_small = all(type(y) is np.ndarray and y.size <= _MOST_KEPT for y in answer[0].values())
         if self._definition.folds and is_small and not self._gradients:
             contents = _contents(values)
             self._last_folded = None if contents is None else (contents, answer[0])
