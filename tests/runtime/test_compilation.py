@@ -173,6 +173,7 @@ def test_the_cache_forgets_what_was_used_longest_ago():
 
 
 def test_frozen_library_functions_still_forget_their_traces(monkeypatch):
+    gc.unfreeze()  # `small_heap` has hidden them already.
     monkeypatch.setattr(caches, "_frozen_functions", [])
     jnp.sinc(np.float32(1))
     caches.freeze_objects()
