@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fluidjax.ops.axes import broadcast_at, versioned_rank
 from fluidjax.ops.elementwise import binary_op
@@ -148,6 +148,17 @@ def bitwise_or(x: Array, y: Array) -> Array:
 @binary_op("bitwise_xor")
 def bitwise_xor(x: Array, y: Array) -> Array:
     return x ^ y
+
+
+@op("bitwise_left_shift", inputs="x y", outputs="out", ignores="is_arithmetic")
+def bitwise_left_shift(x: Array, y: Array) -> Array:
+    return jnp.left_shift(x, y)
+
+
+@op("bitwise_right_shift", inputs="x y", outputs="out")
+def bitwise_right_shift(x: Array, y: Array, *, is_arithmetic: bool = True) -> Array:
+    shift = jnp.right_shift if is_arithmetic else lax.shift_right_logical
+    return shift(*jnp.broadcast_arrays(x, y))
 
 
 @op("bitwise_not", rows=ROW_WISE, folds=True)

@@ -1,5 +1,6 @@
 """Normalisation within each sample, and of weights."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from fluidjax.ops.axes import positive_axis
 from fluidjax.ops.registry import op
 from fluidjax.ops.rows import ROW_WISE, RowWise
 from fluidjax.ops.surrogates import second_gradient, with_slope
@@ -64,6 +66,63 @@ def layer_norm(
     if paddle_version < PADDLE_2_6:  # the moments are flat until then
         mean, variance = mean.ravel(), variance.ravel()
     return y.astype(x.dtype), mean, variance
+
+
+def _plus(x: Array, *addends: Array | None) -> Array:
+    return sum((addend for addend in addends if addend is not None), x)
+
+
+def _is_quantised(*, quant_scale: float, **_: Any) -> str | None:
+    return "its result is quantised to int8" if quant_scale > 0 else None
+
+
+_residual_norm_op = functools.partial(
+    op,
+    inputs="x bias? residual? norm_weight? norm_bias?",
+    outputs="out residual_out",
+    ignores="quant_round_type quant_max_bound quant_min_bound",
+    supports=_is_quantised,
+)
+
+
+@_residual_norm_op("fused_bias_residual_layernorm")
+def residual_layer_norm(
+    x: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = 1,
+    residual_alpha: float = 1.0,
+    quant_scale: float = -1.0,
+) -> tuple[Array, Array]:
+    """The norm, and the sum that it is of."""
+    if scale is None and shift is None:
+        raise ValueError("it has neither norm_weight nor norm_bias")
+    total = _plus(x, bias, None if residual is None else residual * residual_alpha)
+    y, *_ = layer_norm(total, scale, shift, epsilon=epsilon, begin_norm_axis=begin_norm_axis)
+    return y, total
+
+
+@_residual_norm_op("rms_norm")
+def rms_norm(
+    x: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    *,
+    epsilon: float = 1e-5,
+    begin_norm_axis: int = 1,
+    quant_scale: float = -1.0,
+) -> tuple[Array, Array]:
+    """The norm, and the sum that it is of."""
+    total, first = _plus(x, bias, residual), positive_axis(begin_norm_axis, x.ndim)
+    y = total.astype(jnp.promote_types(x.dtype, np.float32))
+    y *= lax.rsqrt(jnp.square(y).mean(tuple(range(first, x.ndim)), keepdims=True) + epsilon)
+    return _scale_and_shift(y, scale, shift, x.shape[first:]).astype(x.dtype), total
 
 
 @op("group_norm", inputs="X Scale? Bias?", outputs="Y Mean Variance", rows=ROW_WISE)

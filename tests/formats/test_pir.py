@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fluidjax
-from fluidjax.errors import FormatError, UnsupportedError
+from fluidjax.errors import FormatError, OpError, UnsupportedError
 from fluidjax.fluid.toplevel import inference
 from fluidjax.formats.optimized.expansion import FUSED
 from fluidjax.formats.pir.compounds import RULES
@@ -50,12 +50,33 @@ def test_gives_paddles_answers(monkeypatch, release, name):
     assert_answers(fluidjax.load("model"), runs)
 
 
-@pytest.mark.covers("interp_antialias")
-def test_an_op_that_only_paddle_3_has_compiles_and_survives_a_save(xla):
-    name = next(n for n, files in recordings().items() if b"interp_antialias" in files["m.json"])
-    runs = exported(name)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param("gpu_3", marks=pytest.mark.covers("flash_attn")),
+        pytest.param("gpu_6", marks=pytest.mark.covers("memory_efficient_attention")),
+        pytest.param("gpu_7", marks=pytest.mark.covers("fused_softmax_mask_upper_triangle")),
+        pytest.param("gpu_9", marks=pytest.mark.covers("fused_rotary_position_embedding")),
+        pytest.param("gpu_12", marks=pytest.mark.covers("rms_norm")),
+        pytest.param("gpu_13", marks=pytest.mark.covers("fused_bias_residual_layernorm")),
+        pytest.param("rare_2", marks=pytest.mark.covers("bitwise_left_shift bitwise_right_shift")),
+        pytest.param("variants_4", marks=pytest.mark.covers("interp_antialias")),
+        pytest.param("variants_5", marks=pytest.mark.covers("fused_softmax_mask")),
+    ],
+)
+def test_an_op_that_is_recorded_only_here_compiles_and_survives_a_save(xla, case):
+    runs = exported(case)
     fluidjax.load("model").save("saved/m", layout="pdmodel")
     assert_answers(fluidjax.load("saved"), runs)
+
+
+def test_causal_flash_attention_is_refused_where_its_versions_disagree():
+    def edit(ops):
+        next(a for a in ops["1.flash_attn"]["A"] if a["N"] == "causal")["AT"]["D"] = True
+
+    ((feed, _),) = edited("gpu_4", edit)
+    with pytest.raises(OpError, match="causal, with 5 queries for 3 keys"):
+        fluidjax.load("model").run(feed)
 
 
 @pytest.mark.parametrize("name", CONTROL_FLOW)
@@ -73,8 +94,9 @@ def test_the_table_names_ops_and_slots_that_exist():
         overriding = (slot for slots in definition.overrides.values() for slot in slots)
         known = {slot.name for slot in (*definition.inputs, *overriding)} | definition.ignores
         named = (word.rpartition("=")[2].replace("*", "").split(",") for word in row.operands)
-        # A weighted histogram is refused as any connected input is that its op does not read.
-        assert {slot for slots in named for slot in slots} - known <= {"", "_", "Weight"}, row
+        # These are refused, as any connected input is that its op does not read.
+        unread = {"Weight", "cu_seqlens_q", "cu_seqlens_k", "causal_diagonal", "seqlen_k"}
+        assert {slot for slots in named for slot in slots} - known - unread <= {"", "_"}, row
 
 
 @pytest.mark.parametrize("path", ["", "model", "model/m", "model/m.json", "model/m.pdiparams", "z"])

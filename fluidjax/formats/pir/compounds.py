@@ -229,11 +229,6 @@ def closed_range(b: Builder, start: Value, end: Value, step: Value, *, dtype: in
     return b.op("elementwise_add", X=b.op("elementwise_mul", X=taken, Y=step), Y=start)
 
 
-@rule("fused_softmax_mask")
-def masked_softmax(b: Builder, x: Value, mask: Value) -> Value:
-    return b.op("softmax", X=b.op("elementwise_add", X=x, Y=mask), axis=-1)
-
-
 @rule("swiglu")
 def swiglu(b: Builder, x: Value, y: Value | None) -> Value:
     if y is None:

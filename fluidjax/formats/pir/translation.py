@@ -8,7 +8,7 @@ from fluidjax.errors import FluidError, FormatError
 from fluidjax.formats.attributes import REFUSAL, encode
 from fluidjax.formats.framework_pb2 import ProgramDesc
 from fluidjax.formats.kinds import Kind
-from fluidjax.formats.pir import fused  # noqa: F401 (it registers rules)
+from fluidjax.formats.pir import gpu  # noqa: F401 (it registers rules)
 from fluidjax.formats.pir.builder import Builder, Operand, Untranslatable, Value, tensors
 from fluidjax.formats.pir.compounds import RULES
 from fluidjax.formats.pir.control import branch, loop
@@ -182,6 +182,8 @@ class _Translator:
         if name.startswith("onednn_op."):
             name = name.removeprefix("onednn_op.")
             attributes = {k: x for k, x in attributes.items() if x not in _ONEDNN.get(k, ())}
+        if name == "rms_norm" and "begin_norm_axis" in attributes:  # 3.3 gave the name to another
+            name = "fused_rms_norm_quant"
         for kind in (op.kind, name, name.removesuffix("_")):
             if not op.blocks and (rule := RULES.get(kind) or rows().get(kind)):
                 return rule(self.builder, operands, attributes, types)
