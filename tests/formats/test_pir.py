@@ -59,6 +59,11 @@ def test_gives_paddles_answers(monkeypatch, release, name):
         pytest.param("gpu_9", marks=pytest.mark.covers("fused_rotary_position_embedding")),
         pytest.param("gpu_12", marks=pytest.mark.covers("rms_norm")),
         pytest.param("gpu_13", marks=pytest.mark.covers("fused_bias_residual_layernorm")),
+        pytest.param("gpu_16", marks=pytest.mark.covers("fused_gemm_epilogue")),
+        pytest.param("gpu_17", marks=pytest.mark.covers("fused_dropout_add")),
+        pytest.param("gpu_18", marks=pytest.mark.covers("fused_bias_dropout_residual_layer_norm")),
+        pytest.param("gpu_19", marks=pytest.mark.covers("fused_feedforward")),
+        pytest.param("gpu_21", marks=pytest.mark.covers("fused_attention")),
         pytest.param("rare_2", marks=pytest.mark.covers("bitwise_left_shift bitwise_right_shift")),
         pytest.param("variants_4", marks=pytest.mark.covers("interp_antialias")),
         pytest.param("variants_5", marks=pytest.mark.covers("fused_softmax_mask")),
@@ -95,7 +100,14 @@ def test_the_table_names_ops_and_slots_that_exist():
         known = {slot.name for slot in (*definition.inputs, *overriding)} | definition.ignores
         named = (word.rpartition("=")[2].replace("*", "").split(",") for word in row.operands)
         # These are refused, as any connected input is that its op does not read.
-        unread = {"Weight", "cu_seqlens_q", "cu_seqlens_k", "causal_diagonal", "seqlen_k"}
+        unread = {
+            "Weight",
+            "CacheKV",
+            "cu_seqlens_q",
+            "cu_seqlens_k",
+            "causal_diagonal",
+            "seqlen_k",
+        }
         assert {slot for slots in named for slot in slots} - known - unread <= {"", "_"}, row
 
 

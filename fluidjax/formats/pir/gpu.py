@@ -8,17 +8,9 @@ from fluidjax.formats.pir.compounds import cast, masked_fill, rule, scalar
 from fluidjax.formats.pir.syntax import TensorType
 from fluidjax.values.dtypes import BOOL, FLOAT32, FLOAT64, INT64
 
-_ACTIVATIONS = "", "none", "relu", "gelu", "silu"
-
 
 def _plus(b: Builder, x: Value, addend: Value | None, axis: int = -1) -> Value:
     return b.op("elementwise_add", X=x, Y=addend, axis=axis) if addend else x
-
-
-def _activate(b: Builder, x: Value, activation: str, **attributes: Any) -> Value:
-    if activation not in _ACTIVATIONS:
-        raise Untranslatable(f"its activation {activation!r} is not supported")
-    return x if activation in ("", "none") else b.op(activation, X=x, **attributes)
 
 
 def _wide(b: Builder, x: Value) -> Value:
@@ -87,10 +79,12 @@ def residual_group_norm(
     activation: str,
 ) -> tuple[Value, Value]:
     """The norm, and the sum that it is of."""
+    if activation not in ("", "silu"):
+        raise Untranslatable(f"its activation {activation!r} is not supported")
     total = _plus(b, x, residual) if residual else b.copy(x)
     settings = {"epsilon": epsilon, "groups": groups, "data_layout": data_format}
     y = b.op("group_norm", "Y", None, X=total, Scale=scale, Bias=bias, **settings)
-    return _activate(b, y, activation), total
+    return b.op("silu", X=y) if activation else y, total
 
 
 @rule("depthwise_conv2d_bias")
@@ -120,13 +114,3 @@ def depthwise_convolution(
         data_format=data_format,
     )
     return _plus(b, y, bias, 1 if data_format == "NCHW" else -1)
-
-
-@rule("fused_gemm_epilogue")
-def fused_linear(
-    b: Builder, x: Value, y: Value, bias: Value, *, trans_x: bool, trans_y: bool, activation: str
-) -> Value:
-    product = b.op("matmul_v2", X=x, Y=y, trans_x=trans_x, trans_y=trans_y)
-    # cuBLAS has only the GELU that is made of tanh.
-    approximate = True if activation == "gelu" else None
-    return _activate(b, _plus(b, product, bias), activation, approximate=approximate)
