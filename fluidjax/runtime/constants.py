@@ -18,6 +18,9 @@ from fluidjax.ir.passes.fold import fold_constants
 from fluidjax.native.functions import aligned_empty
 from fluidjax.runtime.scope import ANYWHERE
 
+# Folding repays itself in about so many runs. After so many that did not, it is given up.
+_RUNS_TO_REPAY, _FOLDS_WASTED = 8, 6
+
 
 @dataclasses.dataclass
 class _Folded:
@@ -31,6 +34,7 @@ class Constants:
 
     Attributes:
         nodes: The values that are handed to the rest.
+        changing: The weights that are replaced too often, as one network of a GAN is for the other.
     """
 
     def __init__(self, computation: Computation, weights: Collection[str]) -> None:
@@ -40,6 +44,7 @@ class Constants:
         self._once, self._weights = once, free_variables(once)
         self._program: NumpyProgram | None = None
         self._last: _Folded | None = None
+        self._debt, self.changing = 0, frozenset[str]()
 
     def bind(
         self, env: Environment, read: Callable[[str, Any], Any], device: Any, context: Context
@@ -48,7 +53,12 @@ class Constants:
         if not self.nodes:
             return
         weights, last = [read(node.name, ANYWHERE) for node in self._weights], self._last
+        self._debt = max(self._debt - 1, 0)
         if last is None or not all(map(operator.is_, weights, last.weights)):
+            self._debt += _RUNS_TO_REPAY
+            if last and self._debt > _FOLDS_WASTED * (_RUNS_TO_REPAY - 1):
+                pairs = zip(self._weights, weights, last.weights, strict=True)
+                self.changing = frozenset(node.name for node, new, old in pairs if new is not old)
             folded = dict(zip(self._weights, weights, strict=True))
             self._program = self._program or NumpyProgram(
                 self._once, self.nodes, context, finish=_packed

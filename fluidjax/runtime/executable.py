@@ -49,6 +49,7 @@ class Executable:
     Args:
         strict: Whether every feed is held to its declared rank and kind of number.
         history: That of the runs so far, if they were another executable's.
+        changing: Weights that another program updates, and of which nothing is worked out ahead.
     """
 
     def __init__(
@@ -59,11 +60,19 @@ class Executable:
         *,
         strict: bool = False,
         history: History | None = None,
+        changing: frozenset[str] = frozenset(),
     ) -> None:
         self.computation, self.device, self.options = computation, device, options
         self.feed_specs, self.history = feed_specs(computation, strict), history or History()
         self._is_random = any(map(is_random, computation.ops))
-        self._traces, self._ran_xla = True, False
+        self._traces, self._ran_xla, self._changing = True, False, changing
+
+    def adapted(self) -> "Executable":
+        """Itself after a run, or a successor if that has shown more weights to keep changing."""
+        if not (changing := self._constants.changing):
+            return self
+        changing |= self._changing
+        return Executable(self.computation, self.device, self.options, changing=changing)
 
     def convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """The feeds that are used, checked and in the declared types."""
@@ -76,8 +85,8 @@ class Executable:
 
     @property
     def _weights(self) -> list[str]:
-        state, updates = self.computation.state, self.computation.updates
-        return [name for name, node in state.items() if node.persistable and name not in updates]
+        state, changing = self.computation.state, {*self.computation.updates, *self._changing}
+        return [name for name, node in state.items() if node.persistable and name not in changing]
 
     @shared_property
     def _constants(self) -> Constants:

@@ -61,6 +61,8 @@ class Executor:
                 computation, self._device, self._options
             )
         fetches = executable.run(scope, executable.convert(feed))
+        if (successor := executable.adapted()) is not executable:
+            executables[scope.root] = successor
         if not feed and not computation.reads_variables:
             self._restart(scope, computation.updates.keys())
         results = [to_user(value, return_numpy) for value in fetches]

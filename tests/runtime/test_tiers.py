@@ -15,9 +15,9 @@ import fluidjax
 from fluidjax import Ragged, fluid
 from fluidjax.fluid import layers
 from fluidjax.numpy_tier import kernels
-from fluidjax.runtime import code_cache, tiers
+from fluidjax.runtime import code_cache, constants, tiers
 from fluidjax.runtime.executor import Executor
-from fluidjax.runtime.scope import Scope
+from fluidjax.runtime.scope import ANYWHERE, Scope
 from tests.programs import MODELS, program, recorded_steps
 
 
@@ -332,3 +332,20 @@ def test_a_large_sparse_table_is_no_reason_to_compile(fresh):
     for _ in range(7):
         executor.run(feed={"ids": np.int64([[0]])}, fetch_list=[found])
     assert fluidjax.compilation_count() == before
+
+
+@pytest.mark.parametrize(("runs_between", "gives_up"), [(1, True), (20, False)])
+def test_weights_that_keep_changing_stop_being_folded(fresh, monkeypatch, runs_between, gives_up):
+    x = normal(2, 4)
+    changing, fixed = (layers.create_parameter([4, 4], "float32", name) for name in "ab")
+    y = layers.matmul(layers.matmul(fluid.data("x", [2, 4]), changing * 2), fixed * 3)
+    executor, scope, folded, keep = Executor(), Scope(), [], constants._Folded
+    scope.write("b", normal(4, 4), ANYWHERE)
+    monkeypatch.setattr(constants, "_Folded", lambda *args: folded.append(args) or keep(*args))
+    for step in range(12):
+        scope.write("a", np.eye(4, dtype="float32") * step, ANYWHERE)
+        for _ in range(runs_between):
+            (result,) = executor.run(fresh, {"x": x}, [y], scope)
+            np.testing.assert_allclose(result, 6 * step * x @ normal(4, 4), 1e-5, 1e-5)
+    assert (len(folded) < 12) == gives_up
+    assert len(folded[-1][0]) == (1 if gives_up else 2)
