@@ -64,12 +64,27 @@ def _supply(module: types.ModuleType, names: dict[str, Any]) -> None:
     vars(module).update(names | vars(module))
 
 
+def _amend(kind: type, methods: dict[str, Any]) -> None:
+    """Any value may end up in `"%f" % x`, so only a change to the type itself reaches them all."""
+    flags = ctypes.c_ulong.from_address(id(kind) + _FLAGS_OFFSET)
+    if flags.value == kind.__flags__:
+        flags.value &= ~_IMMUTABLE
+        for name, method in methods.items():
+            setattr(kind, name, method)
+        flags.value |= _IMMUTABLE
+
+
+def _caller_is_modern() -> bool:
+    """Today's libraries count on today's NumPy."""
+    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+    return package in ("fluidjax", "jax", "numpy", "scipy")
+
+
 def _as_scalar(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda self: convert(np.asarray(self).reshape(()) if self.size == 1 else self)
 
 
 def _restore_array_methods() -> None:
-    """Any array may end up in `"%f" % x`, so only a change to the type itself reaches them all."""
     is_true = np.ndarray.__bool__
     methods = {
         "__float__": _as_scalar(np.ndarray.__float__),
@@ -78,12 +93,36 @@ def _restore_array_methods() -> None:
         "tostring": np.ndarray.tobytes,
         "ptp": lambda self, *args, **kwargs: np.ptp(self, *args, **kwargs),
     }
-    flags = ctypes.c_ulong.from_address(id(np.ndarray) + _FLAGS_OFFSET)
-    if flags.value == np.ndarray.__flags__:
-        flags.value &= ~_IMMUTABLE
-        for name, method in methods.items():
-            setattr(np.ndarray, name, method)
-        flags.value |= _IMMUTABLE
+    _amend(np.ndarray, methods)
+
+
+def _widening(kind: type, name: str) -> Callable[..., Any]:
+    narrow, wide = getattr(kind, name), getattr(np.int64, name)
+
+    def operate(self: Any, other: Any, *modulus: Any) -> Any:
+        if type(other) is int and not _caller_is_modern():
+            return wide(np.int64(self), other, *modulus)
+        return narrow(self, other, *modulus)
+
+    return operate
+
+
+def _restore_scalars() -> None:
+    """A pixel plus a Python integer was an int64, where it now wraps around.
+
+    A float32 over a Python number was a float, which `json` takes. It stays narrow here, or it
+    would now widen the arrays that it meets.
+    """
+    operators = "add sub mul floordiv mod divmod pow lshift rshift and or xor".split()
+    names = [f"__{side}{name}__" for name in operators for side in ("", "r")]
+    for kind in np.int8, np.uint8, np.int16, np.uint16:
+        _amend(kind, {name: _widening(kind, name) for name in names})
+    refuse = json.JSONEncoder.default
+
+    def default(self: json.JSONEncoder, o: Any) -> Any:
+        return float(o) if isinstance(o, np.floating) else refuse(self, o)
+
+    json.JSONEncoder.default = default  # type: ignore[method-assign]
 
 
 def _lenient(make: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,9 +133,7 @@ def _lenient(make: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return make(*args, **options)
         except ValueError as error:
-            # Today's libraries count on the error.
-            caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-            if caller in ("fluidjax", "jax", "numpy", "scipy"):
+            if _caller_is_modern():
                 raise
             if options.get("copy") is False:
                 return lenient(*args, **options | {"copy": None})
@@ -253,6 +290,7 @@ def restore() -> None:
     _supply(np.lib, {"pad": np.pad})
     _restore_array_methods()
     _restore_array_functions()
+    _restore_scalars()
     _restore_arguments()
     # Scripts write lists of scalars to their logs and their result files.
     np.set_printoptions(legacy="1.25")

@@ -13,6 +13,7 @@ _STARTUP = str(Path(__file__).with_name("startup"))
 _HINTS = {
     "Missing parentheses in call to": "This is Python 2. Convert it first, with 2to3 or fissix.",
     "inhomogeneous shape": "NumPy 1.24 stopped making arrays of ragged lists. Pass dtype=object.",
+    "out of bounds for uint8": "NumPy 2 no longer widens an array to fit. Use astype(int) first.",
     "No module named 'imp'": "Python 3.12 dropped it. Use Python 3.11, or install zombie-imp.",
     "No module named 'distutils": "Python 3.12 dropped it. Install setuptools, which has a copy.",
 }

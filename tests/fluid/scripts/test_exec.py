@@ -40,6 +40,10 @@ assert np.reshape([1, 2], newshape=[2, 1]).shape == (2, 1) and len(np.linspace(0
 import json, random, yaml
 assert json.loads("[1]", encoding="utf8") == random.sample({1: 2}.keys(), 1) == [1]
 assert yaml.load("a: !!python/tuple [1]") == {"a": (1,)}
+red, green = np.uint8([200, 100])
+assert (red + 256 * green, 1 - red, red << 8, red**2) == (25800, -199, 51200, 40000)
+assert (red - green).dtype == (red * np.uint8([1])).dtype == np.uint8 and [1] * red == [1] * 200
+assert json.dumps(np.float32(3) / 2) == "1.5"
 sys.exit(7)
 """
 PARENT = """\
