@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -131,7 +130,7 @@ class NumpyOp:
             values = [x.values if _is_plain(x) else x for x in values]
         # An array that grows would need a trace for each length, unless a loop does the growing.
         if self._op.block is None and ListArray in map(type, values):
-            return self._on_arrays(values, context)
+            return self._eagerly(values, context)
         if self._last_folded and self._last_folded[0] == _contents(values):
             return self._last_folded[1], None
         if self._kernels is None:
@@ -178,26 +177,6 @@ class NumpyOp:
             contents = _contents(values)
             self._last_folded = None if contents is None else (contents, answer[0])
         return answer
-
-    @functools.cached_property
-    def _argument_order(self) -> list[int] | None:
-        """Where in `values` each argument is, if the function takes them as they are."""
-        definition = self._definition
-        slots, is_open = definition.inputs, all(Any in types for types in definition.input_types)
-        is_plain = len(definition.outputs) == 1 and not any(slot.many for slot in slots)
-        if not (is_open and is_plain) or definition.attributes or self._gradients:
-            return None
-        places = {slot: index for index, (slot, _) in enumerate(self.positions)}
-        return [places.get(slot.name, -1) for slot in slots]
-
-    def _on_arrays(self, values: list[Any], context: Context) -> tuple[Values, Backward | None]:
-        """Reading or writing an item costs far less than the steps around an op would."""
-        if self._argument_order:
-            given = [*(None if x is None else read_only(x) for x in values), None]
-            with contextlib.suppress(Exception), eagerly():  # `_eagerly` says what went wrong
-                result = self._definition.function(*map(given.__getitem__, self._argument_order))
-                return dict.fromkeys(self._wanted, read_only(result)), None
-        return self._eagerly(values, context)
 
     def _without_lod(self, values: list[Any], context: Context) -> Values:
         """Rows with no padding need none of the masks that a trace of ragged ones has."""
