@@ -76,7 +76,7 @@ class GradientClipBase:
     """Called with pairs of a parameter and its gradient, it returns them clipped.
 
     Args:
-        need_clip: Says of a parameter whether to clip its gradient. By default all are clipped.
+        need_clip: Says of a parameter whether to clip its gradient. By default its own does.
     """
 
     def __init__(self, need_clip: Filter = None) -> None:
@@ -98,9 +98,8 @@ class GradientClipBase:
     _dygraph_clip = _static_clip
 
     def _clip_some(self, pairs: Sequence[Pair], preset: bool) -> dict[str, Variable]:
-        pairs = [
-            pair for pair in pairs if not self._need_clip_func or self._need_clip_func(pair[0])
-        ]
+        is_chosen = self._need_clip_func or (lambda param: getattr(param, "need_clip", True))
+        pairs = [pair for pair in pairs if is_chosen(pair[0])]
         if not pairs:
             return {}
         block, clipped = pairs[0][0].block.program.current_block(), {}

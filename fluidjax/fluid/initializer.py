@@ -178,9 +178,10 @@ class MSRAInitializer(Initializer):
     uniform: bool = True
     fan_in: float | None = None
     seed: int = 0
+    _squared_gain = 2.0
 
     def __call__(self, var: Variable, block: Block) -> Operator:
-        fan = self.fan_in or self._compute_fans(var)[0]
+        fan = (self.fan_in or self._compute_fans(var)[0]) * 2 / self._squared_gain
         return _fill_scaled(var, block, "masra_init", fan, self.uniform, self.seed)
 
 

@@ -85,7 +85,7 @@ _ADVICE = {
     "that Paddle 2 saved runs with paddle.inference or fluidjax.load": """
         amp autograd callbacks complex device distributed distribution fft framework hapi hub
         incubate io jit linalg metric nn onnx optimizer signal static tensor text utils vision
-        DataParallel Model disable_static flops grad load save summary to_tensor
+        DataParallel Model disable_static flops grad summary to_tensor
         fluid.ComplexVariable fluid.framework.ComplexVariable
     """,
 }

@@ -8,6 +8,8 @@ from typing import Any
 tracer: Any = None
 # While dygraph code is being put in a program: what gives the `forward` for a layer to call.
 converter: Any = None
+# Whether the script has called `paddle.enable_static()`, as those for Paddle 2 do.
+is_paddle_2 = False
 
 
 @contextlib.contextmanager

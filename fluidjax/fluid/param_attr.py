@@ -23,12 +23,13 @@ class ParamAttr:
         regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
         do_model_average: bool | None = True,
+        need_clip: bool = True,
     ) -> None:
         if name is not None and not (isinstance(name, str) and name):
             raise BuildError(f"a parameter's name must be a non-empty string, not {name!r}")
         self.name, self.initializer, self.learning_rate = name, initializer, learning_rate
         self.regularizer, self.trainable = regularizer, trainable
-        self.do_model_average = do_model_average
+        self.do_model_average, self.need_clip = do_model_average, need_clip
 
     @staticmethod
     def _to_attr(arg: Any) -> Any:
@@ -52,7 +53,7 @@ class ParamAttr:
 
     def _to_kwargs(self, with_initializer: bool = False) -> dict[str, Any]:
         """The arguments of `Block.create_parameter`."""
-        shared = ("name", "regularizer", "trainable", "do_model_average")
+        shared = ("name", "regularizer", "trainable", "do_model_average", "need_clip")
         kwargs = {key: getattr(self, key) for key in shared + ("initializer",) * with_initializer}
         return kwargs | {"optimize_attr": {"learning_rate": self.learning_rate}}
 

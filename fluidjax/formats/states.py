@@ -1,5 +1,6 @@
 """Pickled states: the .pdparams and .pdopt files of `fluid.save` and `paddle.save`."""
 
+import contextlib
 import dataclasses
 import math
 import pickle
@@ -45,13 +46,35 @@ class Checkpoint:
     unread: tuple[str, ...] = ()
 
 
-def read_state_file(path: Path) -> Checkpoint:
+@contextlib.contextmanager
+def _opened_pickle(path: Path) -> Iterator[BinaryIO]:
     with opened(path) as file:
         content = identify(file.read(HEAD_BYTES))
         if content not in (Content.PICKLE, Content.UNKNOWN):
             raise FormatError(f"{path} is not a pickled checkpoint: it {content.value}")
         file.seek(0)
+        yield file
+
+
+@contextlib.contextmanager
+def _blaming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
+        raise FormatError(f"{source} is damaged, or is not a checkpoint: {error}") from error
+
+
+def read_state_file(path: Path) -> Checkpoint:
+    with _opened_pickle(path) as file:
         return read_state(file, str(path))
+
+
+def read_nested(path: Path) -> Any:
+    """What was pickled, in its own dicts and lists, with arrays for its tensors."""
+    with _opened_pickle(path) as file:
+        root = unpickle(file, str(path))
+    with _blaming(path):
+        return _Walker().rebuild(root)
 
 
 def read_state(file: BinaryIO, source: str = "the checkpoint") -> Checkpoint:
@@ -59,10 +82,8 @@ def read_state(file: BinaryIO, source: str = "the checkpoint") -> Checkpoint:
     root = unpickle(file, source)
     if not isinstance(root, dict | list | tuple) or _is_named_array(root):
         root = {root[0] if _is_named_array(root) else Path(source).stem: root}
-    try:
-        return _Flattener().flatten(root)
-    except (ValueError, TypeError, LookupError) as error:
-        raise FormatError(f"{source} is damaged, or is not a checkpoint: {error}") from error
+    with _blaming(source):
+        return _Walker().flatten(root)
 
 
 def write_state(
@@ -72,23 +93,38 @@ def write_state(
 
     `pickle` itself would name modules that NumPy 1 lacks, and copy each array twice.
     """
-    file.write(b"\x80\x02}")
-    for name, value in values.items():
-        file.write(_text(name))
-        if isinstance(value, Mapping | str | int | float | None) and not isinstance(
-            value, np.generic
-        ):
+    write_nested(file, {**values, NAMES_KEY: parameter_names} if parameter_names else values)
+
+
+def write_nested(file: BinaryIO, root: Any) -> None:
+    """Pickle arrays, numbers and strings, in any dicts, lists and tuples."""
+
+    def write(name: str, value: Any, depth: int) -> None:
+        if isinstance(value, Mapping):
+            file.write(b"}")
+            for key, item in value.items():
+                file.write(_plain(name, key))
+                write(f"{name}.{key}" if depth else key, item, depth + 1)
+                file.write(b"s")
+        elif isinstance(value, list | tuple):
+            file.write(b"(")
+            for index, item in enumerate(value):
+                write(f"{name}.{index}", item, depth + 1)
+            file.write(b"l" if isinstance(value, list) else b"t")
+        # NumPy's scalars are variables at the top, and mere numbers in a scheduler's state.
+        elif depth > 1 and isinstance(value, np.generic):
             file.write(_plain(name, value))
-        else:
+        elif hasattr(value, "__array__") or isinstance(value, Ragged | SparseRows):
             _write_array(file, _picklable(name, value))
-        file.write(b"s")
-    if parameter_names:
-        pairs = b"".join(_text(key) + _text(name) for key, name in parameter_names.items())
-        file.write(_text(NAMES_KEY) + b"}(" + pairs + b"us")
+        else:
+            file.write(_plain(name, value))
+
+    file.write(b"\x80\x02")
+    write("the value", root, 0)
     file.write(b".")
 
 
-class _Flattener:
+class _Walker:
     def __init__(self) -> None:
         self.result = Checkpoint({})
         self.allowance = limits.STATE_NAME_BYTES
@@ -97,6 +133,28 @@ class _Flattener:
     def flatten(self, root: Any) -> Checkpoint:
         self._visit(root, "", 0)
         return self.result
+
+    def rebuild(self, value: Any, name: str = "", depth: int = 0) -> Any:
+        if depth > limits.STATE_NESTING:
+            raise ValueError(f"it nests more than {limits.STATE_NESTING} deep")
+        value = value[1] if _is_named_array(value) else value
+        if isinstance(value, PickledArray):
+            array = np.require(_array_of(value), requirements="W")
+            return array if array.ndim else array[()]
+        if isinstance(value, str | bytes | int | float | None):
+            return value
+        if not isinstance(value, dict | list | tuple):
+            raise ValueError(f"{name!r} is neither an array, a number nor a short string")
+        items = {
+            key: self.rebuild(item, self._name(f"{name}.", key), depth + 1)
+            for key, item in self._entries(value, name)
+        }
+        if not isinstance(value, dict):
+            return type(value)(items.values())
+        return {
+            key if isinstance(key, str) else np.int64(str(key)).item(): x
+            for key, x in items.items()
+        }
 
     def _visit(self, container: Any, prefix: str, depth: int) -> None:
         if depth > limits.STATE_NESTING:
@@ -189,10 +247,6 @@ def _text(text: str) -> bytes:
 
 
 def _plain(name: str, value: Any) -> bytes:
-    """A number, a string, None, or a dict of such, as a scheduler's state is."""
-    if isinstance(value, Mapping):
-        pairs = (_plain(name, key) + _plain(f"{name}.{key}", x) for key, x in value.items())
-        return b"}(" + b"".join(pairs) + b"u"
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, str | int | float | None):
         raise FormatError(f"{name!r} is a {type(value).__name__}, which cannot be saved there")

@@ -8,7 +8,7 @@ from jax import Array
 
 from fluidjax.ops.checks import check
 from fluidjax.ops.registry import op
-from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, needs_shapes
+from fluidjax.ops.specs import OpSignature, OutputSpecs, Spec, any_rows, needs_shapes
 from fluidjax.values.arrays import is_inexact, namespace
 from fluidjax.values.dtypes import DTYPES, INT32, INT64, dtype_of
 
@@ -28,7 +28,13 @@ def where_index(condition: np.ndarray) -> np.ndarray:
     return np.argwhere(condition).astype(dtype_of(INT64))
 
 
-@op("masked_select", inputs="X Mask", outputs="Y", host="the mask decides the result's length")
+@op(
+    "masked_select",
+    inputs="X Mask",
+    outputs="Y",
+    host="the mask decides the result's length",
+    shape=lambda op: {"Y": any_rows(op["X"].dtype)},
+)
 def masked_select(x: Array, mask: np.ndarray) -> Array:
     shape = np.broadcast_shapes(x.shape, mask.shape)
     return namespace(x).broadcast_to(x, shape)[np.broadcast_to(mask, shape)]
@@ -86,7 +92,21 @@ def unique_consecutive(
     return values, runs.astype(kind), np.bincount(runs).astype(kind)
 
 
-@op("bincount", inputs="X Weights?", host="the largest value decides the result's length")
+def _counts_shape(op: OpSignature) -> OutputSpecs:
+    weights = op["Weights"].dtype if "Weights" in op else None
+    return {
+        "Out": any_rows(
+            np.int64 if weights is None else weights if weights == np.float32 else float
+        )
+    }
+
+
+@op(
+    "bincount",
+    inputs="X Weights?",
+    host="the largest value decides the result's length",
+    shape=_counts_shape,
+)
 def bincount(x: np.ndarray, weights: np.ndarray | None = None, *, minlength: int = 0) -> np.ndarray:
     check(x >= 0, "cannot count the negative value {}", x)
     if weights is None:

@@ -216,8 +216,21 @@ def _keeps_rows(x: Array, *, shape: Sequence[Any]) -> bool:
     return len(shape) == x.ndim and not is_traced(shape[:1]) and -1 in shape[:1]
 
 
+@needs_shapes
+def _expanded_shape(op: OpSignature) -> OutputSpecs:
+    """No trial value of a size that is a variable need suit the input."""
+    if "Shape" not in op and "expand_shapes_tensor" not in op:
+        return op.traced()
+    wanted = unknown_shape(op["Shape"]) if "Shape" in op else op.attrs.get("shape")
+    wanted = wanted or (-1,) * len(op.inputs["expand_shapes_tensor"])
+    own = (1,) * (len(wanted) - len(op["X"].shape)) + op["X"].shape
+    shape = [old if old > 1 else new for old, new in zip(own, wanted, strict=False)]
+    return {"Out": op["X"].with_shape(shape)}
+
+
 @op(
     "expand_v2",
+    shape=_expanded_shape,
     rows=RowWise(when=_keeps_rows, lod_otherwise=False),
     overrides={"shape": "Shape expand_shapes_tensor*"},
     folds=True,

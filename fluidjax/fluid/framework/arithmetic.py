@@ -88,6 +88,9 @@ def method(
         if isinstance(other, np.ndarray) and other.size == 1:
             other = other.flat[0]
         if isinstance(other, numbers.Real):
+            is_fractional = isinstance(other, float) or type == "elementwise_div"
+            if mode.is_paddle_2 and is_fractional and not dtype_is_floating(x.dtype):
+                x = cast(x, "float32")
             floating = dtype_is_floating(x.dtype)
             scalable = isinstance(other, int | float) and (floating or type != "elementwise_div")
             if not floating:
@@ -99,8 +102,8 @@ def method(
             return NotImplemented
         y = other if other.dtype == x.dtype else cast(other, x.dtype)
         left, right = (y, x) if reflected else (x, y)
-        # An operand with a batch dimension lines up from the front.
-        axis = 0 if right.shape[:1] == (-1,) else -1
+        # In Fluid, an operand with a batch dimension lines up from the front.
+        axis = 0 if right.shape[:1] == (-1,) and not mode.is_paddle_2 else -1
         dtype = x.dtype if type.startswith("elementwise") else "bool"
         return _append(x, type, {"X": left, "Y": right}, dtype, axis=axis)
 

@@ -28,7 +28,7 @@ _WHOLE = (AttrType.INT, AttrType.INTS, AttrType.LONG, AttrType.LONGS)
 
 
 class LaterAttributes(dict[str, Any]):
-    """Those of an op of Paddle 2, which are kept even if Fluid's op of that type lacks them."""
+    """Those of an op of Paddle 2, which keeps them, and its slots, even if Fluid's op lacks any."""
 
 
 class Operator(ir.Operator):
@@ -59,7 +59,9 @@ class Operator(ir.Operator):
                 unconnected | _checked_names(type, inputs, schema.inputs),
                 _checked_names(type, outputs, schema.outputs),
             )
-            if not isinstance(attrs, LaterAttributes):
+            if isinstance(attrs, LaterAttributes):
+                op.set_slots(unconnected | _names(type, inputs), _names(type, outputs))
+            else:
                 types = {**schema.attribute_types, **_COMMON_TYPES}
                 given = {name: value for name, value in given.items() if name in types}
             given = {**schema.defaults, **given}

@@ -192,4 +192,5 @@ class Parameter(Variable):
         self.optimize_attr: dict[str, Any] = kwargs.get("optimize_attr", {"learning_rate": 1.0})
         self.regularizer: Any = kwargs.get("regularizer")
         self.do_model_average: bool | None = kwargs.get("do_model_average")
+        self.need_clip: bool = kwargs.get("need_clip", True)
         self.is_distributed = False

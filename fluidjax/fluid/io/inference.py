@@ -23,6 +23,28 @@ from fluidjax.ir.passes.recompute import CHECKPOINT
 from fluidjax.runtime.scope import global_scope
 
 
+def inference_program(
+    program: Program, feeds: Sequence[str], targets: Sequence[Variable], prune: bool = True
+) -> tuple[Program, list[str]]:
+    """What is saved, and its outputs. It is a copy, so that a save causes no compilation."""
+    program = program.copy()
+    block = program.global_block()
+    with program_guard(program):
+        fetches = [
+            apply("scale", f"save_infer_model/scale_{i}", X=block.var(target.name), scale=1.0).name
+            for i, target in enumerate(targets)
+        ]
+    if prune:
+        program = program._prune_with_input(feeds, fetches)._inference_optimize()
+        if unused := [name for name in feeds if name not in program.global_block().vars]:
+            raise ValueError(f"the targets do not depend on {unused[0]!r}, so it cannot be a feed")
+        program.set_interface(feeds, fetches)
+        for op in program.global_block().ops:  # Whoever loads a model chooses its precision.
+            op.remove_attr(PRECISION)
+            op.remove_attr(CHECKPOINT)
+    return program, fetches
+
+
 def save_inference_model(
     dirname: PathLike,
     feeded_var_names: str | Sequence[str],
@@ -46,24 +68,11 @@ def save_inference_model(
         raise ValueError(f"feeded_var_names must be names, not {feeds}")
     if not targets or not all(isinstance(target, Variable) for target in targets):
         raise ValueError(f"target_vars must be one or more variables, not {targets}")
-    # On a copy, so that a training program is not compiled again after every save.
-    program = program_of(main_program).copy()
-    block = program.global_block()
-    with program_guard(program):
-        fetches = [
-            apply("scale", f"save_infer_model/scale_{i}", X=block.var(target.name), scale=1.0).name
-            for i, target in enumerate(targets)
-        ]
+    program, fetches = inference_program(
+        program_of(main_program), feeds, targets, export_for_deployment
+    )
     model_filename = os.path.basename(model_filename or "__model__")
-    if export_for_deployment:
-        program = program._prune_with_input(feeds, fetches)._inference_optimize()
-        if unused := [name for name in feeds if name not in program.global_block().vars]:
-            raise ValueError(f"the targets do not depend on {unused[0]!r}, so it cannot be a feed")
-        program.set_interface(feeds, fetches)
-        for op in program.global_block().ops:  # Whoever loads a model chooses its precision.
-            op.remove_attr(PRECISION)
-            op.remove_attr(CHECKPOINT)
-    else:
+    if not export_for_deployment:
         model_filename += ".main_program"
     if program_only:
         with atomic_file(os.path.join(dirname, model_filename)) as file:

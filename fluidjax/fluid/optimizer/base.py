@@ -2,7 +2,7 @@
 
 import collections
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fluidjax.fluid import mode, unique_name
@@ -192,7 +192,7 @@ class Optimizer(EagerState):
     def _state(self) -> Sequence[Accumulator]:
         return ()
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         """The attributes of the op that updates `param`, and any inputs that replace them."""
         return {}
 
@@ -206,7 +206,7 @@ class Optimizer(EagerState):
 
     def _append_optimize_op(self, block: Block, param_and_grad: Any) -> Operator:
         param, grad = param_and_grad
-        attrs, slots = dict(self._arguments(param)), schemas()[self.type].inputs
+        attrs, slots = self._arguments(param), schemas()[self.type].inputs
         inputs = {"Param": param, "Grad": grad, **{s: attrs.pop(s) for s in slots if s in attrs}}
         outputs: dict[str, Variable] = {"ParamOut": param}
         if "LearningRate" in slots:

@@ -1,12 +1,14 @@
 """The optimizers: each is one op for each parameter, and the state which that op keeps."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fluidjax.fluid.clip import GradientClipBase
 from fluidjax.fluid.framework import Block, Parameter, Variable, name_scope
+from fluidjax.fluid.framework.operator import LaterAttributes
 from fluidjax.fluid.optimizer.base import Accumulator, Optimizer, Pairs, Parameters, Rate
+from fluidjax.ops.versions import PADDLE_2
 
 Clip = GradientClipBase | None
 
@@ -41,7 +43,7 @@ class MomentumOptimizer(Optimizer):
     def _state(self) -> Sequence[Accumulator]:
         return [_VELOCITY]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {"mu": self._momentum, "use_nesterov": self._use_nesterov}
 
 
@@ -68,7 +70,7 @@ class LarsMomentumOptimizer(Optimizer):
     def _state(self) -> Sequence[Accumulator]:
         return [_VELOCITY]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         lars = {"lars_coeff": self._lars_coeff, "lars_weight_decay": self._lars_weight_decay}
         return {"mu": self._momentum, **lars}
 
@@ -94,7 +96,7 @@ class AdagradOptimizer(Optimizer):
     def _state(self) -> Sequence[Accumulator]:
         return [_MOMENT._replace(initial=self.initial_accumulator_value)]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {"epsilon": self._epsilon}
 
 
@@ -119,7 +121,7 @@ class DecayedAdagradOptimizer(Optimizer):
     def _state(self) -> Sequence[Accumulator]:
         return [_MOMENT]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {"decay": self._decay, "epsilon": self._epsilon}
 
 
@@ -147,7 +149,7 @@ class AdadeltaOptimizer(Optimizer):
             Accumulator("_avg_squared_update", "AvgSquaredUpdate", "AvgSquaredUpdateOut"),
         ]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {"epsilon": self._epsilon, "rho": self._rho}
 
 
@@ -178,7 +180,7 @@ class RMSPropOptimizer(Optimizer):
             Accumulator("mean_grad", "MeanGrad", "MeanGradOut"),
         ]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         averaging = {"decay": self._rho, "momentum": self._momentum, "centered": self._centered}
         return {"epsilon": self._epsilon, **averaging}
 
@@ -210,7 +212,7 @@ class FtrlOptimizer(Optimizer):
             Accumulator("linear", "LinearAccumulator", "LinearAccumOut"),
         ]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {"l1": self._l1, "l2": self._l1, "lr_power": self._lr_power}
 
 
@@ -244,7 +246,7 @@ class AdamOptimizer(Optimizer):
             Accumulator("beta2_pow_acc", "Beta2Pow", "Beta2PowOut", beta2, [1], "cpu"),
         ]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {
             "Beta1Tensor" if isinstance(self._beta1, Variable) else "beta1": self._beta1,
             "Beta2Tensor" if isinstance(self._beta2, Variable) else "beta2": self._beta2,
@@ -276,10 +278,12 @@ class LambOptimizer(AdamOptimizer):
         )
         self._weight_decay, self._is_exempt = lamb_weight_decay, exclude_from_weight_decay_fn
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         decay = 0.0 if self._is_exempt and self._is_exempt(param) else self._weight_decay
         betas = {"beta1": self._beta1, "beta2": self._beta2}
-        return {"epsilon": self._epsilon, "weight_decay": decay, **betas}
+        # Paddle 2's advances the powers, through outputs that Fluid's op lacks.
+        kind = LaterAttributes if param.block.program.paddle_version >= PADDLE_2 else dict
+        return kind({"epsilon": self._epsilon, "weight_decay": decay, **betas})
 
 
 class AdamaxOptimizer(Optimizer):
@@ -308,7 +312,7 @@ class AdamaxOptimizer(Optimizer):
             Accumulator("beta1_pow_acc", "Beta1Pow", None, self._beta1, [1]),
         ]
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         return {"beta1": self._beta1, "beta2": self._beta2, "epsilon": self._epsilon}
 
     def _finish_update(self, block: Block, parameters_and_grads: Pairs) -> None:
@@ -334,6 +338,6 @@ class DpsgdOptimizer(Optimizer):
         super().__init__(learning_rate, parameter_list)
         self._clip, self._batch_size, self._sigma, self._seed = clip, batch_size, sigma, 0
 
-    def _arguments(self, param: Parameter) -> Mapping[str, Any]:
+    def _arguments(self, param: Parameter) -> dict[str, Any]:
         noise = {"sigma": self._sigma, "seed": self._seed}
         return {"clip": self._clip, "batch_size": self._batch_size, **noise}

@@ -11,6 +11,7 @@ from fluidjax.fluid import (
     ParamAttr,
     get_flags,
     missing,
+    mode,
     set_flags,
 )
 from fluidjax.fluid import reader_decorators as reader
@@ -28,14 +29,17 @@ from fluidjax.fluid.toplevel import (
     compat,
     dataset,
     inference,
-    paddle2,
+    linalg,
     regularizer,
+    serialization,
     tensor,
     version,
 )
 from fluidjax.fluid.toplevel.device import get_device, set_device
 from fluidjax.fluid.toplevel.paddle2 import get_default_dtype, set_default_dtype
+from fluidjax.fluid.toplevel.serialization import load, save
 from fluidjax.fluid.toplevel.tensor import *
+from fluidjax.fluid.toplevel.tensor import members
 from fluidjax.fluid.toplevel.version import full_version as __version__
 
 __git_commit__ = version.commit
@@ -48,12 +52,16 @@ in_dynamic_mode = fluid.in_dygraph_mode
 
 
 def enable_static() -> None:
-    """Scripts for Paddle 2 begin with this. It gives variables that version's methods."""
-    paddle2.is_static = True
+    """Scripts for Paddle 2 begin with this. It gives variables and programs its methods."""
+    mode.is_paddle_2 = True
     methods: dict[str, Any] = {name: getattr(tensor, name) for name in tensor.METHODS}
-    methods |= {"__matmul__": tensor.matmul, "ndim": property(lambda x: len(x.shape))}
-    for name in methods.keys() - set(dir(Tensor)):
-        setattr(Tensor, name, methods[name])
+    methods = {name: method for name, method in methods.items() if not hasattr(Tensor, name)}
+    methods |= members.MEMBERS
+    methods |= {"get_value": serialization.get_value, "set_value": serialization.set_value}
+    for name, method in methods.items():
+        setattr(Tensor, name, method)
+    for name in "state_dict", "set_state_dict":
+        setattr(fluid.Program, name, getattr(serialization, name))
 
 
 def is_tensor(x: Any) -> Any:

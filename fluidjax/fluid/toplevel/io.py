@@ -82,6 +82,8 @@ class DataLoader(fluid.DataLoader):
         places: Any = None,
         return_list: bool | None = None,
         *args: Any,
+        prefetch_factor: int = 2,
+        persistent_workers: bool = False,
         **kwargs: Any,
     ) -> None:
         self.return_list = not feed_list if return_list is None else return_list

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fluidjax.errors import UnsupportedError
+from fluidjax.fluid import mode
 from fluidjax.fluid.argument_checks import convert_dtype
 from fluidjax.fluid.framework import Program, Variable
 from fluidjax.fluid.framework.operator import LaterAttributes
@@ -11,13 +12,12 @@ from fluidjax.fluid.layer_helper import LayerHelper
 # The last release in which a reduction to one number has the shape [1], as in Fluid.
 _VERSION = 2_004_002
 _default_dtype = ["float32"]
-is_static = False
 
 
-def require_static(layer: str) -> None:
-    if not is_static:
+def require_static(what: str) -> None:
+    if not mode.is_paddle_2:
         raise UnsupportedError(
-            f"the layer {layer} is made in Paddle 2's dynamic mode, which fluidjax lacks. Call "
+            f"{what} is made in Paddle 2's dynamic mode, which fluidjax lacks. Call "
             "paddle.enable_static() first and run a program, or use fluid.dygraph. A model that "
             "Paddle 2 saved runs with paddle.inference or fluidjax.load."
         )

@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501
 
+import contextlib
+import functools
 import json
 
 import numpy as np
@@ -31,6 +33,29 @@ EXPRESSIONS = """
     F.cross_entropy(F.softmax(x), ids, reduction="sum", use_softmax=False), F.nll_loss(x, ids, row)
     F.mse_loss(x, x * x), F.l1_loss(x, x * x, "sum"), F.smooth_l1_loss(x, x * x), F.kl_div(x, chances)
     F.binary_cross_entropy(F.sigmoid(x), chances), F.binary_cross_entropy_with_logits(x, chances, row)
+    p.addmm(x, x, p.eye(3), 2.0, 3.0), p.einsum("ij, kj -> ik", x, chances), p.inner(x, chances), p.outer(row, x), p.mv(x, row)
+    p.cross(x, x * chances), p.dist(x, x * chances, 3), p.diag(row, 1, 2), p.diagonal(x, 1), p.trace(x, 1), p.kron(x, x)
+    p.asinh(x), p.acosh(row + 1), p.atanh(chances), p.trunc(x), p.digamma(row), p.lgamma(row), p.erfinv(chances), p.stanh(x)
+    p.atan2(x, chances), p.logit(chances, 0.25), p.lerp(x, chances, 0.3), p.fmax(x, row), p.amin(x, 1), p.amax(x), p.cumprod(x, 1)
+    p.isclose(x, chances, atol=0.7), p.allclose(x, x), p.bitwise_xor(ids, ids + 1), p.bitwise_not(ids), p.count_nonzero(ids), x.clone()
+    p.moveaxis(image, [0, 3], [-1, 1]), p.repeat_interleave(x, 2, 1), p.repeat_interleave(x, ids + 1, 0), p.crop(x, [1, 2], [1, 0]), p.rank(x)
+    p.take_along_axis(x, ids.unsqueeze(0), -1), p.index_add(x, ids, 1, x[:, :2]), p.scatter_nd_add(x, p.zeros([1, 1], "int64"), x[1:])
+    p.put_along_axis(chances, ids.unsqueeze(1), p.full([1], 9), 1), p.put_along_axis(chances, ids.unsqueeze(0), row[:2], 1, "add"), x + 1
+    p.kthvalue(x, 2)[0], p.kthvalue(x, 1, 0)[1].astype("int32"), p.searchsorted(row, chances * 3, right=True), p.bincount(ids)
+    x + 1, *p.unique(p.concat([ids, ids // 2]), True, True, True)
+    F.celu(x, 2), F.hardshrink(x), F.softshrink(x), F.thresholded_relu(x), F.glu(x, 0), F.maxout(x.reshape([1, 6, 1, 1]), 2)
+    F.max_pool1d(x[None], 2, 1, 1), F.avg_pool1d(x[None], 2, padding=1, exclusive=False), F.adaptive_avg_pool1d(x[None], 2), F.adaptive_max_pool1d(x[None], 1)
+    F.layer_norm(x, 3, x[0]), F.dropout(x, 0.2, 0, False, "downscale_in_infer"), F.dropout2d(image, 0.0), F.sequence_mask(ids), F.unfold(image, 2, 1, 1)
+    F.pixel_shuffle(image.reshape([1, 4, 1, 1]), 2), F.grid_sample(image * x[0, 0], F.affine_grid(x[None] / 2, [1, 1, 2, 3], False), padding_mode="border")
+    F.sigmoid_focal_loss(x, F.one_hot(ids, 3), row[2:]), F.margin_ranking_loss(x, chances, p.sign(x * x - 1), 0.5)
+    F.ctc_loss(p.stack([x, x * x, -x]), p.ones([2, 2], "int32"), p.full([2], 3, "int64"), ids // 2 + 1, reduction="none"), x * 2
+    x[None], x[:, None, 1], x[..., None], image[0, ..., None, 0], x[[1, 0, 1]], p.t(x)[ids], x[x > 0], x[ids // 2, ids], x[[True, False]]
+    put(x, (0, slice(1, None)), 5), put(x, (..., -1), x[:, 0] ** 2), put(x, (slice(None), slice(None, None, -2)), np.float32([7, 8])), put(x, x > 1, 0.0)
+    ids / 4, 3 / (ids + 1), ids * 0.5, ids - 0.5, ids // 2, ids * 2, ids > 0.5, x.T, x.detach() * x, x[0] * x.dim(), x.size()
+    x * 2, ~(x > 0), (x > 0) & (x < 1), (x > 1) | (x < 0), ids ^ (ids + 1), p.equal(ids, 2), p.linalg.norm(x), p.argmax(row)
+    x * p.to_tensor([1.5, 2, 3]), p.to_tensor([3]), p.to_tensor([1, 2], "float64"), p.assign([1, 2]), p.log1p(row, "a")
+    F.softplus(x, 2), F.softplus(x, 2, 1), F.adaptive_avg_pool2d(image, [1, None]), F.interpolate(image, [1, 2], mode="area")
+    F.batch_norm(x, row * 1, row * row, row, -row), F.batch_norm(x, row * 1, row * 2, row, row, True), F.instance_norm(x[None]), F.local_response_norm(x.reshape([1, 3, 2, 1]), 3, 0.5)
 """
 # Layers are applied to `x` and `image`, with weights that follow from their shapes.
 LAYERS = """
@@ -41,6 +66,8 @@ LAYERS = """
     nn.Conv2DTranspose(1, 2, 3, 2, 1, 1)(image), nn.Flatten()(nn.MaxPool2D(2, 1, 1)(image)), nn.BatchNorm(1, "relu")(image)
     nn.BatchNorm2D(1, 0.5)(image), tested(nn.BatchNorm2D(1))(image), tested(nn.Dropout())(x)
     nn.CrossEntropyLoss(reduction="sum")(input=nn.PReLU()(x), label=ids), nn.LeakyReLU(0.5)(x), nn.LayerList([nn.Tanh()])[0](x)
+    nn.Pad2D(1, "replicate")(image), nn.Pad1D([1, 0], data_format="NCL")(x[None]), nn.MaxPool1D(2)(nn.Linear(3, 4)(x[None])), nn.MarginRankingLoss(0.5)(x, chances, -x)
+    nn.InstanceNorm2D(2)(nn.Conv2D(1, 2, 1, bias_attr=False)(image)), nn.UpsamplingBilinear2D([3, 4])(image), nn.UpsamplingNearest2D(scale_factor=2)(image)
 """
 SAMPLERS = """
     DistributedBatchSampler(range(7), 2, 2, 1, True), DistributedBatchSampler(range(7), 3, 2, 0, drop_last=True)
@@ -53,12 +80,14 @@ OPTIMIZERS = """
     Adamax()
     Adagrad(0.1)
     RMSProp(0.01, momentum=0.5)
+    Lamb(0.1, 0.2)
 """
 SCHEDULERS = """
     NoamDecay(4, 3), PiecewiseDecay([1, 3], [3, 2, 1]), NaturalExpDecay(1, 0.5)
     InverseTimeDecay(1, 0.5), ExponentialDecay(1, 0.5), MultiStepDecay(1, [2, 4])
     LambdaDecay(2, lambda n: n), CosineAnnealingDecay(1, 4, 0.1), PolynomialDecay(1, 3, 0.1, 2, True)
     PolynomialDecay(1, 3), LinearWarmup(StepDecay(1, 2), 2, 0.5, 1), LinearWarmup(2.0, 2, 0, 1)
+    MultiplicativeDecay(2, lambda n: 1 / n), ReduceOnPlateau(1.0, factor=0.5, patience=1, cooldown=1)
 """
 FEED = {
     "x": np.float32([[0.5, -1.5, 2], [-0.25, 1.25, 0.75]]),
@@ -77,10 +106,23 @@ def inputs(p):
     return {name: p.static.data(name, x.shape, x.dtype) for name, x in FEED.items()}
 
 
+def put(p, x, index, value):
+    x = x * x
+    if p.__version__ > "2.6":
+        return p.static.setitem(x, index, value)
+    x[index] = value
+    return x
+
+
 def evaluated(p, line):
     names = inputs(p)
     names["x"].stop_gradient = False
-    results = list(eval(f"({line})", {"p": p, "F": p.nn.functional, **names}))
+    results = list(
+        eval(
+            f"({line})",
+            {"p": p, "F": p.nn.functional, "np": np, "put": functools.partial(put, p), **names},
+        )
+    )
     total = p.add_n([p.sum(y).reshape([1]) for y in results if y.dtype == p.float32])
     results += [y for y in p.static.gradients(total, names["x"]) if y is not None]
     fetched = p.static.Executor().run(feed=FEED, fetch_list=results)
@@ -133,7 +175,14 @@ def trained(p, line):
 
 def scheduled(p, line):
     schedulers = eval(line, dict(vars(p.optimizer.lr)))
-    return [["float64", [7], [(each(), each.step())[0] for _ in range(7)]] for each in schedulers]
+
+    def rate(each, loss):
+        before = each()
+        each.step(*[loss] * isinstance(each, p.optimizer.lr.ReduceOnPlateau))
+        return before
+
+    losses = 3, 4, 4, 4, 4, 5, 2
+    return [["float64", [7], [rate(each, loss) for loss in losses]] for each in schedulers]
 
 
 CASES = {
@@ -154,6 +203,7 @@ if __name__ == "__main__":
     paddle.enable_static()
     rows = []
     for line, function in CASES.items():
-        with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+        programs = paddle.static.Program(), paddle.static.Program()
+        with paddle.static.program_guard(*programs), contextlib.redirect_stdout(None):
             rows.append(f"{json.dumps(line)}: {json.dumps(function(paddle, line))}")
     print("{\n" + ",\n".join(rows) + "\n}")

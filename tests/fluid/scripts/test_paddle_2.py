@@ -2,11 +2,13 @@
 
 import json
 import pathlib
+import pickle
 
 import numpy as np
 import pytest
 
 import fluidjax
+from fluidjax.fluid import mode
 from tests.fluid.scripts.paddle_2 import CASES, FEED
 
 RECORDED = json.loads((pathlib.Path(__file__).parents[2] / "fixtures/paddle_2.json").read_text())
@@ -14,12 +16,15 @@ RECORDED = json.loads((pathlib.Path(__file__).parents[2] / "fixtures/paddle_2.js
 
 @pytest.fixture(autouse=True)
 def static(paddle, monkeypatch):
-    monkeypatch.setattr(paddle.paddle2, "is_static", False)
-    before = set(vars(paddle.Tensor))
+    monkeypatch.setattr(mode, "is_paddle_2", False)
+    before = dict(vars(paddle.Tensor))
     paddle.enable_static()
     yield
-    for name in set(vars(paddle.Tensor)) - before:
-        delattr(paddle.Tensor, name)
+    for name, value in list(vars(paddle.Tensor).items()):
+        if name not in before:
+            delattr(paddle.Tensor, name)
+        elif value is not before[name]:
+            setattr(paddle.Tensor, name, before[name])
 
 
 @pytest.mark.parametrize("line", CASES, ids=lambda line: line[:30])
@@ -78,7 +83,7 @@ def test_a_loader_needs_no_variables(paddle):
 
 
 def test_dynamic_mode_is_refused_at_the_first_layer(paddle):
-    paddle.paddle2.is_static = False
+    mode.is_paddle_2 = False
     with pytest.raises(fluidjax.FluidError, match=r"Linear is made in .* dynamic.*enable_static"):
         paddle.nn.Linear(2, 2)
 
@@ -100,3 +105,100 @@ def test_decorators_fail_no_sooner_than_their_function_is_called(paddle):
     converted = paddle.jit.to_static(input_spec=[])(abs)
     with pytest.raises(fluidjax.FluidError, match="to_static"):
         converted(-1)
+
+
+def test_sizes_that_are_variables_leave_the_known_ones_declared(paddle):
+    x, row = paddle.static.data("x", [None, 3]), paddle.static.data("row", [3])
+    results = paddle.expand(row, paddle.shape(x)), paddle.expand(x, [paddle.shape(x)[0], -1])
+    assert [y.shape for y in (*results, paddle.masked_select(x, x > 0))] == [
+        (-1, 3),
+        (-1, 3),
+        (-1,),
+    ]
+
+
+@pytest.fixture
+def trained(paddle):
+    """A program after one step of Adam, its input and output, and its executor."""
+    x = paddle.static.data("x", [None, 3])
+    y = paddle.static.nn.fc(x, 1)
+    paddle.optimizer.Adam().minimize(paddle.mean(y))
+    executor = paddle.static.Executor()
+    executor.run(paddle.static.default_startup_program())
+    executor.run(feed={"x": FEED["x"]})
+    return paddle.static.default_main_program(), x, y, executor
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_state_dict_is_saved_in_any_nesting(paddle, trained, tmp_path):
+    program, _, y, executor = trained
+    state = {
+        "model": program.state_dict("param"),
+        "rest": [program.state_dict("opt"), (1, {2: "a"})],
+    }
+    paddle.save(state, tmp_path / "state")
+    paddle.save(program, tmp_path / "program")
+    expected = [executor.run(feed={"x": FEED["x"]}, fetch_list=[y]) for _ in range(2)]
+    plain = pickle.loads((tmp_path / "state").read_bytes())
+    assert sorted(plain["model"]) == ["fc_0.b_0", "fc_0.w_0"]
+    loaded, again, scope = (
+        *map(paddle.load, sorted(tmp_path.iterdir())[::-1]),
+        paddle.static.Scope(),
+    )
+    np.testing.assert_equal(loaded, plain)
+    assert loaded["rest"][1] == (1, {2: "a"})
+    for part in loaded["model"], loaded["rest"][0]:
+        again.set_state_dict(part, scope)
+    found = [executor.run(again, {"x": FEED["x"]}, [y.name], scope=scope) for _ in range(2)]
+    np.testing.assert_allclose(found, expected, 1e-6)
+
+
+def test_a_model_goes_through_bytes(paddle, trained):
+    (program, x, y, executor), static = trained, paddle.static
+    program.global_block().var("fc_0.w_0").set_value(np.float32([[1], [2], [0]]))
+    program.global_block().var("fc_0.b_0").set_value(np.float32([3]))
+    model, weights = (
+        static.serialize_program([x], [y]),
+        static.serialize_persistables(x, y, executor),
+    )
+    with static.scope_guard(static.Scope()):
+        static.deserialize_persistables(
+            loaded := static.deserialize_program(model), weights, executor
+        )
+        np.testing.assert_allclose(executor.run(loaded, {"x": FEED["x"]})[0], [[0.5], [5.25]])
+
+
+def test_dropout_along_axes_drops_whole_slices(paddle):
+    (y,) = paddle.static.Executor().run(
+        fetch_list=[paddle.nn.Dropout2D()(paddle.ones([9, 9, 2, 2]))]
+    )
+    assert set(y.sum((2, 3)).ravel()) == {0, 8}
+
+
+def test_a_row_meets_each_row_of_a_batch(paddle):
+    x, row = paddle.static.data("x", [None, 3]), paddle.static.data("row", [3])
+    feed = {"x": np.tile(FEED["x"], (2, 1))[:3], "row": FEED["row"]}
+    found = paddle.static.Executor().run(feed=feed, fetch_list=[row * x, row > x])
+    np.testing.assert_allclose(found, [feed["row"] * feed["x"], feed["row"] > feed["x"]])
+
+
+def test_a_parameter_can_be_spared_the_clip(paddle):
+    x, spared = paddle.static.data("x", [None, 3]), paddle.ParamAttr(need_clip=False)
+    loss = paddle.sum(paddle.static.nn.fc(x, 1, bias_attr=spared))
+    pairs = paddle.nn.ClipGradByValue(0.1)(paddle.static.append_backward(loss))
+    executor = paddle.static.Executor()
+    executor.run(paddle.static.default_startup_program())
+    weight, bias = executor.run(feed={"x": FEED["x"]}, fetch_list=[grad for _, grad in pairs])
+    np.testing.assert_allclose([*weight.ravel(), *bias], [0.1, -0.1, 0.1, 2])
+
+
+@pytest.mark.parametrize(
+    ("options", "gain"), [((), 2**0.5), ((1.0, "leaky_relu"), 1), ((0.0, "tanh"), 5 / 3)]
+)
+def test_kaiming_follows_the_nonlinearity(paddle, options, gain):
+    start = paddle.nn.initializer.KaimingUniform(None, *options)
+    weight = paddle.create_parameter([300, 100], "float32", default_initializer=start)
+    (found,) = paddle.static.Executor().run(
+        paddle.static.default_startup_program(), fetch_list=[weight.name]
+    )
+    np.testing.assert_allclose(abs(found).max(), gain / 10, rtol=0.01)

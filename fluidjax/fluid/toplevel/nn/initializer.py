@@ -6,6 +6,7 @@ import numpy as np
 
 from fluidjax.fluid import initializer as fluid
 from fluidjax.fluid import missing
+from fluidjax.fluid.layers.builder import one_of
 
 Name = str | None
 Bilinear = fluid.Bilinear
@@ -47,11 +48,21 @@ class XavierNormal(fluid.XavierInitializer):
         super().__init__(False, fan_in, fan_out)
 
 
-class KaimingUniform(fluid.MSRAInitializer):
-    def __init__(self, fan_in: Any = None) -> None:
-        super().__init__(True, fan_in)
+class _Kaiming(fluid.MSRAInitializer):
+    def __init__(
+        self, fan_in: Any = None, negative_slope: float = 0.0, nonlinearity: str = "relu"
+    ) -> None:
+        super().__init__(isinstance(self, KaimingUniform), fan_in)
+        squares = {"relu": 2, "leaky_relu": 2 / (1 + negative_slope**2)}
+        squares |= {"tanh": 25 / 9, "selu": 9 / 16, "sigmoid": 1, "linear": 1}
+        squares |= {f"conv{n}d{kind}": 1 for n in "123" for kind in ("", "_transpose")}
+        one_of("nonlinearity", nonlinearity, *squares)
+        self._squared_gain = squares[nonlinearity]
 
 
-class KaimingNormal(fluid.MSRAInitializer):
-    def __init__(self, fan_in: Any = None) -> None:
-        super().__init__(False, fan_in)
+class KaimingUniform(_Kaiming):
+    pass
+
+
+class KaimingNormal(_Kaiming):
+    pass

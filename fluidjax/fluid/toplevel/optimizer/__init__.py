@@ -198,3 +198,20 @@ class RMSProp(Optimizer, fluid.RMSPropOptimizer):
         name: Name = None,
     ) -> None:
         self._configure(locals())
+
+
+class Lamb(Optimizer, fluid.LambOptimizer):
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        parameters: Any = None,
+        grad_clip: Any = None,
+        exclude_from_weight_decay_fn: Callable[[Any], bool] | None = None,
+        multi_precision: bool = False,
+        name: Name = None,
+    ) -> None:
+        self._configure(locals(), weight_decay=None)

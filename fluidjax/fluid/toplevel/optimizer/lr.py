@@ -4,9 +4,12 @@ import bisect
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from fluidjax.fluid import missing
+from fluidjax.fluid.dygraph.learning_rate_scheduler import ReduceLROnPlateau
 
 __getattr__ = missing.explainer(__name__, "paddle.optimizer.lr")
 
@@ -147,6 +150,12 @@ class LambdaDecay(_Fields):
 
 
 @dataclasses.dataclass(eq=False)
+class MultiplicativeDecay(LambdaDecay):
+    def get_lr(self) -> float:
+        return self.base_lr * math.prod(map(self.lr_lambda, range(1, self.last_epoch + 1)))
+
+
+@dataclasses.dataclass(eq=False)
 class CosineAnnealingDecay(_Fields):
     learning_rate: float
     T_max: int
@@ -193,3 +202,51 @@ class LinearWarmup(_Fields):
             return self.learning_rate
         self.learning_rate.step(self.last_epoch - self.warmup_steps)
         return self.learning_rate()
+
+
+class _Plateau(ReduceLROnPlateau):
+    def create_lr_var(self, lr: Any) -> Any:
+        return lr
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Fluid's scheduler of that kind, under the names of Paddle 2."""
+
+    _STATE: ClassVar = {
+        "last_epoch": "epoch_num",
+        "last_lr": "learning_rate",
+        "best": "best_loss",
+        "cooldown_counter": "cooldown_counter",
+        "num_bad_epochs": "num_bad_epochs",
+    }
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        limits = threshold, threshold_mode, cooldown, min_lr, epsilon
+        self._plateau = _Plateau(learning_rate, mode, factor, patience, verbose, *limits)
+        vars(self).update(self.state_dict(), base_lr=learning_rate)
+
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+        self._plateau.step(np.asarray(metrics).item())
+        self._plateau.epoch_num = self._plateau.epoch_num if epoch is None else epoch
+        vars(self).update(self.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self._plateau, name) for key, name in self._STATE.items()}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        vars(self._plateau).update({name: state_dict[key] for key, name in self._STATE.items()})
+        vars(self).update(self.state_dict())
+
+    set_dict = set_state_dict

@@ -1,8 +1,10 @@
 """`paddle.static`: Fluid's programs and executors, as Paddle 2.0 to 2.4 spell them."""
 
 # ruff: noqa: F401
+import dataclasses
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from fluidjax import fluid
@@ -28,24 +30,28 @@ from fluidjax.fluid import (
     missing,
     name_scope,
     program_guard,
-    save,
     scope_guard,
     set_program_state,
 )
 from fluidjax.fluid.contrib import mixed_precision as amp
 from fluidjax.fluid.framework.operator import listed
 from fluidjax.fluid.io import load_vars, save_vars
+from fluidjax.fluid.io.inference import inference_program
+from fluidjax.fluid.io.variables import program_of
 from fluidjax.fluid.layers import (
     Print,
     accuracy,
     auc,
     create_global_var,
     create_parameter,
+    exponential_decay,
     py_func,
 )
 from fluidjax.fluid.optimizer import ExponentialMovingAverage
 from fluidjax.fluid.toplevel import device, paddle2
 from fluidjax.fluid.toplevel.static import nn
+from fluidjax.formats import programs
+from fluidjax.formats.atomic import atomic_file
 from fluidjax.formats.files import PathLike
 
 __getattr__ = missing.explainer(__name__, "paddle.static")
@@ -62,6 +68,52 @@ class Executor(fluid.Executor):
 def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: int = 0) -> Variable:
     paddle2.stamp(default_main_program())
     return fluid.data(name, shape, dtype or paddle2.get_default_dtype(), lod_level)
+
+
+@dataclasses.dataclass
+class InputSpec:
+    shape: Sequence[int | None]
+    dtype: Any = "float32"
+    name: str | None = None
+
+
+def save(program: Program, model_path: PathLike, protocol: int = 4) -> None:
+    fluid.save(program, model_path)
+
+
+def normalize_program(program: Program, feed_vars: Any, fetch_vars: Any) -> Program:
+    """The program that `save_inference_model` would write."""
+    names = [variable.name for variable in listed(feed_vars)]
+    return inference_program(program, names, listed(fetch_vars))[0]
+
+
+def serialize_program(feed_vars: Any, fetch_vars: Any, program: Program | None = None) -> bytes:
+    normal = normalize_program(program_of(program), feed_vars, fetch_vars)
+    return programs.serialize_program(normal.to_proto())
+
+
+def serialize_persistables(
+    feed_vars: Any, fetch_vars: Any, executor: Any, program: Program | None = None
+) -> bytes | None:
+    normal = normalize_program(program_of(program), feed_vars, fetch_vars)
+    return fluid.io.save_persistables(executor, None, normal)
+
+
+def deserialize_program(data: bytes) -> Program:
+    return Program.parse_from_string(data)
+
+
+def deserialize_persistables(program: Program, data: bytes, executor: Any) -> None:
+    fluid.io.load_persistables(executor, None, program, data)
+
+
+def save_to_file(path: PathLike, content: bytes) -> None:
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+def load_from_file(path: PathLike) -> bytes:
+    return Path(path).read_bytes()
 
 
 def _files(path_prefix: PathLike) -> tuple[str, str, str]:

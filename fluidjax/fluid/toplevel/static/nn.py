@@ -24,13 +24,13 @@ from fluidjax.fluid.layers import (
     layer_norm,
     multi_box_head,
     nce,
-    prelu,
     py_func,
     row_conv,
     spectral_norm,
     switch_case,
     while_loop,
 )
+from fluidjax.fluid.layers.builder import one_of
 from fluidjax.fluid.layers.sequence_lod import *
 
 __getattr__ = missing.explainer(__name__, "paddle.static.nn")
@@ -46,3 +46,15 @@ def fc(
     name: str | None = None,
 ) -> Variable:
     return layers.fc(x, size, num_flatten_dims, weight_attr, bias_attr, activation, name)
+
+
+def prelu(
+    x: Variable,
+    mode: str,
+    param_attr: Any = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Variable:
+    if mode == "channel":
+        one_of("data_format", data_format, "NC", "NCL", "NCHW", "NCDHW")
+    return layers.prelu(x, mode, param_attr, name)

@@ -2,21 +2,42 @@
 
 from typing import Any
 
+import numpy as np
+
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
 from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_
 from fluidjax.fluid.framework.operator import listed
-from fluidjax.fluid.layers import assign, create_parameter
+from fluidjax.fluid.layers import create_parameter
 from fluidjax.fluid.layers.builder import Layer, apply, frozen
-from fluidjax.fluid.toplevel.paddle2 import get_default_dtype, new_op
+from fluidjax.fluid.toplevel.paddle2 import get_default_dtype, new_op, require_static
 
 __all__ = [
-    "arange", "assign", "bernoulli", "create_parameter", "eye", "full", "full_like", "linspace",
-    "meshgrid", "multinomial", "normal", "ones", "ones_like", "rand", "randint", "randn",
-    "randperm", "uniform", "zeros", "zeros_like",
+    "arange", "assign", "bernoulli", "create_parameter", "empty", "empty_like", "eye", "full",
+    "full_like", "linspace", "meshgrid", "multinomial", "normal", "ones", "ones_like", "rand",
+    "randint", "randn", "randperm", "standard_normal", "to_tensor", "uniform", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 Name = str | None
+
+
+def assign(x: Any, output: Variable | None = None) -> Variable:
+    if not isinstance(x, Variable):
+        x = np.asarray(x)
+        x = x.astype("float32") if x.dtype == np.float64 else x
+    return layers.assign(x, output)
+
+
+def to_tensor(
+    data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True
+) -> Variable:
+    require_static("a tensor with a value")
+    if dtype is None and isinstance(data, np.ndarray | np.generic):
+        dtype = data.dtype
+    made = assign(data) if dtype is None else assign(data).astype(dtype)
+    made.stop_gradient = stop_gradient
+    return made
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, name: Name = None) -> Variable:
@@ -42,6 +63,9 @@ def zeros_like(x: Variable, dtype: Any = None, name: Name = None) -> Variable:
 
 def ones_like(x: Variable, dtype: Any = None, name: Name = None) -> Variable:
     return full_like(x, 1, dtype, name)
+
+
+empty, empty_like = zeros, zeros_like
 
 
 def arange(
@@ -87,6 +111,9 @@ def rand(shape: Any, dtype: Any = None, name: Name = None) -> Variable:
 
 def randn(shape: Any, dtype: Any = None, name: Name = None) -> Variable:
     return layers.gaussian_random(shape, dtype=dtype or get_default_dtype())
+
+
+standard_normal = randn
 
 
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: Name = None) -> Variable:

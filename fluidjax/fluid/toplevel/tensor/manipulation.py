@@ -6,15 +6,28 @@ import numpy as np
 
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
-from fluidjax.fluid.layers import cast, shape, slice, t, transpose, unstack
+from fluidjax.fluid.layers import (
+    cast,
+    rank,
+    scatter_nd,
+    shape,
+    shard_index,
+    slice,
+    t,
+    transpose,
+    unstack,
+)
+from fluidjax.fluid.layers import crop_tensor as crop
 from fluidjax.fluid.layers.builder import Layer
 from fluidjax.fluid.toplevel.paddle2 import new_op
 
 __all__ = [
-    "broadcast_to", "cast", "chunk", "concat", "expand", "expand_as", "flatten", "flip", "gather",
-    "gather_nd", "numel", "reshape", "roll", "scatter", "shape", "slice", "split", "squeeze",
-    "stack", "strided_slice", "t", "tile", "transpose", "tril", "triu", "unbind", "unsqueeze",
-    "unstack",
+    "broadcast_to", "cast", "chunk", "clone", "concat", "crop", "expand", "expand_as", "flatten",
+    "flip", "gather", "gather_nd", "index_add", "is_empty", "moveaxis", "multiplex", "numel",
+    "put_along_axis", "rank", "repeat_interleave", "reshape", "reverse", "roll", "scatter",
+    "scatter_nd", "scatter_nd_add", "shape", "shard_index", "slice", "split", "squeeze", "stack",
+    "strided_slice", "t", "take_along_axis", "tile", "transpose", "tril", "triu", "unbind",
+    "unsqueeze", "unstack",
 ]  # fmt: skip
 
 Name = str | None
@@ -94,6 +107,25 @@ def flip(x: Variable, axis: Any, name: Name = None) -> Variable:
     return layers.reverse(x, [each % len(x.shape) for each in _axes(axis)])
 
 
+reverse = flip
+
+
+def clone(x: Variable, name: Name = None) -> Variable:
+    return layers.assign(x)
+
+
+def moveaxis(x: Variable, source: Any, destination: Any, name: Name = None) -> Variable:
+    numbered = np.empty(range(len(x.shape)))  # The size of each axis is its number.
+    return transpose(x, list(np.moveaxis(numbered, source, destination).shape))
+
+
+def repeat_interleave(x: Variable, repeats: Any, axis: Any = None, name: Name = None) -> Any:
+    x, axis = (reshape(x, [-1]), 0) if axis is None else (x, axis)
+    if isinstance(repeats, Variable):
+        return new_op("repeat_interleave", {"X": x, "RepeatsTensor": repeats}, dim=axis)
+    return new_op("repeat_interleave", {"X": x}, Repeats=repeats, dim=axis)
+
+
 def roll(x: Variable, shifts: Any, axis: Any = None, name: Name = None) -> Variable:
     return layers.roll(x, shifts, axis)
 
@@ -116,6 +148,14 @@ def gather(x: Variable, index: Variable, axis: int | None = None, name: Name = N
     return layers.index_select(x, index, axis) if axis else layers.gather(x, index, overwrite=False)
 
 
+def is_empty(x: Variable, name: Name = None) -> Variable:
+    return layers.is_empty(x)
+
+
+def multiplex(inputs: Any, index: Variable, name: Name = None) -> Variable:
+    return layers.multiplex(inputs, index)
+
+
 def gather_nd(x: Variable, index: Variable, name: Name = None) -> Variable:
     return layers.gather_nd(x, index, name)
 
@@ -124,3 +164,36 @@ def scatter(
     x: Variable, index: Variable, updates: Variable, overwrite: bool = True, name: Name = None
 ) -> Variable:
     return layers.scatter(x, index, updates, name, overwrite)
+
+
+def scatter_nd_add(x: Variable, index: Variable, updates: Variable, name: Name = None) -> Variable:
+    return layers.scatter_nd_add(x, index, updates, name)
+
+
+def index_add(x: Variable, index: Variable, axis: int, value: Variable, name: Name = None) -> Any:
+    return new_op("index_add", {"X": x, "Index": index, "AddValue": value}, axis=axis)
+
+
+def _along(arr: Variable, indices: Variable, axis: int) -> Variable:
+    """The indices, as large as `arr` along all other axes."""
+    others = set(range(len(arr.shape))) - {axis % len(arr.shape)}
+    for each in sorted(others):
+        if indices.shape[each] == 1 != arr.shape[each]:
+            times: list[Any] = [1] * len(arr.shape)
+            times[each] = arr.shape[each] if arr.shape[each] > 0 else shape(arr)[each]
+            indices = tile(indices, times)
+    return indices
+
+
+def take_along_axis(arr: Variable, indices: Variable, axis: int) -> Any:
+    inputs = {"Input": arr, "Index": _along(arr, indices, axis)}
+    return new_op("take_along_axis", inputs, "Result", Axis=axis % len(arr.shape))
+
+
+def put_along_axis(
+    arr: Variable, indices: Variable, values: Any, axis: int, reduce: str = "assign"
+) -> Any:
+    indices = _along(arr, indices, axis)
+    given = values if isinstance(values, Variable) else layers.fill_constant([1], arr.dtype, values)
+    inputs = {"Input": arr, "Index": indices, "Value": expand(given, shape(indices))}
+    return new_op("put_along_axis", inputs, "Result", Axis=axis % len(arr.shape), Reduce=reduce)

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, products and reductions."""
+"""Arithmetic, comparisons and reductions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,15 +12,11 @@ from fluidjax.fluid.layers import (
     acos,
     asin,
     atan,
-    bmm,
     ceil,
     cos,
-    dot,
-    erf,
     exp,
     floor,
     log,
-    log1p,
     logical_and,
     logical_not,
     logical_or,
@@ -29,87 +25,26 @@ from fluidjax.fluid.layers import (
     round,
     rsqrt,
     scale,
-    sign,
     sin,
     sqrt,
     square,
+    stanh,
     tanh,
 )
 from fluidjax.fluid.layers.builder import apply, scalar
 from fluidjax.fluid.toplevel.paddle2 import new_op
 
 __all__ = [
-    "abs",
-    "acos",
-    "add",
-    "add_n",
-    "all",
-    "any",
-    "asin",
-    "atan",
-    "bmm",
-    "ceil",
-    "clip",
-    "cos",
-    "cosh",
-    "cumsum",
-    "divide",
-    "dot",
-    "equal",
-    "equal_all",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "floor_mod",
-    "greater_equal",
-    "greater_than",
-    "increment",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less_equal",
-    "less_than",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mm",
-    "mod",
-    "multiply",
-    "neg",
-    "norm",
-    "not_equal",
-    "pow",
-    "prod",
-    "reciprocal",
-    "remainder",
-    "round",
-    "rsqrt",
-    "scale",
-    "sign",
-    "sin",
-    "sinh",
-    "sqrt",
-    "square",
-    "std",
-    "subtract",
-    "sum",
-    "tan",
-    "tanh",
-    "var",
+    "abs", "acos", "acosh", "add", "add_n", "all", "allclose", "amax", "amin", "any", "asin",
+    "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
+    "ceil", "clip", "cos", "cosh", "count_nonzero", "cumprod", "cumsum", "digamma", "divide",
+    "equal", "equal_all", "erf", "erfinv", "exp", "expm1", "floor", "floor_divide", "floor_mod",
+    "fmax", "fmin", "greater_equal", "greater_than", "increment", "isclose", "isfinite", "isinf",
+    "isnan", "lerp", "less_equal", "less_than", "lgamma", "log", "log1p", "log2", "log10",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logsumexp", "max",
+    "maximum", "mean", "min", "minimum", "mod", "multiply", "neg", "norm", "not_equal", "pow",
+    "prod", "reciprocal", "remainder", "round", "rsqrt", "scale", "sign", "sin", "sinh", "sqrt",
+    "square", "stanh", "std", "subtract", "sum", "tan", "tanh", "trunc", "var",
 ]  # fmt: skip
 
 Name = str | None
@@ -124,23 +59,50 @@ def _binary(type: str) -> Layer:
     return lambda x, y, name=None: apply(type, name, X=x, Y=y, axis=-1)
 
 
+def _comparison(type: str) -> Layer:
+    def function(x: Variable, y: Any, name: Name = None) -> Variable:
+        y = y if isinstance(y, Variable) else layers.fill_constant([1], x.dtype, y)
+        return apply(type, name, X=x, Y=y, axis=-1)
+
+    return function
+
+
+def _later_binary(type: str) -> Layer:
+    return lambda x, y, name=None: new_op(type, {"X": x, "Y": y})
+
+
+def _later_reduction(type: str) -> Layer:
+    def function(x: Variable, axis: Any = None, keepdim: bool = False, name: Name = None) -> Any:
+        axes = [0] if axis is None else np.ravel(axis).tolist()
+        return new_op(type, {"X": x}, dim=axes, keep_dim=keepdim, reduce_all=axis is None)
+
+    return function
+
+
 def _reduction(layer: Layer) -> Layer:
     return lambda x, axis=None, keepdim=False, name=None: layer(x, axis, keepdim, name)
 
 
 cosh, expm1, log10, log2, sinh, tan = map(_unary, "cosh expm1 log10 log2 sinh tan".split())
+acosh, asinh, atanh, trunc = map(_unary, "acosh asinh atanh trunc".split())
+bitwise_not, digamma, erfinv, lgamma = map(_unary, "bitwise_not digamma erfinv lgamma".split())
+erf, log1p, sign = map(_unary, ("erf", "log1p", "sign"))
 isfinite, isinf, isnan = map(_unary, ("isfinite_v2", "isinf_v2", "isnan_v2"))
 add, subtract = _binary("elementwise_add"), _binary("elementwise_sub")
 multiply, divide = _binary("elementwise_mul"), _binary("elementwise_div")
 maximum, minimum = _binary("elementwise_max"), _binary("elementwise_min")
 floor_divide = _binary("elementwise_floordiv")
 mod = remainder = floor_mod = _binary("elementwise_mod")
-equal, not_equal = _binary("equal"), _binary("not_equal")
+equal, not_equal = _comparison("equal"), _binary("not_equal")
 less_than, less_equal = _binary("less_than"), _binary("less_equal")
 greater_than, greater_equal = _binary("greater_than"), _binary("greater_equal")
 all, any = _reduction(layers.reduce_all), _reduction(layers.reduce_any)
 max, min = _reduction(layers.reduce_max), _reduction(layers.reduce_min)
 mean = _reduction(layers.reduce_mean)
+amax, amin = _later_reduction("reduce_amax"), _later_reduction("reduce_amin")
+fmax, fmin = _later_binary("elementwise_fmax"), _later_binary("elementwise_fmin")
+bitwise_and, bitwise_or = _later_binary("bitwise_and"), _later_binary("bitwise_or")
+bitwise_xor = _later_binary("bitwise_xor")
 
 
 def _as(x: Variable, dtype: Any) -> Variable:
@@ -162,6 +124,35 @@ def clip(x: Variable, min: Any = None, max: Any = None, name: Name = None) -> Va
     return apply("clip", name, X=x, **{"min": 0.0, "max": 0.0} | low | high)
 
 
+def atan2(x: Variable, y: Variable, name: Name = None) -> Any:
+    return new_op("atan2", {"X1": x, "X2": y})
+
+
+def logit(x: Variable, eps: float | None = None, name: Name = None) -> Any:
+    return new_op("logit", {"X": x}, eps=eps or 0.0)
+
+
+def lerp(x: Variable, y: Variable, weight: Any, name: Name = None) -> Any:
+    weight = weight if isinstance(weight, Variable) else layers.fill_constant([1], x.dtype, weight)
+    return new_op("lerp", {"X": x, "Y": y, "Weight": weight})
+
+
+def isclose(
+    x: Variable,
+    y: Variable,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: Name = None,
+) -> Any:
+    tolerances: dict[str, Any] = {"rtol": repr(rtol), "atol": repr(atol)}
+    return new_op("isclose", {"Input": x, "Other": y}, equal_nan=equal_nan, **tolerances)
+
+
+def allclose(*args: Any, **kwargs: Any) -> Variable:
+    return all(isclose(*args, **kwargs))
+
+
 def add_n(inputs: Any, name: Name = None) -> Variable:
     return layers.sum(inputs)
 
@@ -172,20 +163,6 @@ def increment(x: Variable, value: float = 1.0, name: Name = None) -> Variable:
 
 def equal_all(x: Variable, y: Variable, name: Name = None) -> Any:
     return new_op("equal_all", {"X": x, "Y": y})
-
-
-def matmul(
-    x: Variable,
-    y: Variable,
-    transpose_x: bool = False,
-    transpose_y: bool = False,
-    name: Name = None,
-) -> Any:
-    return new_op("matmul_v2", {"X": x, "Y": y}, trans_x=transpose_x, trans_y=transpose_y)
-
-
-def mm(input: Variable, mat2: Variable, name: Name = None) -> Any:
-    return matmul(input, mat2)
 
 
 def sum(
@@ -203,6 +180,14 @@ def prod(
 
 def cumsum(x: Variable, axis: int | None = None, dtype: Any = None, name: Name = None) -> Variable:
     return layers.cumsum(_as(layers.reshape(x, [-1]) if axis is None else x, dtype), axis)
+
+
+def cumprod(x: Variable, dim: int, dtype: Any = None, name: Name = None) -> Any:
+    return new_op("cumprod", {"X": _as(x, dtype)}, dim=dim)
+
+
+def count_nonzero(x: Variable, axis: Any = None, keepdim: bool = False, name: Name = None) -> Any:
+    return sum(x.astype("bool"), axis, keepdim=keepdim)
 
 
 def logsumexp(x: Variable, axis: Any = None, keepdim: bool = False, name: Name = None) -> Any:

@@ -1,18 +1,20 @@
 """Sorting, and choosing elements."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.framework.enums import convert_np_dtype_to_dtype_
 from fluidjax.fluid.layers import index_sample
-from fluidjax.fluid.layers.builder import apply
+from fluidjax.fluid.layers.builder import apply, frozen
 from fluidjax.fluid.toplevel.paddle2 import new_op
 from fluidjax.fluid.toplevel.tensor import creation, math
 
 __all__ = [
-    "argmax", "argmin", "argsort", "index_sample", "index_select", "masked_select", "nonzero",
-    "sort", "topk", "where",
+    "argmax", "argmin", "argsort", "bincount", "index_sample", "index_select", "kthvalue",
+    "masked_select", "nonzero", "searchsorted", "sort", "topk", "unique", "where",
 ]  # fmt: skip
 
 Name = str | None
@@ -26,7 +28,7 @@ def _position(layer: Callable[..., Variable]) -> Callable[..., Variable]:
         dtype: Any = "int64",
         name: Name = None,
     ) -> Variable:
-        found = layer(layers.reshape(x, [-1]), 0) if axis is None else layer(x, axis)
+        found = layer(layers.reshape(x, [1, -1]), 1) if axis is None else layer(x, axis)
         if keepdim and axis is not None and len(x.shape) > 1:
             found = layers.unsqueeze(found, [axis % len(x.shape)])
         return found if dtype == "int64" else layers.cast(found, dtype)
@@ -60,6 +62,54 @@ def topk(
     values, indices = new_op("top_k_v2", inputs, "Out Indices", k=count, axis=axis, largest=largest)
     indices.stop_gradient = True
     return values, indices
+
+
+def kthvalue(
+    x: Variable, k: int, axis: int | None = None, keepdim: bool = False, name: Name = None
+) -> Any:
+    axis = -1 if axis is None else axis
+    values, indices = new_op("kthvalue", {"X": x}, "Out Indices", k=k, axis=axis, keepdim=keepdim)
+    return values, frozen(indices)
+
+
+def searchsorted(
+    sorted_sequence: Variable,
+    values: Variable,
+    out_int32: bool = False,
+    right: bool = False,
+    name: Name = None,
+) -> Variable:
+    inputs = {"SortedSequence": sorted_sequence, "Values": values}
+    return frozen(new_op("searchsorted", inputs, out_int32=out_int32, right=right))
+
+
+def bincount(x: Variable, weights: Any = None, minlength: int = 0, name: Name = None) -> Variable:
+    return frozen(new_op("bincount", {"X": x, "Weights": weights}, minlength=minlength))
+
+
+def unique(
+    x: Variable,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    dtype: Any = "int64",
+    name: Name = None,
+) -> Any:
+    wanted = {
+        "return_index": return_index,
+        "return_inverse": return_inverse,
+        "return_counts": return_counts,
+    }
+    attrs: dict[str, Any] = {
+        "dtype": convert_np_dtype_to_dtype_(dtype),
+        "is_sorted": True,
+        **wanted,
+    }
+    axes = None if axis is None else [axis]
+    found = new_op("unique", {"X": x}, "Out Indices Index Counts", axis=axes, **attrs)
+    kept = tuple(map(frozen, itertools.compress(found, [True, *wanted.values()])))
+    return kept if len(kept) > 1 else kept[0]
 
 
 def nonzero(x: Variable, as_tuple: bool = False) -> Any:

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from fluidjax.fluid import layers
+from fluidjax.fluid import layers, nets
 from fluidjax.fluid.framework import Variable
-from fluidjax.fluid.layers import elu, relu, selu, sigmoid, softplus, softsign, tanh
+from fluidjax.fluid.layers import elu, relu, selu, sigmoid, softsign, tanh
 from fluidjax.fluid.layers import logsigmoid as log_sigmoid
 from fluidjax.fluid.layers import tanh_shrink as tanhshrink
 from fluidjax.fluid.toplevel.paddle2 import new_op
 
 __all__ = [
-    "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_sigmoid",
-    "log_softmax", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "softmax",
-    "softplus", "softsign", "swish", "tanh", "tanhshrink",
+    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
+    "leaky_relu", "log_sigmoid", "log_softmax", "maxout", "mish", "prelu", "relu", "relu6", "selu",
+    "sigmoid", "silu", "softmax", "softplus", "softshrink", "softsign", "swish", "tanh",
+    "tanhshrink", "thresholded_relu",
 ]  # fmt: skip
 
 Name = str | None
@@ -59,6 +60,34 @@ silu = swish
 
 def mish(x: Variable, name: Name = None) -> Variable:
     return layers.mish(x, name=name)
+
+
+def softplus(x: Variable, beta: float = 1, threshold: float = 20, name: Name = None) -> Any:
+    return new_op("softplus", {"X": x}, beta=float(beta), threshold=float(threshold))
+
+
+def celu(x: Variable, alpha: float = 1.0, name: Name = None) -> Any:
+    return new_op("celu", {"X": x}, alpha=float(alpha))
+
+
+def hardshrink(x: Variable, threshold: float = 0.5, name: Name = None) -> Variable:
+    return layers.hard_shrink(x, threshold)
+
+
+def softshrink(x: Variable, threshold: float = 0.5, name: Name = None) -> Variable:
+    return layers.softshrink(x, threshold)
+
+
+def thresholded_relu(x: Variable, threshold: float = 1.0, name: Name = None) -> Variable:
+    return layers.thresholded_relu(x, threshold)
+
+
+def maxout(x: Variable, groups: int, axis: int = 1, name: Name = None) -> Variable:
+    return layers.maxout(x, groups, name, axis)
+
+
+def glu(x: Variable, axis: int = -1, name: Name = None) -> Variable:
+    return nets.glu(x, axis)
 
 
 def softmax(x: Variable, axis: int = -1, dtype: Any = None, name: Name = None) -> Variable:

@@ -1,19 +1,23 @@
-"""Layers whose weights the caller brings, dropout, pooling and resizing."""
+"""Layers whose weights the caller brings, dropout, padding and resizing."""
 
 from typing import Any
+
+import numpy as np
 
 from fluidjax.fluid import input as ids
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.layers import gather_tree, sequence_mask, temporal_shift, unfold
 from fluidjax.fluid.layers.builder import Layer, apply, one_of
 from fluidjax.fluid.layers.utils import convert_to_list
 from fluidjax.fluid.toplevel import tensor
+from fluidjax.fluid.toplevel.nn.functional.pooling import adaptive_avg_pool2d
 from fluidjax.fluid.toplevel.paddle2 import new_op
 
 __all__ = [
-    "adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "cosine_similarity", "dropout",
-    "embedding", "interpolate", "label_smooth", "linear", "max_pool2d", "normalize", "one_hot",
-    "pad", "upsample",
+    "affine_grid", "cosine_similarity", "dropout", "dropout2d", "embedding", "gather_tree",
+    "grid_sample", "interpolate", "label_smooth", "linear", "one_hot", "pad", "pixel_shuffle",
+    "sequence_mask", "temporal_shift", "unfold", "upsample",
 ]  # fmt: skip
 
 Name = str | None
@@ -48,20 +52,26 @@ def label_smooth(
 def dropout(
     x: Variable,
     p: float = 0.5,
-    axis: None = None,
+    axis: Any = None,
     training: bool = True,
     mode: str = "upscale_in_train",
     name: Name = None,
-) -> Variable:
-    one_of("axis", axis, None)
+) -> Any:
+    """With `axis`, the mask varies along those axes alone."""
     one_of("mode", mode, "upscale_in_train", "downscale_in_infer")
-    return layers.dropout(x, p, not training, None, name, mode.replace("downscale", "downgrade"))
+    mode = mode.replace("downscale", "downgrade")
+    if axis is None:
+        return layers.dropout(x, p, not training, None, name, mode)
+    attrs: dict[str, Any] = {"is_test": not training, "dropout_implementation": mode}
+    axes = np.ravel(axis).tolist()
+    out, _ = new_op("dropout_nd", {"X": x}, "Out Mask", axis=axes, dropout_prob=float(p), **attrs)
+    return out
 
 
-def normalize(
-    x: Variable, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: Name = None
-) -> Variable:
-    return tensor.divide(x, tensor.clip(tensor.norm(x, p, axis, keepdim=True), epsilon))
+def dropout2d(
+    x: Variable, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: Name = None
+) -> Any:
+    return dropout(x, p, [0, data_format.index("C")], training)
 
 
 def cosine_similarity(x1: Variable, x2: Variable, axis: int = 1, eps: float = 1e-8) -> Variable:
@@ -97,57 +107,6 @@ def pad(
     return layers.squeeze(padded, added) if added else padded
 
 
-def max_pool2d(
-    x: Variable,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    return_mask: bool = False,
-    ceil_mode: bool = False,
-    data_format: str = "NCHW",
-    name: Name = None,
-) -> Variable:
-    one_of("return_mask", return_mask, False)
-    options: dict[str, Any] = {"ceil_mode": ceil_mode, "name": name, "data_format": data_format}
-    return layers.pool2d(x, kernel_size, "max", stride or kernel_size, padding, **options)
-
-
-def avg_pool2d(
-    x: Variable,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: None = None,
-    data_format: str = "NCHW",
-    name: Name = None,
-) -> Variable:
-    one_of("divisor_override", divisor_override, None)
-    options: dict[str, Any] = {
-        "ceil_mode": ceil_mode,
-        "exclusive": exclusive,
-        "data_format": data_format,
-    }
-    return layers.pool2d(
-        x, kernel_size, "avg", stride or kernel_size, padding, name=name, **options
-    )
-
-
-def adaptive_avg_pool2d(
-    x: Variable, output_size: Any, data_format: str = "NCHW", name: Name = None
-) -> Variable:
-    attrs = {"ksize": convert_to_list(output_size, 2, "output_size"), "data_format": data_format}
-    return apply("pool2d", name, X=x, pooling_type="avg", adaptive=True, **attrs)
-
-
-def adaptive_max_pool2d(
-    x: Variable, output_size: Any, return_mask: bool = False, name: Name = None
-) -> Any:
-    found = layers.adaptive_pool2d(x, output_size, "max", require_index=True, name=name)
-    return found if return_mask else found[0]
-
-
 def interpolate(
     x: Variable,
     size: Any = None,
@@ -158,7 +117,9 @@ def interpolate(
     data_format: str = "NCHW",
     name: Name = None,
 ) -> Any:
-    one_of("mode", mode := mode.lower(), "nearest", "bilinear", "bicubic")
+    one_of("mode", mode := mode.lower(), "nearest", "bilinear", "bicubic", "area")
+    if mode == "area":
+        return adaptive_avg_pool2d(x, size, data_format)
     attrs: dict[str, Any] = {
         "align_corners": align_corners,
         "align_mode": align_mode,
@@ -174,3 +135,32 @@ def interpolate(
 
 
 upsample = interpolate
+
+
+def pixel_shuffle(
+    x: Variable, upscale_factor: int, data_format: str = "NCHW", name: Name = None
+) -> Any:
+    return new_op("pixel_shuffle", {"X": x}, upscale_factor=upscale_factor, data_format=data_format)
+
+
+def affine_grid(
+    theta: Variable, out_shape: Any, align_corners: bool = True, name: Name = None
+) -> Any:
+    inputs, sizes = {"Theta": theta}, None
+    if isinstance(out_shape, Variable):
+        inputs["OutputShape"] = out_shape
+    else:
+        sizes = list(out_shape)
+    return new_op("affine_grid", inputs, "Output", output_shape=sizes, align_corners=align_corners)
+
+
+def grid_sample(
+    x: Variable,
+    grid: Variable,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+    name: Name = None,
+) -> Any:
+    attrs: dict[str, Any] = {"padding_mode": padding_mode, "align_corners": align_corners}
+    return new_op("grid_sampler", {"X": x, "Grid": grid}, "Output", mode=mode, **attrs)

@@ -49,6 +49,17 @@ def conv2d(
     return _convolved(type, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+def sizes_of_row(size: Sizes) -> list[int]:
+    return [1, *convert_to_list(size, 1, "a size, stride or dilation")]
+
+
+def padding_of_row(padding: Any) -> Any:
+    if isinstance(padding, str):
+        return padding
+    sides = [padding] if isinstance(padding, int) else list(padding)
+    return [0] * len(sides) + sides
+
+
 def conv1d(
     x: Variable,
     weight: Variable,
@@ -63,10 +74,7 @@ def conv1d(
     """A convolution over images that are one row high."""
     one_of("data_format", data_format, "NCL", "NLC")
     axis, layout = data_format.index("L"), data_format.replace("L", "HW")
-    if not isinstance(padding, str):
-        sides = [padding] if isinstance(padding, int) else list(padding)
-        padding = [0] * len(sides) + sides
-    steps, gaps = ([1, *convert_to_list(n, 1, "stride or dilation")] for n in (stride, dilation))
+    steps, gaps, padding = sizes_of_row(stride), sizes_of_row(dilation), padding_of_row(padding)
     x, weight = layers.unsqueeze(x, [axis]), layers.unsqueeze(weight, [2])
     return layers.squeeze(conv2d(x, weight, bias, steps, padding, gaps, groups, layout), [axis])
 

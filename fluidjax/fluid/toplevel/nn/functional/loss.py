@@ -4,14 +4,19 @@ from typing import Any
 
 from fluidjax.fluid import layers
 from fluidjax.fluid.framework import Variable
-from fluidjax.fluid.layers import log_loss, softmax_with_cross_entropy, square_error_cost
+from fluidjax.fluid.layers import (
+    log_loss,
+    npair_loss,
+    softmax_with_cross_entropy,
+    square_error_cost,
+)
 from fluidjax.fluid.layers.builder import apply, one_of
 from fluidjax.fluid.toplevel import tensor
 
 __all__ = [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div",
-    "l1_loss", "log_loss", "mse_loss", "nll_loss", "smooth_l1_loss", "softmax_with_cross_entropy",
-    "square_error_cost",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "ctc_loss",
+    "kl_div", "l1_loss", "log_loss", "margin_ranking_loss", "mse_loss", "nll_loss", "npair_loss",
+    "sigmoid_focal_loss", "smooth_l1_loss", "softmax_with_cross_entropy", "square_error_cost",
 ]  # fmt: skip
 
 Name = str | None
@@ -66,6 +71,49 @@ def binary_cross_entropy_with_logits(
     if pos_weight is not None:
         losses = losses * (tensor.multiply(label, pos_weight - 1) + 1)
     return _reduced(losses, reduction, weight)
+
+
+def sigmoid_focal_loss(
+    logit: Variable,
+    label: Variable,
+    normalizer: Weight = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: Name = None,
+) -> Variable:
+    chance = layers.sigmoid(logit)
+    missed = chance * (1 - label) + (1 - chance) * label
+    weight = (alpha * label + (1 - alpha) * (1 - label)) * tensor.pow(missed, gamma)
+    weight = weight if normalizer is None else tensor.divide(weight, normalizer)
+    return binary_cross_entropy_with_logits(logit, label, weight, reduction)
+
+
+def margin_ranking_loss(
+    input: Variable,
+    other: Variable,
+    label: Variable,
+    margin: float = 0.0,
+    reduction: str = "mean",
+    name: Name = None,
+) -> Variable:
+    shortfall = tensor.multiply(tensor.subtract(other, input), label) + margin
+    return _reduced(layers.relu(shortfall), reduction)
+
+
+def ctc_loss(
+    log_probs: Variable,
+    labels: Variable,
+    input_lengths: Variable,
+    label_lengths: Variable,
+    blank: int = 0,
+    reduction: str = "mean",
+    norm_by_times: bool = False,
+) -> Variable:
+    """`log_probs` are logits. The mean is of each loss over the length of its label."""
+    losses = layers.warpctc(log_probs, labels, blank, norm_by_times, input_lengths, label_lengths)
+    losses = layers.squeeze(losses, [1])
+    return _reduced(losses / label_lengths if reduction == "mean" else losses, reduction)
 
 
 def nll_loss(

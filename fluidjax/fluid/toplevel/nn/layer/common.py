@@ -7,7 +7,7 @@ from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.toplevel.nn import functional as F
 from fluidjax.fluid.toplevel.nn.layer.containers import Layer
 
-__all__ = ["Dropout", "Embedding", "Linear", "PReLU"]
+__all__ = ["Dropout", "Dropout2D", "Embedding", "Linear", "PReLU"]
 
 Name = str | None
 
@@ -66,10 +66,15 @@ class PReLU(Layer):
 
 class Dropout(Layer):
     def __init__(
-        self, p: float = 0.5, axis: None = None, mode: str = "upscale_in_train", name: Name = None
+        self, p: float = 0.5, axis: Any = None, mode: str = "upscale_in_train", name: Name = None
     ) -> None:
         super().__init__()
         self.p, self.axis, self.mode = p, axis, mode
 
-    def forward(self, input: Variable) -> Variable:
+    def forward(self, input: Variable) -> Any:
         return F.dropout(input, self.p, self.axis, self.training, self.mode)
+
+
+class Dropout2D(Dropout):
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: Name = None) -> None:
+        super().__init__(p, [0, data_format.index("C")])

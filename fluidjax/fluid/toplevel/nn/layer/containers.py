@@ -21,7 +21,7 @@ class Layer(dygraph.Layer):
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Any:
-        paddle2.require_static(type(self).__name__)
+        paddle2.require_static(f"the layer {type(self).__name__}")
         dtype = dtype or paddle2.get_default_dtype()
         return super().create_parameter(shape, attr, dtype, is_bias, default_initializer)
 

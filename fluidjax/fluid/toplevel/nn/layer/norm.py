@@ -5,10 +5,15 @@ from typing import Any
 
 from fluidjax.fluid.dygraph.nn import normalization as fluid
 from fluidjax.fluid.framework import Variable
+from fluidjax.fluid.initializer import Constant
 from fluidjax.fluid.param_attr import ParamAttr
+from fluidjax.fluid.toplevel.nn.functional.norm import instance_norm
 from fluidjax.fluid.toplevel.nn.layer.containers import Layer
 
-__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "LayerNorm"]
+__all__ = [
+    "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "InstanceNorm1D",
+    "InstanceNorm2D", "InstanceNorm3D", "LayerNorm",
+]  # fmt: skip
 
 Name = str | None
 
@@ -56,6 +61,38 @@ class BatchNorm2D(_BatchNorm):
 
 
 class BatchNorm3D(_BatchNorm):
+    pass
+
+
+class _InstanceNorm(Layer):
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-05,
+        momentum: float = 0.9,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str = "NCHW",
+        name: Name = None,
+    ) -> None:
+        super().__init__()
+        self._options: dict[str, Any] = {"eps": epsilon, "data_format": data_format}
+        self.scale = self.create_parameter([num_features], weight_attr, None, False, Constant(1))
+        self.bias = self.create_parameter([num_features], bias_attr, is_bias=True)
+
+    def forward(self, input: Variable) -> Variable:
+        return instance_norm(input, weight=self.scale, bias=self.bias, **self._options)
+
+
+class InstanceNorm1D(_InstanceNorm):
+    pass
+
+
+class InstanceNorm2D(_InstanceNorm):
+    pass
+
+
+class InstanceNorm3D(_InstanceNorm):
     pass
 
 

@@ -18,21 +18,51 @@ def _identity(input: Variable) -> Variable:
     return input
 
 
-_OF_ONE_INPUT: dict[str, Callable[..., Any]] = {
-    "AdaptiveAvgPool2D": F.adaptive_avg_pool2d, "AdaptiveMaxPool2D": F.adaptive_max_pool2d,
-    "AvgPool2D": F.avg_pool2d, "ELU": F.elu, "Flatten": _flatten, "GELU": F.gelu,
-    "Hardsigmoid": F.hardsigmoid, "Hardswish": F.hardswish, "Hardtanh": F.hardtanh,
-    "Identity": _identity, "LeakyReLU": F.leaky_relu, "LogSigmoid": F.log_sigmoid,
-    "LogSoftmax": F.log_softmax, "MaxPool2D": F.max_pool2d, "Mish": F.mish, "ReLU": F.relu,
-    "ReLU6": F.relu6, "SELU": F.selu, "Sigmoid": F.sigmoid, "Silu": F.silu, "Softmax": F.softmax,
-    "Softplus": F.softplus, "Softsign": F.softsign, "Swish": F.swish, "Tanh": F.tanh,
-    "Tanhshrink": F.tanhshrink, "Upsample": F.interpolate,
-}  # fmt: skip
-_OF_TWO_INPUTS: dict[str, Callable[..., Any]] = {
-    "BCELoss": F.binary_cross_entropy, "BCEWithLogitsLoss": F.binary_cross_entropy_with_logits,
-    "CosineSimilarity": F.cosine_similarity, "CrossEntropyLoss": F.cross_entropy,
-    "KLDivLoss": F.kl_div, "L1Loss": F.l1_loss, "MSELoss": F.mse_loss, "NLLLoss": F.nll_loss,
-    "SmoothL1Loss": F.smooth_l1_loss,
+def _pad(
+    x: Variable,
+    padding: Any,
+    mode: str = "constant",
+    value: float = 0.0,
+    data_format: str = "NCHW",
+    name: Any = None,
+) -> Variable:
+    sides = [padding] * (2 * len(x.shape) - 4) if isinstance(padding, int) else padding
+    return F.pad(x, sides, mode, value, data_format)
+
+
+def _upsampling(mode: str, align_corners: bool) -> Callable[..., Any]:
+    return lambda x, size=None, scale_factor=None, data_format="NCHW", name=None: F.interpolate(
+        x, size, scale_factor, mode, align_corners, 0, data_format
+    )
+
+
+# By how many inputs they take.
+_FUNCTIONS: dict[int, dict[str, Callable[..., Any]]] = {
+    1: {
+        "AdaptiveAvgPool1D": F.adaptive_avg_pool1d, "AdaptiveAvgPool2D": F.adaptive_avg_pool2d,
+        "AdaptiveMaxPool1D": F.adaptive_max_pool1d, "AdaptiveMaxPool2D": F.adaptive_max_pool2d,
+        "AvgPool1D": F.avg_pool1d, "AvgPool2D": F.avg_pool2d, "CELU": F.celu, "ELU": F.elu,
+        "Flatten": _flatten, "GELU": F.gelu, "Hardshrink": F.hardshrink,
+        "Hardsigmoid": F.hardsigmoid, "Hardswish": F.hardswish, "Hardtanh": F.hardtanh,
+        "Identity": _identity, "LeakyReLU": F.leaky_relu, "LogSigmoid": F.log_sigmoid,
+        "LogSoftmax": F.log_softmax, "Maxout": F.maxout, "MaxPool1D": F.max_pool1d,
+        "MaxPool2D": F.max_pool2d, "Mish": F.mish, "Pad1D": _pad, "Pad2D": _pad, "Pad3D": _pad,
+        "PixelShuffle": F.pixel_shuffle, "ReLU": F.relu, "ReLU6": F.relu6, "SELU": F.selu,
+        "Sigmoid": F.sigmoid, "Silu": F.silu, "Softmax": F.softmax, "Softplus": F.softplus,
+        "Softshrink": F.softshrink, "Softsign": F.softsign, "Swish": F.swish, "Tanh": F.tanh,
+        "Tanhshrink": F.tanhshrink, "ThresholdedReLU": F.thresholded_relu,
+        "Upsample": F.interpolate, "UpsamplingBilinear2D": _upsampling("bilinear", True),
+        "UpsamplingNearest2D": _upsampling("nearest", False),
+        "LocalResponseNorm": F.local_response_norm,
+    },
+    2: {
+        "BCELoss": F.binary_cross_entropy, "BCEWithLogitsLoss": F.binary_cross_entropy_with_logits,
+        "CosineSimilarity": F.cosine_similarity, "CrossEntropyLoss": F.cross_entropy,
+        "KLDivLoss": F.kl_div, "L1Loss": F.l1_loss, "MSELoss": F.mse_loss, "NLLLoss": F.nll_loss,
+        "SmoothL1Loss": F.smooth_l1_loss,
+    },
+    3: {"MarginRankingLoss": F.margin_ranking_loss},
+    4: {"CTCLoss": F.ctc_loss},
 }  # fmt: skip
 
 
@@ -48,6 +78,10 @@ def _layer_class(name: str, function: Callable[..., Any], inputs: int) -> type:
     return type(name, (Layer,), {"__init__": __init__, "forward": forward, "__module__": __name__})
 
 
-globals().update({name: _layer_class(name, each, 1) for name, each in _OF_ONE_INPUT.items()})
-globals().update({name: _layer_class(name, each, 2) for name, each in _OF_TWO_INPUTS.items()})
-__all__ = [*_OF_ONE_INPUT, *_OF_TWO_INPUTS]
+_CLASSES = {
+    name: _layer_class(name, function, inputs)
+    for inputs, functions in _FUNCTIONS.items()
+    for name, function in functions.items()
+}
+globals().update(_CLASSES)
+__all__ = list(_CLASSES)
