@@ -82,12 +82,14 @@ class NumpyOp:
             for node in nodes
         }
         self._known = {index for index, node in enumerate(op.reads()) if node in numbers}
-        self._sizes = {
+        self._open: dict[str, Any] = {
             name: OpenIntegers(np.array(x))
             for name, x in op.attrs.items()
             if parameter_name(name) in definition.overrides and isinstance(x, list)
             if x and all(type(item) is int for item in x)
         }
+        if (name := definition.traits.varies) in op.attrs:
+            self._open[name] = frozen(np.array(op.attrs[name], float))
         self._kernels, self._recent = self._find_kernels(context), Recent()
         self._ignores_lod = ignores_lod(definition) and not gradients
         self._last_folded: tuple[Any, Values] | None = None
@@ -107,9 +109,9 @@ class NumpyOp:
         if definition.effects:
             return new()
         written = {node.name for node in op.writes()}
-        fixed = {name: x for name, x in op.attrs.items() if name not in self._sizes}
+        fixed = {name: x for name, x in op.attrs.items() if name not in self._open}
         kind = (
-            *(definition, repr(static_attributes(definition, fixed)), *self._sizes),
+            *(definition, repr(static_attributes(definition, fixed)), *self._open),
             *((position, node.name in written) for position, node in positions(op.inputs)),
             *((slot, len(nodes)) for slot, nodes in (*op.inputs.items(), *op.outputs.items())),
             *(
@@ -142,7 +144,7 @@ class NumpyOp:
         seeds = (
             list(map(np.uint32, (keys.seed, self._op.index, *keys.path))) if self._draws else None
         )
-        argument = given, list(self._sizes.values()), seeds
+        argument = given, list(self._open.values()), seeds
         try:
             trace = functools.partial(self._trace, context)
             result = self._kernels.run(trace, argument, self._recent)
@@ -191,11 +193,12 @@ class NumpyOp:
         return None if value is None else Known(value)
 
     def _trace(self, context: Context, argument: Any) -> tuple[Any, Pullback | None]:
-        op, (values, sizes, seeds) = copy.copy(self._op), argument
+        op, (values, attributes, seeds) = copy.copy(self._op), argument
         traced = Context(
             context.paddle_version, context.program_seed, for_xla=False, shortcuts=True
         )
-        op.attrs = op.attrs | {name: x.tolist() for name, x in zip(self._sizes, sizes, strict=True)}
+        attributes = [x.tolist() if x.dtype == object else x for x in attributes]
+        op.attrs = op.attrs | dict(zip(self._open, attributes, strict=True))
         if seeds is not None:
             op.index = seeds[1]
             traced = dataclasses.replace(traced, keys=KeySource(seeds[0], tuple(seeds[2:])))

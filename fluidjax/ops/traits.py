@@ -79,6 +79,7 @@ class Traits:
     layout: ChannelsLast | None = None
     product: Product | None = None
     pools_batch: Condition = False  # whether it reduces over the rows of all of `axis_name`
+    varies: str = ""  # a number that may be an array, so that ops which differ in it share a trace
     accumulators: str = ""  # of an elementwise optimizer: the inputs that may be sharded
 
     # Converters and commands

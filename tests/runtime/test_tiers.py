@@ -175,6 +175,20 @@ def test_new_sizes_need_no_new_traces(fresh, monkeypatch):
     assert counts[-1] == counts[5]
 
 
+def test_the_levels_of_a_pyramid_share_a_trace(fresh, monkeypatch):
+    x, boxes = fluid.data("x", [1, 1, 9, 12]), fluid.data("boxes", [None, 4], lod_level=1)
+    levels = [layers.roi_align(x, boxes, 1, 1, scale, 3) for scale in (1, 0.5, 0.25)]
+    traced, make = [], kernels.make_kernel
+    monkeypatch.setattr(
+        kernels, "make_kernel", lambda *xs, **more: traced.append(1) or make(*xs, **more)
+    )
+    ramp = np.tile(np.arange(12, dtype=np.float32), (1, 1, 9, 1))
+    feed = {"x": ramp, "boxes": Ragged.from_lengths(np.float32([[4, 0, 8, 4]]), [1])}
+    found = Executor().run(fresh, feed, levels, return_numpy=False)
+    np.testing.assert_allclose([np.array(y).item() for y in found], [6, 3, 1.5], rtol=1e-6)
+    assert len(traced) == 1
+
+
 def test_ops_keep_their_kernels_however_many_others_are_needed(fresh, monkeypatch):
     monkeypatch.setattr(kernels, "_KERNELS_KEPT", 2)
     x = layers.reshape(fluid.data("x", [None, 6], lod_level=1), [-1, 3, 4])

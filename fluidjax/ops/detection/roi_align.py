@@ -105,7 +105,7 @@ def _spread(
 _average.defvjp(lambda x, bins, pooled: (_average(x, bins, pooled), (x, bins)), _spread)
 
 
-@op("roi_align", inputs="X ROIs RoisNum? RoisLod?", shape=pooled_regions)
+@op("roi_align", inputs="X ROIs RoisNum? RoisLod?", shape=pooled_regions, varies="spatial_scale")
 def roi_align(
     x: Array,
     rois: Ragged | Array,
@@ -114,13 +114,14 @@ def roi_align(
     *,
     pooled_height: int = 1,
     pooled_width: int = 1,
-    spatial_scale: float = 1.0,
+    spatial_scale: float | Array = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Ragged | Array:
     counts = counts if offsets is None else jnp.diff(offsets.ravel())
     boxes, image, real = locate(rois, len(x), counts)
-    boxes = rounded(lax.stop_gradient(boxes).astype(x.dtype) * spatial_scale) - 0.5 * aligned
+    scale = jnp.asarray(spatial_scale, x.dtype)
+    boxes = rounded(lax.stop_gradient(boxes).astype(x.dtype) * scale) - 0.5 * aligned
     extent = boxes[:, 2:] - boxes[:, :2]
     extent = extent if aligned else jnp.maximum(extent, 1)
     size = jnp.stack(
