@@ -56,6 +56,10 @@ EXPRESSIONS = """
     x * p.to_tensor([1.5, 2, 3]), p.to_tensor([3]), p.to_tensor([1, 2], "float64"), p.assign([1, 2]), p.log1p(row, "a")
     F.softplus(x, 2), F.softplus(x, 2, 1), F.adaptive_avg_pool2d(image, [1, None]), F.interpolate(image, [1, 2], mode="area")
     F.batch_norm(x, row * 1, row * row, row, -row), F.batch_norm(x, row * 1, row * 2, row, row, True), F.instance_norm(x[None]), F.local_response_norm(x.reshape([1, 3, 2, 1]), 3, 0.5)
+    *F.max_pool2d(image * x[0, 0], 2, 1, 1, True), *F.max_pool1d(x[None], 2, 1, return_mask=True), *F.adaptive_max_pool1d(x[None], 2, True), F.avg_pool2d(image, 2, 1, 1, divisor_override=3)
+    F.max_pool3d(volume, 2, 2, ceil_mode=True), *F.max_pool3d(volume, 2, 1, 1, True), F.avg_pool3d(volume, 2, 1, 1), F.avg_pool3d(volume, [1, 2, 2], padding="SAME", exclusive=False, data_format="NDHWC")
+    F.adaptive_avg_pool3d(volume, [1, None, 2]), *F.adaptive_max_pool3d(volume, [2, 1, 2], True), F.conv3d(volume, volume[..., :2] * 0 + 1, row[:1], padding=[0, 1, 1])
+    F.conv3d_transpose(volume, volume * volume, None, 2, 1, 1), F.conv1d_transpose(x[None], x[:, None], row[:2], 2, 1, 1, 2), F.conv1d_transpose(x[None], p.t(x)[:, None], stride=3, output_size=6, data_format="NLC")
 """
 # Layers are applied to `x` and `image`, with weights that follow from their shapes.
 LAYERS = """
@@ -68,6 +72,8 @@ LAYERS = """
     nn.CrossEntropyLoss(reduction="sum")(input=nn.PReLU()(x), label=ids), nn.LeakyReLU(0.5)(x), nn.LayerList([nn.Tanh()])[0](x)
     nn.Pad2D(1, "replicate")(image), nn.Pad1D([1, 0], data_format="NCL")(x[None]), nn.MaxPool1D(2)(nn.Linear(3, 4)(x[None])), nn.MarginRankingLoss(0.5)(x, chances, -x)
     nn.InstanceNorm2D(2)(nn.Conv2D(1, 2, 1, bias_attr=False)(image)), nn.UpsamplingBilinear2D([3, 4])(image), nn.UpsamplingNearest2D(scale_factor=2)(image)
+    nn.Sequential(nn.Conv3D(1, 2, 2, padding=2), nn.BatchNorm3D(2), nn.MaxPool3D(2, 1), nn.Conv3DTranspose(2, 2, 2, 2, 0, 0, 1, 2), nn.AdaptiveAvgPool3D(2))(image[None])
+    nn.Conv1DTranspose(2, 4, 2, 2, 0, 1, 2)(x[None]), nn.Conv3D(1, 1, 2, 1, 1, padding_mode="replicate")(image[None]), nn.AvgPool3D(2, 1, 1)(image[None])
 """
 SAMPLERS = """
     DistributedBatchSampler(range(7), 2, 2, 1, True), DistributedBatchSampler(range(7), 3, 2, 0, drop_last=True)
@@ -88,6 +94,17 @@ SCHEDULERS = """
     LambdaDecay(2, lambda n: n), CosineAnnealingDecay(1, 4, 0.1), PolynomialDecay(1, 3, 0.1, 2, True)
     PolynomialDecay(1, 3), LinearWarmup(StepDecay(1, 2), 2, 0.5, 1), LinearWarmup(2.0, 2, 0, 1)
     MultiplicativeDecay(2, lambda n: 1 / n), ReduceOnPlateau(1.0, factor=0.5, patience=1, cooldown=1)
+    OneCycleLR(1.0, 7), OneCycleLR(2.0, 10, 4, 0.1, 0.3, "linear", True), OneCycleLR(1.0, 8, phase_pct=0.4, three_phase=True)
+    CyclicLR(1, 2, 2), CyclicLR(1, 3, 1, 2, "triangular2"), CyclicLR(0, 1, 2, 1, "exp_range", 0.5), CyclicLR(0, 1, 1, scale_fn=lambda n: n), CyclicLR(0, 1, 2, scale_fn=lambda n: n, scale_mode="iterations")
+"""
+# Each is a metric, and the variables that it is given.
+METRICS = """
+    Accuracy(), (x, ids)
+    Accuracy((1, 3), "right"), (-x, ids.unsqueeze(1))
+    Accuracy((2,)), (chances, x)
+    Precision(), (chances.flatten(), (x > 0.6).astype("int64").flatten())
+    Recall(), (chances.flatten(), (x > 0).astype("int64").flatten())
+    Auc(num_thresholds=9), (chances.reshape([3, 2]), (row > 0.7).astype("int64"))
 """
 FEED = {
     "x": np.float32([[0.5, -1.5, 2], [-0.25, 1.25, 0.75]]),
@@ -117,6 +134,8 @@ def put(p, x, index, value):
 def evaluated(p, line):
     names = inputs(p)
     names["x"].stop_gradient = False
+    if "volume" in line:
+        names["volume"] = p.stack([names["x"], names["x"] ** 2])[None, None]
     results = list(
         eval(
             f"({line})",
@@ -185,6 +204,21 @@ def scheduled(p, line):
     return [["float64", [7], [rate(each, loss) for loss in losses]] for each in schedulers]
 
 
+def measured(p, line):
+    metric, given = eval(line, {**vars(p.metric), **inputs(p)})
+    computed = metric.compute(*given)
+    fetches = list(computed) if isinstance(computed, tuple) else [computed]
+    values = []
+    for x in FEED["x"], FEED["x"][::-1], None, -FEED["x"]:
+        if x is None:
+            metric.reset()
+        else:
+            fetched = p.static.Executor().run(feed={**FEED, "x": x}, fetch_list=fetches)
+            values.append(metric.update(*fetched) or 0)
+        values.append(metric.accumulate())
+    return [[metric.name(), list(np.shape(value)), value] for value in values]
+
+
 CASES = {
     line: function
     for text, function in [
@@ -193,6 +227,7 @@ CASES = {
         (SCHEDULERS, scheduled),
         (LAYERS, applied),
         (SAMPLERS, sampled),
+        (METRICS, measured),
     ]
     for line in lines(text)
 }

@@ -91,13 +91,13 @@ def test_dynamic_mode_is_refused_at_the_first_layer(paddle):
 def test_what_paddleocr_imports(paddle):
     import paddle.distributed as dist
     from paddle.io import Dataset, DistributedBatchSampler
-    from paddle.nn import Conv3D
+    from paddle.nn import LSTM
     from paddle.utils import try_import
 
     assert (dist.get_rank(), dist.get_world_size(), try_import("json")) == (0, 1, json)
     assert all(map(callable, [Dataset, DistributedBatchSampler]))
     with pytest.raises(Exception, match=r"fluid\.layers has more"):
-        Conv3D(1, 1, 1)
+        LSTM(1, 1)
 
 
 def test_decorators_fail_no_sooner_than_their_function_is_called(paddle):
@@ -202,3 +202,11 @@ def test_kaiming_follows_the_nonlinearity(paddle, options, gain):
         paddle.static.default_startup_program(), fetch_list=[weight.name]
     )
     np.testing.assert_allclose(abs(found).max(), gain / 10, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "options", [{"ceil_mode": True}, {"padding": "SAME"}, {"data_format": "NHWC"}]
+)
+def test_a_mask_is_refused_with_options_that_its_op_would_ignore(paddle, options):
+    with pytest.raises(fluidjax.FluidError, match="return_mask needs NCHW"):
+        paddle.nn.functional.max_pool2d(paddle.ones([1, 3, 3, 3]), 2, return_mask=True, **options)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fluidjax.fluid import missing
 from fluidjax.fluid.dygraph.learning_rate_scheduler import ReduceLROnPlateau
+from fluidjax.fluid.layers.builder import one_of
 
 __getattr__ = missing.explainer(__name__, "paddle.optimizer.lr")
 
@@ -202,6 +203,76 @@ class LinearWarmup(_Fields):
             return self.learning_rate
         self.learning_rate.step(self.last_epoch - self.warmup_steps)
         return self.learning_rate()
+
+
+@dataclasses.dataclass(eq=False)
+class OneCycleLR(_Fields):
+    max_learning_rate: float
+    total_steps: int
+    divide_factor: float = 25.0
+    end_learning_rate: float = 0.0001
+    phase_pct: float = 0.3
+    anneal_strategy: str = "cos"
+    three_phase: bool = False
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("anneal_strategy", self.anneal_strategy, "cos", "linear")
+        if not 0 <= self.phase_pct * (1 + self.three_phase) <= 1:
+            raise ValueError(f"phases of {self.phase_pct} of the steps each do not fit the cycle")
+        self.learning_rate = self.max_learning_rate / self.divide_factor
+        super().__post_init__()
+
+    def get_lr(self) -> float:
+        if self.last_epoch > self.total_steps:
+            raise ValueError(f"step {self.last_epoch} is past total_steps={self.total_steps}")
+        peak = self.phase_pct * self.total_steps - 1
+        corners = [
+            (0.0, self.base_lr),
+            (peak, self.max_learning_rate),
+            *[(2 * peak, self.base_lr)] * self.three_phase,
+            (self.total_steps - 1, self.end_learning_rate),
+        ]
+        phase = sum(step < self.last_epoch for step, _ in corners[1:-1])
+        (first, start), (last, end) = corners[phase : phase + 2]
+        done = (self.last_epoch - first) / (last - first)
+        if self.anneal_strategy == "cos":
+            done = math.sin(done * math.pi / 2) ** 2
+        return start + (end - start) * done
+
+
+@dataclasses.dataclass(eq=False)
+class CyclicLR(_Fields):
+    base_learning_rate: float
+    max_learning_rate: float
+    step_size_up: int
+    step_size_down: int | None = None
+    mode: str = "triangular"
+    exp_gamma: float = 1.0
+    scale_fn: Callable[[float], float] | None = None
+    scale_mode: str = "cycle"
+    last_epoch: int = -1
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("scale_mode", self.scale_mode, "cycle", "iterations")
+        if self.scale_fn is None:
+            one_of("mode", self.mode, "triangular", "triangular2", "exp_range")
+        self.learning_rate = self.base_learning_rate
+        super().__post_init__()
+
+    def get_lr(self) -> float:
+        up, down = self.step_size_up, self.step_size_down or self.step_size_up
+        cycles, step = divmod(self.last_epoch, up + down)
+        height = min(step / up, (up + down - step) / down)
+        if self.scale_fn:
+            height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        elif self.mode == "triangular2":
+            height *= 0.5**cycles
+        elif self.mode == "exp_range":
+            height *= self.exp_gamma**self.last_epoch
+        return self.base_lr + (self.max_learning_rate - self.base_lr) * height
 
 
 class _Plateau(ReduceLROnPlateau):

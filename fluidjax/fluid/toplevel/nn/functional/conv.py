@@ -1,5 +1,6 @@
 """Convolutions whose filters the caller brings."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fluidjax.fluid import layers
@@ -9,7 +10,7 @@ from fluidjax.fluid.layers.nn.convolution import channel_axis, padding_attribute
 from fluidjax.fluid.layers.utils import Sizes, convert_to_list
 from fluidjax.fluid.toplevel.paddle2 import new_op
 
-__all__ = ["conv1d", "conv2d", "conv2d_transpose"]
+__all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
 
 def _convolved(
@@ -22,13 +23,16 @@ def _convolved(
     dilation: Sizes,
     groups: int,
     data_format: str,
-    **attrs: Any,
+    **sizes: Sizes | None,
 ) -> Variable:
-    axis = channel_axis(x, 2, data_format)
-    attrs |= padding_attributes(padding, 2, axis)
-    attrs["strides"] = convert_to_list(stride, 2, "stride")
-    attrs["dilations"] = convert_to_list(dilation, 2, "dilation")
-    attrs |= {"groups": groups, "data_format": data_format}
+    rank = 3 if "3d" in type else 2
+    axis = channel_axis(x, rank, data_format)
+    sizes |= {"strides": stride, "dilations": dilation}
+    attrs: dict[str, Any] = {
+        name: convert_to_list(size, rank, name) for name, size in sizes.items() if size is not None
+    }
+    layout = data_format.replace("D", "") if "transpose" in type else data_format
+    attrs |= {"groups": groups, "data_format": layout, **padding_attributes(padding, rank, axis)}
     out: Variable = new_op(type, {"Input": x, "Filter": weight}, "Output", **attrs)
     return out if bias is None else layers.elementwise_add(out, bias, axis)
 
@@ -49,6 +53,20 @@ def conv2d(
     return _convolved(type, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+def conv3d(
+    x: Variable,
+    weight: Variable,
+    bias: Variable | None = None,
+    stride: Sizes = 1,
+    padding: Any = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Variable:
+    return _convolved("conv3d", x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
 def sizes_of_row(size: Sizes) -> list[int]:
     return [1, *convert_to_list(size, 1, "a size, stride or dilation")]
 
@@ -58,6 +76,24 @@ def padding_of_row(padding: Any) -> Any:
         return padding
     sides = [padding] if isinstance(padding, int) else list(padding)
     return [0] * len(sides) + sides
+
+
+def _along_row(
+    convolve: Callable[..., Variable],
+    x: Variable,
+    weight: Variable,
+    stride: Sizes,
+    padding: Any,
+    dilation: Sizes,
+    data_format: str,
+    **options: Any,
+) -> Variable:
+    """A convolution over images that are one row high."""
+    one_of("data_format", data_format, "NCL", "NLC")
+    axis, options["data_format"] = data_format.index("L"), data_format.replace("L", "HW")
+    options |= {"stride": sizes_of_row(stride), "dilation": sizes_of_row(dilation)}
+    x, weight = layers.unsqueeze(x, [axis]), layers.unsqueeze(weight, [2])
+    return layers.squeeze(convolve(x, weight, padding=padding_of_row(padding), **options), [axis])
 
 
 def conv1d(
@@ -71,12 +107,29 @@ def conv1d(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Variable:
-    """A convolution over images that are one row high."""
-    one_of("data_format", data_format, "NCL", "NLC")
-    axis, layout = data_format.index("L"), data_format.replace("L", "HW")
-    steps, gaps, padding = sizes_of_row(stride), sizes_of_row(dilation), padding_of_row(padding)
-    x, weight = layers.unsqueeze(x, [axis]), layers.unsqueeze(weight, [2])
-    return layers.squeeze(conv2d(x, weight, bias, steps, padding, gaps, groups, layout), [axis])
+    window = stride, padding, dilation, data_format
+    return _along_row(conv2d, x, weight, *window, bias=bias, groups=groups)
+
+
+def conv1d_transpose(
+    x: Variable,
+    weight: Variable,
+    bias: Variable | None = None,
+    stride: Sizes = 1,
+    padding: Any = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCL",
+    name: str | None = None,
+) -> Variable:
+    window = stride, padding, dilation, data_format
+    sizes: dict[str, Any] = {
+        "output_padding": output_padding and padding_of_row(output_padding),
+        "output_size": output_size and sizes_of_row(output_size),
+    }
+    return _along_row(conv2d_transpose, x, weight, *window, bias=bias, groups=groups, **sizes)
 
 
 def conv2d_transpose(
@@ -92,8 +145,24 @@ def conv2d_transpose(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Variable:
-    wanted = [] if output_size is None else convert_to_list(output_size, 2, "output_size")
-    extra = convert_to_list(output_padding, 2, "output_padding") if output_padding else None
     window = stride, padding, dilation, groups, data_format
-    sizes: dict[str, Any] = {"output_size": wanted, "output_padding": extra}
+    sizes: dict[str, Any] = {"output_size": output_size, "output_padding": output_padding or None}
     return _convolved("conv2d_transpose", x, weight, bias, *window, **sizes)
+
+
+def conv3d_transpose(
+    x: Variable,
+    weight: Variable,
+    bias: Variable | None = None,
+    stride: Sizes = 1,
+    padding: Any = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    output_size: Sizes | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Variable:
+    window = stride, padding, dilation, groups, data_format
+    sizes: dict[str, Any] = {"output_size": output_size, "output_padding": output_padding or None}
+    return _convolved("conv3d_transpose", x, weight, bias, *window, **sizes)

@@ -11,7 +11,7 @@ from fluidjax.fluid.layers.utils import Sizes, convert_to_list
 from fluidjax.fluid.toplevel.nn import functional as F
 from fluidjax.fluid.toplevel.nn.layer.containers import Layer
 
-__all__ = ["Conv1D", "Conv2D", "Conv2DTranspose"]
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
 class _Convolution(Layer):
@@ -39,7 +39,7 @@ class _Convolution(Layer):
         self._kernel_size = convert_to_list(kernel_size, self._rank, "kernel_size")
         self._stride, self._padding, self._dilation = stride, padding, dilation
         self._padding_mode = padding_mode
-        self._data_format = data_format or ("NCL" if self._rank == 1 else "NCHW")
+        self._data_format = data_format or ("NCL", "NCHW", "NCDHW")[self._rank - 1]
         self.weight = self._filters(weight_attr)
         self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
 
@@ -54,7 +54,7 @@ class _Convolution(Layer):
             sizes, padding = convert_to_list(padding, self._rank, "padding"), 0
             sides = [size for size in reversed(sizes) for _ in range(2)]
             x = F.pad(x, sides, self._padding_mode, data_format=self._data_format)
-        convolve = F.conv1d if self._rank == 1 else F.conv2d
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
         window = self._stride, padding, self._dilation, self._groups
         return convolve(x, self.weight, self.bias, *window, self._data_format)
 
@@ -67,9 +67,11 @@ class Conv2D(_Convolution):
     _rank = 2
 
 
-class Conv2DTranspose(_Convolution):
-    _rank = 2
+class Conv3D(_Convolution):
+    _rank = 3
 
+
+class _Transposed(_Convolution):
     def __init__(
         self,
         in_channels: int,
@@ -82,7 +84,7 @@ class Conv2DTranspose(_Convolution):
         groups: int = 1,
         weight_attr: Any = None,
         bias_attr: Any = None,
-        data_format: str = "NCHW",
+        data_format: str | None = None,
     ) -> None:
         sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
         super().__init__(*sizes, "zeros", weight_attr, bias_attr, data_format)
@@ -94,5 +96,38 @@ class Conv2DTranspose(_Convolution):
 
     def forward(self, x: Variable, output_size: Sizes | None = None) -> Variable:
         extra = self.output_padding if output_size is None else 0
-        window = self._stride, self._padding, extra, self._dilation, self._groups, output_size
-        return F.conv2d_transpose(x, self.weight, self.bias, *window, self._data_format)
+        convolve: Any = (F.conv1d_transpose, F.conv2d_transpose, F.conv3d_transpose)[self._rank - 1]
+        given = x, self.weight, self.bias, self._stride, self._padding, extra
+        options = {"dilation": self._dilation, "groups": self._groups, "output_size": output_size}
+        out: Variable = convolve(*given, data_format=self._data_format, **options)
+        return out
+
+
+class Conv1DTranspose(_Transposed):
+    """Unlike the others, it takes `groups` before `dilation`."""
+
+    _rank = 1
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Any = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        sizes = in_channels, out_channels, kernel_size, stride, padding, output_padding
+        super().__init__(*sizes, dilation, groups, *args, **kwargs)
+
+
+class Conv2DTranspose(_Transposed):
+    _rank = 2
+
+
+class Conv3DTranspose(_Transposed):
+    _rank = 3

@@ -53,7 +53,9 @@ _FUNCTIONS: dict[int, dict[str, Callable[..., Any]]] = {
         "Tanhshrink": F.tanhshrink, "ThresholdedReLU": F.thresholded_relu,
         "Upsample": F.interpolate, "UpsamplingBilinear2D": _upsampling("bilinear", True),
         "UpsamplingNearest2D": _upsampling("nearest", False),
-        "LocalResponseNorm": F.local_response_norm,
+        "LocalResponseNorm": F.local_response_norm, "AdaptiveAvgPool3D": F.adaptive_avg_pool3d,
+        "AdaptiveMaxPool3D": F.adaptive_max_pool3d, "AvgPool3D": F.avg_pool3d,
+        "MaxPool3D": F.max_pool3d,
     },
     2: {
         "BCELoss": F.binary_cross_entropy, "BCEWithLogitsLoss": F.binary_cross_entropy_with_logits,
