@@ -23,6 +23,7 @@ class ParamAttr:
         regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
         do_model_average: bool | None = True,
+        *,
         need_clip: bool = True,
     ) -> None:
         if name is not None and not (isinstance(name, str) and name):
@@ -72,6 +73,8 @@ class WeightNormParamAttr(ParamAttr):
         regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
         do_model_average: bool = False,
+        *,
+        need_clip: bool = True,
     ) -> None:
         super().__init__(name, initializer, learning_rate, regularizer, trainable, do_model_average)
-        self.dim = dim
+        self.dim, self.need_clip = dim, need_clip
