@@ -134,7 +134,8 @@ def test_memory_does_not_grow_with_the_rows(fluidjax, monkeypatch):
     for count in (300, 300, 3000):
         Path("in.csv").write_text("1.5,2.5\n" * count)
         tracemalloc.start()
-        library.predict(model, "in.csv", batch_size=20).save("out.csv", force=True)
+        # Python keeps 2,000 spare tuples of each length up to 20, which would look like growth.
+        library.predict(model, "in.csv", batch_size=25).save("out.csv", force=True)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
