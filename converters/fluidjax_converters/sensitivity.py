@@ -21,9 +21,9 @@ _NUDGE = 1e-6
 _MARGIN = 4
 
 
-def nudged(weights: Mapping[str, Any]) -> dict[str, Any]:
+def nudged(weights: Mapping[str, Any], seed: int = 0) -> dict[str, Any]:
     """The weights, each changed by up to a millionth. A lone number may be a counter, and stays."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
 
     def nudge(x: Any) -> Any:
         if getattr(x, "dtype", None) != np.float32 or math.prod(getattr(x, "shape", ())) == 1:
@@ -57,7 +57,6 @@ def within_noise(
     judged = []
     for each, value in zip(with_noise(source, samples, differences), samples[0][1], strict=True):
         is_smooth = each.noise != math.inf and all(x.dtype.kind == "f" for x, _ in value)
-        passed = each.passed or (is_smooth and is_noise(each))
         passed = each.passed or (is_smooth and is_noise(each))
         judged.append(dataclasses.replace(each, passed=passed))
     return judged

@@ -42,5 +42,5 @@ def print_agreement(compared: int, results: Sequence["Difference"]) -> None:
         return
     shown = next((each for each in differing if not is_noise(each)), differing[0])
     moved = "change its shape" if shown.noise == math.inf else f"move it by {shown.noise:.2g}"
-    cause = "accounts" if is_noise(shown) else "does not account"
+    cause = "accounts" if is_noise(shown) else "does not seem to account"
     output.say(f"Rounding {cause} for {shown.name!r}: weights changed by a millionth {moved}")

@@ -15,6 +15,9 @@ from fluidjax.workflows.comparing.replay import StepComparison, replay
 from fluidjax_converters.comparison import TOLERANCE
 from fluidjax_converters.paddle_process import record_script
 
+# Whether a nudge flips a ReLU, which Adam then makes a whole step of, is a matter of chance.
+_NUDGES = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class ScriptComparison:
@@ -54,6 +57,6 @@ def compare_steps(
 ) -> ScriptComparison:
     if len(ours) != len(theirs):
         raise FluidError(f"the script took {len(theirs)} steps in Paddle, but {len(ours)} here")
-    scope, twin = Scope(), Scope()
-    steps = [replay(*pair, scope, twin, tolerance) for pair in zip(theirs, ours, strict=True)]
+    scopes = [Scope() for _ in range(1 + _NUDGES)]
+    steps = [replay(*pair, scopes, tolerance) for pair in zip(theirs, ours, strict=True)]
     return ScriptComparison(theirs[0].version, steps)

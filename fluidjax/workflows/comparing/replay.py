@@ -59,16 +59,16 @@ class StepComparison:
         return not self.ops.divergences and all(each.difference.passed for each in self.results)
 
 
-def replay(theirs: Step, ours: Step, scope: Scope, twin: Scope, tolerance: float) -> StepComparison:
+def replay(theirs: Step, ours: Step, scopes: Sequence[Scope], tolerance: float) -> StepComparison:
     """Compare Paddle's step with our program for it.
 
-    `scope` carries our weights on, and `twin` those that began a little off.
+    The first of `scopes` carries our weights on, and the others ones that began a little off.
     """
     with contextlib.closing(theirs), jax.enable_x64(True):
         step = _Replay(theirs, ours, tolerance)
         ops = step.op_by_op()
         unmatched = [repr(op.source) for op in step.computation.ops if op.index not in step.pairs]
-        return StepComparison(step.whole(scope, twin), ops, unmatched)
+        return StepComparison(step.whole(scopes), ops, unmatched)
 
 
 class _Replay:
@@ -123,19 +123,20 @@ class _Replay:
         env |= {node: self.feed[name] for name, node in computation.feeds.items()}
         return op_by_op(computation, env, self._recorded, self.tolerance)
 
-    def whole(self, scope: Scope, twin: Scope) -> list[Result]:
+    def whole(self, scopes: Sequence[Scope]) -> list[Result]:
         given = {name: self.theirs.value(f"state/{name}") for name in self.theirs.given}
-        for name, value in nudged(given).items():
-            scope.write(name, given[name])
-            twin.write(name, value)
+        for seed, scope in enumerate(scopes):
+            for name, value in (nudged(given, seed) if seed else given).items():
+                scope.write(name, value)
         computation, feed = self._with_given_values()
         executable = Executable(computation, device_of("cpu"), Options.resolve())
-        runs = executable.run(scope, feed), executable.run(twin, feed)
+        runs = [executable.run(scope, feed) for scope in scopes]
         results = []
-        for node, ours, moved in zip(computation.fetches, *runs, strict=True):
+        for node, ours, *moved in zip(computation.fetches, *runs, strict=True):
             if (theirs := self._recorded(node)) is not None:
                 found = difference(node.name, ours, theirs, _ACCUMULATION * self.tolerance)
-                found = dataclasses.replace(found, noise=difference("", moved, ours, 0).error)
+                noise = max(difference("", each, ours, 0).error for each in moved)
+                found = dataclasses.replace(found, noise=noise)
                 results.append(Result(found, _number(theirs), _number(ours)))
         return results
 
