@@ -87,17 +87,13 @@ class _OfFluid(metrics.MetricBase, Metric):
         return self._name
 
 
-def _rounded(preds: Any) -> Any:
-    """A half counts as 1, where Fluid rounds it to 0."""
-    return np.floor(np.asarray(preds) + 0.5)
-
-
 class Precision(metrics.Precision, _OfFluid):
     def __init__(self, name: str = "precision") -> None:
         super().__init__(name)
 
     def update(self, preds: Any, labels: Any) -> None:
-        super().update(_rounded(preds), labels)
+        """A half counts as 1, where Fluid rounds it to 0."""
+        super().update(np.floor(np.asarray(preds) + 0.5), labels)
 
 
 class Recall(metrics.Recall, _OfFluid):

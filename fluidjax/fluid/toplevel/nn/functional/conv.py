@@ -23,16 +23,20 @@ def _convolved(
     dilation: Sizes,
     groups: int,
     data_format: str,
-    **sizes: Sizes | None,
+    output_padding: Sizes = 0,
+    output_size: Sizes | None = None,
 ) -> Variable:
     rank = 3 if "3d" in type else 2
     axis = channel_axis(x, rank, data_format)
-    sizes |= {"strides": stride, "dilations": dilation}
-    attrs: dict[str, Any] = {
-        name: convert_to_list(size, rank, name) for name, size in sizes.items() if size is not None
-    }
+    attrs = padding_attributes(padding, rank, axis)
+    attrs["strides"] = convert_to_list(stride, rank, "stride")
+    attrs["dilations"] = convert_to_list(dilation, rank, "dilation")
+    if output_padding:
+        attrs["output_padding"] = convert_to_list(output_padding, rank, "output_padding")
+    if output_size is not None:
+        attrs["output_size"] = convert_to_list(output_size, rank, "output_size")
     layout = data_format.replace("D", "") if "transpose" in type else data_format
-    attrs |= {"groups": groups, "data_format": layout, **padding_attributes(padding, rank, axis)}
+    attrs |= {"groups": groups, "data_format": layout}
     out: Variable = new_op(type, {"Input": x, "Filter": weight}, "Output", **attrs)
     return out if bias is None else layers.elementwise_add(out, bias, axis)
 
@@ -146,8 +150,7 @@ def conv2d_transpose(
     name: str | None = None,
 ) -> Variable:
     window = stride, padding, dilation, groups, data_format
-    sizes: dict[str, Any] = {"output_size": output_size, "output_padding": output_padding or None}
-    return _convolved("conv2d_transpose", x, weight, bias, *window, **sizes)
+    return _convolved("conv2d_transpose", x, weight, bias, *window, output_padding, output_size)
 
 
 def conv3d_transpose(
@@ -164,5 +167,4 @@ def conv3d_transpose(
     name: str | None = None,
 ) -> Variable:
     window = stride, padding, dilation, groups, data_format
-    sizes: dict[str, Any] = {"output_size": output_size, "output_padding": output_padding or None}
-    return _convolved("conv3d_transpose", x, weight, bias, *window, **sizes)
+    return _convolved("conv3d_transpose", x, weight, bias, *window, output_padding, output_size)

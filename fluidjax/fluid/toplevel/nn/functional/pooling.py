@@ -29,10 +29,11 @@ def _sizes(output_size: Any, own: tuple[int, ...]) -> list[int]:
     return convert_to_list(output_size, len(own), "output_size")
 
 
-def _of_rank(layout: str, pool: Callable[..., Variable]) -> tuple[Callable[..., Any], ...]:
+def _of_rank(layout: str) -> tuple[Callable[..., Any], ...]:
     """The four kinds of pooling, for images or for volumes."""
     rank = len(layout) - 2
-    indexed = f"max_pool{rank}d_with_index"
+    pool: Callable[..., Variable] = layers.pool2d if rank == 2 else layers.pool3d
+    adaptive_pool = layers.adaptive_pool2d if rank == 2 else layers.adaptive_pool3d
 
     def maximum(
         x: Variable,
@@ -53,7 +54,7 @@ def _of_rank(layout: str, pool: Callable[..., Variable]) -> tuple[Callable[..., 
             raise BuildError(f"return_mask needs {layout}, and neither ceil_mode nor SAME padding")
         attrs["ksize"] = convert_to_list(kernel_size, rank, "kernel_size")
         attrs["strides"] = convert_to_list(stride, rank, "stride")
-        return new_op(indexed, {"X": x}, "Out Mask", **attrs)
+        return new_op(f"max_pool{rank}d_with_index", {"X": x}, "Out Mask", **attrs)
 
     def average(
         x: Variable,
@@ -75,9 +76,7 @@ def _of_rank(layout: str, pool: Callable[..., Variable]) -> tuple[Callable[..., 
         x: Variable, output_size: Any, return_mask: bool = False, name: Name = None
     ) -> Any:
         channel_axis(x, rank, layout)
-        sizes = _sizes(output_size, x.shape[2:])
-        found = new_op(indexed, {"X": x}, "Out Mask", ksize=sizes, adaptive=True)
-        return found if return_mask else found[0]
+        return adaptive_pool(x, _sizes(output_size, x.shape[2:]), "max", return_mask, name)
 
     def adaptive_average(
         x: Variable, output_size: Any, data_format: str = layout, name: Name = None
@@ -89,8 +88,8 @@ def _of_rank(layout: str, pool: Callable[..., Variable]) -> tuple[Callable[..., 
     return maximum, average, adaptive_maximum, adaptive_average
 
 
-max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d = _of_rank("NCHW", layers.pool2d)
-max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d = _of_rank("NCDHW", layers.pool3d)
+max_pool2d, avg_pool2d, adaptive_max_pool2d, adaptive_avg_pool2d = _of_rank("NCHW")
+max_pool3d, avg_pool3d, adaptive_max_pool3d, adaptive_avg_pool3d = _of_rank("NCDHW")
 
 
 def _as_row(pool: Callable[..., Any], x: Variable, *args: Any) -> Any:
